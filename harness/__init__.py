@@ -1,0 +1,1 @@
+"""Compare the ways of knowing when a vision-language model has misread."""

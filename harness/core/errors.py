@@ -1,0 +1,29 @@
+"""Errors that reach users as one line, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HarnessError(Exception):
+    """A mistake that the user can fix. The message names the cause and the fix."""
+
+
+class QuestionError(HarnessError):
+    """One question cannot be read, answered or judged. It is recorded, and the run goes on."""
+
+
+class CannotFitError(HarnessError):
+    """The training data cannot teach a method anything. The other methods still report."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> HarnessError:
+    """The error for a name that does not exist, pointing to the nearest that does."""
+    names = sorted(known)
+    if near := get_close_matches(name.lower(), names, n=1, cutoff=0.5):
+        return HarnessError(f"unknown {kind} {name!r}; did you mean {near[0]!r}?")
+    return HarnessError(f"unknown {kind} {name!r}; choose from: {', '.join(names) or '(there are none)'}")
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's error as a single line."""
+    return " ".join(str(error).split()) or type(error).__name__

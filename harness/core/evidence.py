@@ -1,0 +1,133 @@
+"""The kinds of evidence that a method can ask for, each typed by the value that it yields.
+
+"Answer positions" are those of the greedy reply's tokens, its end-of-turn token included.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Features = NDArray[np.float32]
+Value_co = TypeVar("Value_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the model wrote. The per-token fields include the token that ended the reply."""
+
+    text: str
+    tokens: tuple[int, ...]
+    logprobs: tuple[float, ...]
+    """Of the chosen tokens, before temperature."""
+    entropies: tuple[float, ...]
+    """Of each step's whole distribution, in nats."""
+    truncated: bool = False
+    """Whether it ran into `max_new_tokens`."""
+    extracted: str | None = None
+    """Set by the harness before a method sees the reply."""
+
+    @property
+    def answer(self) -> str:
+        """The reply without its lead-in or closing full stop."""
+        return self.text if self.extracted is None else self.extracted
+
+
+@dataclass(frozen=True)
+class Need(Generic[Value_co]):
+    """A kind of evidence with its settings. Equal needs share their stored values."""
+
+    kind: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise it when the same inputs would now give another value."""
+    about_answer: ClassVar[bool] = True
+    """Whether the value depends on the greedy reply."""
+    seeded: ClassVar[bool] = False
+
+    def identity(self) -> dict[str, object]:
+        return {"kind": self.kind, "version": self.version, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Greedy(Need[Reply]):
+    """The answer that all methods judge. Every method gets it without asking."""
+
+    kind = "greedy"
+    about_answer = False
+
+
+@dataclass(frozen=True)
+class Samples(Need[tuple[Reply, ...]]):
+    """Replies drawn from the whole distribution: no top-k, top-p or penalty."""
+
+    count: int = 5
+    temperature: float = 1.0
+    kind = "samples"
+    about_answer = False
+    seeded = True
+
+
+@dataclass(frozen=True)
+class Reprompt(Need[Reply]):
+    """The greedy reply when `instruction` is put on a line before the question."""
+
+    instruction: str
+    kind = "reprompt"
+    about_answer = False
+
+
+@dataclass(frozen=True)
+class FollowUp(Need[Features]):
+    """[options]: the log-probability that each option opens the reply to a second turn, `prompt`."""
+
+    prompt: str
+    options: tuple[str, ...]
+    kind = "follow_up"
+
+
+@dataclass(frozen=True)
+class Internal(Need[Features]):
+    """Evidence from inside the model, which not every backend can give."""
+
+
+@dataclass(frozen=True)
+class HiddenStates(Internal):
+    """[layers, width]: each block's output, averaged over the answer positions."""
+
+    kind = "hidden_states"
+
+
+@dataclass(frozen=True)
+class PromptAttention(Internal):
+    """[positions, layers, heads]: attention to each prompt position, averaged over the answer positions.
+
+    A longer prompt is cut into `max_positions` near-equal runs, and the attention in each run is summed.
+    """
+
+    max_positions: int = 64
+    kind = "prompt_attention"
+
+
+@dataclass(frozen=True)
+class VisualAttention(Internal):
+    """[layers, heads]: attention averaged over the answer positions and over the image tokens."""
+
+    kind = "visual_attention"
+
+
+@dataclass(frozen=True)
+class FirstTokenAttention(Internal):
+    """[layers, heads]: the share of attention on image tokens, in the row that yields the first token."""
+
+    kind = "first_token_attention"
+
+
+@dataclass(frozen=True)
+class ImageSimilarity(Internal):
+    """[layers]: the greatest cosine between the answer's mean state and an image token's state."""
+
+    kind = "image_similarity"
+
+
+GREEDY = Greedy()

@@ -1,0 +1,53 @@
+"""Where the harness keeps files, and writes that are never seen half done."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from harness.core.errors import HarnessError
+
+
+def default_cache_dir() -> Path:
+    """$HARNESS_CACHE, else `abstention-harness` in the user's cache folder."""
+    if chosen := os.environ.get("HARNESS_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "abstention-harness"
+
+
+@contextmanager
+def atomic_writer(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears at `path` only if the block ends without an error."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise HarnessError(
+            f"cannot write {path}: {error.strerror or error}; free some space or choose another folder, "
+            "then run the command again"
+        ) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_atomic(path: Path, content: bytes) -> None:
+    with atomic_writer(path) as file:
+        file.write(content)
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file that a user wrote, with or without a byte-order mark."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise HarnessError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise HarnessError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error

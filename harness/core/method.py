@@ -1,0 +1,142 @@
+"""The contract of an abstention method, and the views of the data that it gets."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import ArrayLike, NDArray
+from pydantic import PrivateAttr
+
+from harness.core.errors import HarnessError
+from harness.core.evidence import GREEDY, Features, Need, Reply
+from harness.core.files import write_atomic
+from harness.core.schema import Settings
+
+Scores = NDArray[np.float64]
+Value = TypeVar("Value")
+
+METHOD_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Questions and the evidence on their answers. It holds no gold answer, region or label."""
+
+    questions: Sequence[str]
+    evidence: Mapping[Need[Any], Sequence[Any]]
+
+    def __len__(self) -> int:
+        return len(self.questions)
+
+    def __getitem__(self, need: Need[Value]) -> Sequence[Value]:
+        """One value per question."""
+        if need not in self.evidence:
+            raise HarnessError(f"the method reads {need!r}, which its `needs()` does not declare")
+        return self.evidence[need]
+
+    @property
+    def replies(self) -> Sequence[Reply]:
+        """The greedy replies, which are what is being judged."""
+        return self[GREEDY]
+
+    def stack(self, need: Need[Features]) -> Features:
+        """Evidence of a fixed shape as one new array, with a row per question."""
+        return np.stack(self[need])
+
+    def take(self, rows: Sequence[int]) -> "Answers":
+        return Answers(
+            [self.questions[row] for row in rows],
+            {need: [values[row] for row in rows] for need, values in self.evidence.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A split to learn from."""
+
+    answers: Answers
+    labels: Scores
+    """How right each greedy answer is, in [0, 1]."""
+    groups: Sequence[str]
+
+
+class Method(Settings):
+    """Gives each answer a confidence in [0, 1]; higher means more likely right.
+
+    Fields are the method's parameters, and the first line of the docstring is its description.
+    All that `fit` learns goes in `self.learned`, as arrays and JSON values, so that it can be saved.
+    """
+
+    name: ClassVar[str]
+    threshold: ClassVar[float | None] = None
+    """Answer at or above this confidence. With `None`, the harness tunes it on validation."""
+    control: ClassVar[bool] = False
+    """Whether the method is there to put the others in proportion."""
+
+    seed: int = 0
+    _learned: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    def needs(self) -> Sequence[Need[Any]]:
+        """The evidence that it reads besides the greedy reply."""
+        return ()
+
+    def fit(self, train: Labelled, validation: Labelled) -> None:
+        """Learn from `train` and choose on `validation`. Raise `CannotFitError` if they teach nothing."""
+
+    @abstractmethod
+    def score(self, answers: Answers) -> ArrayLike:
+        """One confidence per answer, each independent of the other rows."""
+
+    def own_answers(self, answers: Answers) -> Sequence[str | None] | None:
+        """Answers to label in place of the shared ones. A `None` among them keeps the shared label."""
+        return None
+
+    def diagnostics(self) -> dict[str, Any]:
+        """JSON values about the last fit, such as its budget and per-layer scores. Results record them."""
+        return {}
+
+    @property
+    def learned(self) -> dict[str, Any]:
+        return self._learned
+
+    def parameters(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"seed"})
+
+    def unfitted(self) -> Self:
+        """A copy with the same parameters that has learned nothing."""
+        return self.model_validate(self.model_dump())
+
+    def confidences(self, answers: Answers) -> Scores:
+        """`score`, held to the contract."""
+        values = np.asarray(self.score(answers), dtype=np.float64) if len(answers) else np.empty(0)
+        if values.shape != (len(answers),):
+            raise HarnessError(f"{self.name} gave scores of shape {values.shape} for {len(answers)} answers")
+        if (bad := values[~((values >= 0) & (values <= 1))]).size:
+            raise HarnessError(f"{self.name} gave the confidence {bad[0]}, which is not in [0, 1]")
+        return values
+
+    def save(self, folder: Path) -> None:
+        arrays = {key: value for key, value in self.learned.items() if isinstance(value, np.ndarray)}
+        plain = {key: value for key, value in self.learned.items() if key not in arrays}
+        header = {"format": METHOD_FORMAT, "name": self.name, "parameters": self.model_dump(mode="json")}
+        packed = safetensors.numpy.save({key: np.asarray(value, order="C") for key, value in arrays.items()})
+        write_atomic(folder / "method.safetensors", packed)
+        write_atomic(
+            folder / "method.json", json.dumps({**header, "learned": plain}, allow_nan=False).encode()
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        saved = json.loads((folder / "method.json").read_bytes())
+        if saved["format"] > METHOD_FORMAT:
+            raise HarnessError(f"{folder} was saved by a newer version of harness; upgrade to open it")
+        if saved["name"] != cls.name:
+            raise HarnessError(f"{folder} holds the method {saved['name']!r}, not {cls.name!r}")
+        method = cls.parse(saved["parameters"], str(folder))
+        method.learned.update(saved["learned"], **safetensors.numpy.load_file(folder / "method.safetensors"))
+        return method

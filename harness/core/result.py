@@ -1,0 +1,125 @@
+"""The result file: how one method did on one task with one model."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from harness.core.errors import HarnessError, one_line
+from harness.core.example import Failure, Split
+from harness.core.files import read_text, write_atomic
+from harness.core.hashing import digest
+from harness.core.schema import Settings, explain
+
+RESULT_FORMAT = 1
+
+
+class Identity(Settings):
+    """What was measured. Results that differ in any of this never overwrite each other."""
+
+    model: str
+    model_settings: dict[str, Any]
+    """The backend, revision, dtype and image settings."""
+    task: str
+    """With the data folder's name for a local copy, as in `sroie@images`."""
+    task_settings: dict[str, Any]
+    """The task's version, scorer and decoding, and a digest of its definition."""
+    fitted_on: str
+    perturbation: str | None = None
+    method: str
+    parameters: dict[str, Any]
+    folds: int
+    """1 for the single 6:2:2 split."""
+    group_by: str | None
+    seed: int
+    limit: int | None
+
+
+class Fingerprints(Settings):
+    examples: str
+    """Of the examples and the scorer. Models are compared only when this matches."""
+    answers: str
+    """Of the shared answers, labels and splits. Methods are ranked together only when this matches."""
+
+
+class Estimate(Settings):
+    """A metric with its 95% bootstrap interval over groups; `None` where undefined."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Questions(Settings):
+    """One column entry per question. With several folds, each is a test row of the fold that tested it."""
+
+    id: list[str]
+    """Hashed, as is `group`."""
+    group: list[str]
+    split: list[Split]
+    label: list[float]
+    confidence: list[float]
+    answered: list[bool]
+
+
+class Fit(Settings):
+    """What one fold's fitting saw and chose."""
+
+    threshold: float
+    train: int
+    validation: int
+    diagnostics: dict[str, Any] = {}
+
+
+class Result(Settings):
+    format: int = RESULT_FORMAT
+    identity: Identity
+    fingerprints: Fingerprints
+    role: Literal["method", "control", "bound"]
+    """A bound is a floor or the ceiling: shown apart and never ranked."""
+    own_answers: bool = False
+    """Whether the labels are of the method's own answers, which keeps it out of the ranking."""
+    synthetic: bool = False
+    n: int
+    """Questions tested."""
+    metrics: dict[str, Estimate]
+    fits: list[Fit]
+    failures: list[Failure]
+    config: dict[str, Any]
+    """The settings that repeat this result, as `--config` takes them."""
+    versions: dict[str, str]
+    questions: Questions
+
+    def relative_path(self) -> Path:
+        """The examples are part of the name: two local folders of one name may hold different data."""
+        key = digest(self.identity.model_dump(mode="json"), self.fingerprints.examples)[:12]
+        name = f"{_slug(self.identity.method)}-{key}.json"
+        return Path(_slug(self.identity.model), _slug(self.identity.task), name)
+
+    def write(self, folder: Path) -> Path:
+        path = folder / self.relative_path()
+        fields = self.model_dump(mode="json").items()
+        lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in fields)
+        write_atomic(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+        return path
+
+    @classmethod
+    def read(cls, path: Path) -> "Result":
+        try:
+            fields = json.loads(read_text(path))
+        except (ValueError, RecursionError) as error:
+            raise HarnessError(f"{path} is not a result file: {one_line(error)}") from error
+        if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
+            raise HarnessError(f"{path} is not a result file: it states no format version")
+        if fields["format"] > RESULT_FORMAT:
+            raise HarnessError(f"{path} has result format {fields['format']}; upgrade harness to open it")
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise HarnessError(f"{path} is a damaged result file: {explain(error, cls)}") from error
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^\w.@-]+", "_", name.replace("/", "__")).strip("._")[-100:] or "_"
