@@ -1,0 +1,56 @@
+"""Flags and argument types that several commands share."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+
+def comma_list(text: str) -> list[str]:
+    """`a,b` as a list, without repeats."""
+    if items := list(dict.fromkeys(filter(None, map(str.strip, text.split(","))))):
+        return items
+    raise argparse.ArgumentTypeError("expected one or more names, with commas between them")
+
+
+def key_values(text: str) -> dict[str, str]:
+    """`a=1,b=x` as a dictionary of strings. A comma ends a value only where another `key=` follows."""
+    values: dict[str, str] = {}
+    for pair in filter(str.strip, re.split(r",(?=\s*[\w.-]+\s*=|\s*$)", text)):
+        key, equals, value = (part.strip(" ") for part in pair.partition("="))
+        if not equals or not re.fullmatch(r"[\w.-]+", key):
+            raise argparse.ArgumentTypeError(f"expected key=value, not {pair!r}")
+        if key in values:
+            raise argparse.ArgumentTypeError(f"{key} is given twice")
+        values[key] = value
+    return values
+
+
+class JoinLists(argparse.Action):
+    """With `nargs="+"` and `type=comma_list`: takes `a,b`, `a b` and a repeated flag alike."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: Any = None) -> None:
+        items = [*getattr(namespace, self.dest, ()), *(item for value in values for item in value)]
+        setattr(namespace, self.dest, list(dict.fromkeys(items)))
+
+
+def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
+    """A flag that is not typed is absent from the namespace, so that a `--config` file can fill it."""
+    add = parser.add_argument_group("tasks and data", argument_default=argparse.SUPPRESS).add_argument
+    add(
+        "--tasks",
+        "-t",
+        type=comma_list,
+        nargs="+",
+        action=JoinLists,
+        metavar="TASK",
+        help="task names or YAML files, with commas between them",
+    )
+    add("--include_path", type=Path, action="append", metavar="DIR", help="a folder of your own; repeatable")
+    add("--data_dir", type=Path, metavar="DIR", help="a local copy of the data, in the dataset's own layout")
+    add("--data_name", metavar="NAME", help="what results call that copy (default: its folder's name)")
+    add("--limit", "-L", type=int, metavar="N", help="at most N questions per task, in whole groups")
+    add("--seed", type=int, help="decides the splits, what a limit keeps, and sampling (default: 0)")
+    add("--group_by", metavar="COLUMN", help="keep questions that share this column's value in one split")
+    add("--gen_kwargs", type=key_values, metavar="KEY=VALUE,...", help="override max_new_tokens or until")
+    add("--cache_dir", type=Path, metavar="DIR", help="default: $HARNESS_CACHE, else in ~/.cache")

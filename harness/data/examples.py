@@ -1,0 +1,132 @@
+"""Turns a dataset's rows into examples: a cheap pass over all of them, then a full one over those chosen."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+
+from harness.core.errors import HarnessError
+from harness.core.example import Decoding, Example, Failure
+from harness.core.hashing import digest
+from harness.core.media import Media
+from harness.core.progress import progress_bar
+from harness.data.docs import iter_docs, require_columns
+from harness.data.fields import Doc, Fields, as_answers, as_label, as_region, as_text, as_words
+from harness.data.images import Images, Unreadable
+from harness.data.splits import assign_groups, take_groups
+from harness.data.task import Definition
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A labelled question, with just enough to group and choose it."""
+
+    row: int
+    id: str
+    media: Media | Unreadable
+    answers: tuple[str, ...]
+    group_value: str
+
+    @property
+    def image_key(self) -> str:
+        """An image that cannot be read still needs a group, so that a limit can keep or drop it."""
+        return self.media.sha256 if isinstance(self.media, Media) else digest(self.media.name or self.id)
+
+
+class ExampleReader:
+    def __init__(self, definition: Definition, rows: Dataset, root: Path, group_by: str | None) -> None:
+        self._definition = definition
+        self._rows = rows
+        self._group_by = group_by
+        self._images = Images(root)
+        self._fields = Fields(definition, rows.column_names)
+        for key, names in (("tags", definition.tags), ("group_by", [group_by] if group_by else [])):
+            with _blaming(key):
+                require_columns(rows, names)
+
+    def candidates(self) -> list[Candidate]:
+        """Every question that has an answer."""
+        found: dict[str, Candidate] = {}
+        with progress_bar("Reading", len(self._rows), "question") as bar:
+            for row, doc in enumerate(iter_docs(self._rows)):
+                with _blaming(f"row {row + 1}"):
+                    candidate = self._candidate(row, doc)
+                if candidate and (other := found.setdefault(candidate.id, candidate)) is not candidate:
+                    raise self._repeated(other, candidate)
+                bar.update()
+        return list(found.values())
+
+    def examples(
+        self, chosen: list[tuple[str, Candidate]], gen_kwargs: Mapping[str, Any]
+    ) -> Iterator[Example | Failure]:
+        docs = iter_docs(self._rows.select([candidate.row for _, candidate in chosen], keep_in_memory=True))
+        with progress_bar("Preparing", len(chosen), "question") as bar:
+            for (group, candidate), doc in zip(chosen, docs, strict=True):
+                with _blaming(f"question {candidate.id!r}"):
+                    example = self._example(candidate, group, doc, gen_kwargs)
+                yield example
+                bar.update()
+
+    def _candidate(self, row: int, doc: Doc) -> Candidate | None:
+        read = self._fields.read
+        if not (answers := read("doc_to_target", doc, as_answers)):
+            return None
+        media = read("doc_to_visual", doc, self._images.get)
+        if self._definition.doc_to_id is None:
+            content = media.sha256 if isinstance(media, Media) else None
+            name = digest(media.name, content, read("doc_to_text", doc, as_text), answers)[:16]
+        elif not (name := read("doc_to_id", doc, as_text)):
+            raise HarnessError("doc_to_id is empty; give every question an id")
+        return Candidate(row, name, media, answers, as_label(doc[self._group_by]) if self._group_by else "")
+
+    def _example(
+        self, candidate: Candidate, group: str, doc: Doc, gen_kwargs: Mapping[str, Any]
+    ) -> Example | Failure:
+        if isinstance(candidate.media, Unreadable):
+            return Failure(candidate.id, "read", candidate.media.cause)
+        read, suffix = self._fields.read, self._definition.post_prompt
+        question, twin = read("doc_to_text", doc, as_text), read("doc_to_twin", doc, as_text)
+        if not question.strip():
+            return Failure(candidate.id, "read", f"{candidate.media.name}: the question is empty")
+        length = read("doc_to_max_new_tokens", doc, as_text)
+        decoding = self._definition.generation_kwargs.chosen() | (
+            {"max_new_tokens": length} if length else {}
+        )
+        return Example(
+            id=candidate.id,
+            group=group,
+            media=candidate.media,
+            question=question + suffix,
+            answers=candidate.answers,
+            decoding=Decoding.parse({**decoding, **gen_kwargs}, "doc_to_max_new_tokens"),
+            region=read("doc_to_region", doc, as_region),
+            words=read("doc_to_words", doc, as_words),
+            twin=twin + suffix if twin.strip() else None,
+            tags={name: as_label(doc[name]) for name in self._definition.tags},
+        )
+
+    def _repeated(self, first: Candidate, second: Candidate) -> HarnessError:
+        rows = f"rows {first.row + 1} and {second.row + 1}"
+        if self._definition.doc_to_id is None:
+            return HarnessError(f"{rows} repeat one question on one image; remove one, or set doc_to_id")
+        return HarnessError(f"{rows} share the id {first.id!r}; doc_to_id must be unique to each question")
+
+
+def choose(candidates: list[Candidate], limit: int | None, seed: int) -> list[tuple[str, Candidate]]:
+    """The questions that the limit keeps, each with its group. Those of one image are adjacent."""
+    groups = assign_groups([one.image_key for one in candidates], [one.group_value for one in candidates])
+    places = {group: place for place, group in enumerate(take_groups(Counter(groups), limit, seed))}
+    kept = (pair for pair in zip(groups, candidates, strict=True) if pair[0] in places)
+    return sorted(kept, key=lambda pair: (places[pair[0]], pair[1].image_key, pair[1].id))
+
+
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except HarnessError as error:
+        raise HarnessError(f"{place}: {error}") from error

@@ -1,0 +1,128 @@
+"""Reads a task's `doc_to_*` values from a doc, and checks their form."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
+from operator import itemgetter
+from typing import Any, TypeVar
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from harness.core.errors import HarnessError, one_line, unknown_name
+from harness.core.example import Box, Word
+from harness.data.functions import Function
+from harness.data.task import Definition
+
+Doc = Mapping[str, Any]
+Getter = Callable[[Doc], Any]
+Value = TypeVar("Value")
+
+_PROMPTS = ("doc_to_text", "doc_to_twin")
+_NOT_TEXT = ("doc_to_region", "doc_to_words")
+
+
+class Fields:
+    """The `doc_to_*` keys of one task, checked against the dataset's columns."""
+
+    def __init__(self, definition: Definition, columns: Sequence[str]) -> None:
+        self._getters: dict[str, Getter] = {}
+        for key, spec in definition:
+            if key.startswith("doc_to_") and spec is not None:
+                try:
+                    self._getters[key] = _compile(key, spec, columns)
+                except HarnessError as error:
+                    raise HarnessError(f"{key}: {error}") from error
+
+    def read(self, key: str, doc: Doc, convert: Callable[[Any], Value]) -> Value:
+        """`convert` gets `None` for a key that the task leaves out."""
+        try:
+            return convert(self._getters[key](doc) if key in self._getters else None)
+        except (HarnessError, ValueError) as error:
+            raise HarnessError(f"{key}: {one_line(error)}") from error
+        except Exception as error:  # from the task's own template or function
+            raise HarnessError(f"{key}: {type(error).__name__}: {one_line(error)}") from error
+
+
+def as_text(value: object) -> str:
+    """An empty cell is empty text, never "None" or "nan"."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if not isinstance(value, str | int | float | os.PathLike):
+        raise ValueError(f"expected text, not a {type(value).__name__}")
+    return str(value)
+
+
+def as_label(value: object) -> str:
+    """A tag or a group's name."""
+    return ", ".join(map(as_label, value)) if isinstance(value, list) else "" if value is None else str(value)
+
+
+def as_answers(value: object) -> tuple[str, ...]:
+    answers = map(as_text, value if isinstance(value, list | tuple) else [value])
+    return tuple(answer for answer in answers if answer.strip())
+
+
+def as_region(value: Any) -> Box | None:
+    return None if value is None or len(value) == 0 else _as_box(value)
+
+
+def as_words(value: Any) -> tuple[Word, ...]:
+    return tuple(map(_as_word, value or ()))
+
+
+def _as_word(value: Any) -> Word:
+    if not isinstance(value, Word | Mapping):
+        raise ValueError(f"a word has the keys 'text' and 'box', unlike {value!r:.60}")
+    text, box = value if isinstance(value, Word) else (value["text"], value["box"])
+    return Word(as_text(text), _as_box(box))
+
+
+def _as_box(value: Any) -> Box:
+    if isinstance(value, list | tuple) and len(value) == 4:
+        box = Box(*map(float, value))
+        if 0 <= box.left <= box.right <= 1 and 0 <= box.top <= box.bottom <= 1:
+            return box
+    raise ValueError(f"a box is [left, top, right, bottom] in fractions of the image, not {value!r:.60}")
+
+
+def _compile(key: str, spec: str | Function, columns: Sequence[str]) -> Getter:
+    if isinstance(spec, Function):
+        return spec.resolve()
+    if spec in columns:
+        return itemgetter(spec)
+    if "{{" in spec or "{%" in spec:
+        if key in _NOT_TEXT:
+            raise HarnessError("a template gives only text; name a column or a `!function`")
+        return _template(spec, columns)
+    if key in _PROMPTS and _is_sentence(spec) and not get_close_matches(spec, columns, cutoff=0.8):
+        return lambda doc: spec
+    raise unknown_name("column", spec, columns)
+
+
+def _is_sentence(text: str) -> bool:
+    return " " in text or not text.isidentifier()
+
+
+def _template(source: str, columns: Sequence[str]) -> Getter:
+    """Values are inserted once and never read again as a template."""
+    jinja = ImmutableSandboxedEnvironment(
+        undefined=StrictUndefined, keep_trailing_newline=True, finalize=_inserted
+    )
+    try:
+        template = jinja.from_string(source)
+        names = meta.find_undeclared_variables(jinja.parse(source))
+    except (TemplateSyntaxError, RecursionError) as error:
+        raise HarnessError(f"cannot read the template: {one_line(error)}") from error
+    if unknown := sorted(names - {*columns, "doc"}):
+        raise unknown_name("column", unknown[0], columns)
+    return lambda doc: template.render({"doc": doc, **doc})
+
+
+def _inserted(value: object) -> object:
+    if isinstance(value, list | dict):
+        raise ValueError(
+            f"the template would print a whole {type(value).__name__}; pick one item, or name the column alone"
+        )
+    return value if isinstance(value, StrictUndefined) else as_text(value)

@@ -1,0 +1,77 @@
+"""Loads the examples that a selection asks of a task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.core.errors import HarnessError
+from harness.core.example import Decoding, Example, Failure
+from harness.data.selection import Selection, Where
+from harness.data.task import Task
+
+
+@dataclass(frozen=True)
+class TaskData:
+    name: str
+    """With the local copy's name where there is one, as in `sroie@images`."""
+    examples: Sequence[Example]
+    failures: Sequence[Failure]
+    """Selected questions that cannot be read."""
+    unlabelled: int
+    """Questions in the whole dataset that were skipped for an empty answer."""
+    scorer: str
+    synthetic: bool
+    group_by: str | None
+    settings: dict[str, Any]
+    """JSON values that tell this version of the task from another."""
+
+
+def load_task(task: Task, selection: Selection) -> TaskData:
+    data_dir = selection.data_dir and selection.data_dir.resolve()
+    if data_dir and not data_dir.is_dir():
+        raise HarnessError(f"--data_dir {selection.data_dir} is not a folder")
+    try:
+        return _load(task, selection, Where(data_dir, selection.cache_dir.resolve()))
+    except HarnessError as error:
+        raise HarnessError(f"task {task.name}: {error}") from error
+
+
+def _load(task: Task, selection: Selection, where: Where) -> TaskData:
+    from harness.data.examples import ExampleReader, choose
+    from harness.data.sources import load_rows
+
+    group_by = selection.group_by or task.definition.group_by
+    rows, root = load_rows(task, where)
+    if not len(rows):
+        raise HarnessError("the dataset holds no questions")
+    reader = ExampleReader(task.definition, rows, root, group_by)
+    if not (candidates := reader.candidates()):
+        raise HarnessError(
+            f"none of its {len(rows)} questions has an answer; check doc_to_target and the split"
+        )
+    read = list(reader.examples(choose(candidates, selection.limit, selection.seed), selection.gen_kwargs))
+    return TaskData(
+        name=f"{task.name}@{selection.data_name or where.data_dir.name}" if where.data_dir else task.name,
+        examples=tuple(item for item in read if isinstance(item, Example)),
+        failures=tuple(item for item in read if isinstance(item, Failure)),
+        unlabelled=len(rows) - len(candidates),
+        scorer=task.scorer,
+        synthetic=task.definition.synthetic,
+        group_by=group_by,
+        settings=_settings(task, selection),
+    )
+
+
+def _settings(task: Task, selection: Selection) -> dict[str, Any]:
+    definition = task.definition
+    decoding = Decoding(**definition.generation_kwargs.chosen() | selection.gen_kwargs).model_dump(
+        mode="json"
+    )
+    if definition.doc_to_max_new_tokens and "max_new_tokens" not in selection.gen_kwargs:
+        decoding["max_new_tokens"] = "per question"
+    return {
+        "version": definition.metadata.version,
+        "scorer": task.scorer,
+        "decoding": decoding,
+        "definition": definition.digest(),
+    }

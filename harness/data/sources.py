@@ -1,0 +1,161 @@
+"""Gets a task's rows: from its own function, a local folder, data files or the Hub."""
+
+import hashlib
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import datasets
+from datasets import Dataset
+
+from harness.core.errors import HarnessError, one_line, unknown_name
+from harness.core.hashing import digest
+from harness.core.progress import log
+from harness.data.functions import Function
+from harness.data.image_folder import metadata_files, read_image_folder
+from harness.data.selection import Where
+from harness.data.task import Task
+
+_FILE_FORMATS = ("arrow", "csv", "json", "parquet")
+
+
+def load_rows(task: Task, where: Where) -> tuple[Dataset, Path]:
+    """One row per question, and the folder that image paths are relative to."""
+    definition = task.definition
+    if definition.custom_dataset:
+        with _library_calls(progress=False):
+            rows = _call(definition.custom_dataset, where, **definition.dataset_kwargs)
+        root = where.data_dir or task.path.parent
+    else:
+        rows, root = _load(task, where)
+    if definition.process_docs:
+        with _library_calls(progress=False):
+            rows = _call(definition.process_docs, _undecoded(rows))
+    return rows, root
+
+
+def _load(task: Task, where: Where) -> tuple[Dataset, Path]:
+    folder = where.data_dir or _own_folder(task)
+    path = task.definition.dataset_path
+    if not folder and not path:
+        raise HarnessError("it names no dataset_path or custom_dataset; add one, or give --data_dir")
+    from_hub = not folder and path not in _FILE_FORMATS
+    try:
+        with _library_calls(progress=from_hub):
+            if from_hub:
+                return _from_hub(task), task.path.parent
+            root = folder or task.path.parent
+            return _pool(_local_splits(task, root, where.cache_dir), task.definition.test_split), root
+    except HarnessError:
+        raise
+    except Exception as error:  # the library raises many kinds, and wraps the telling one
+        wrapped = isinstance(error, datasets.exceptions.DatasetGenerationError) and error.__cause__
+        fix = "; check the name and the network, or give a local copy with --data_dir" if from_hub else ""
+        raise HarnessError(f"cannot load {folder or path}: {one_line(wrapped or error):.300}{fix}") from error
+
+
+def _own_folder(task: Task) -> Path | None:
+    """The local folder that the task file itself names, relative to that file."""
+    path, inside = task.definition.dataset_path, task.definition.dataset_kwargs.get("data_dir", "")
+    if path is None:
+        return None
+    is_format = path in (*_FILE_FORMATS, "imagefolder")
+    folder = task.path.parent / Path("" if is_format else path).expanduser()
+    if not (is_format or folder.is_dir() or path.startswith((".", "/", "~"))):
+        return None
+    folder /= Path(str(inside)).expanduser()
+    if not folder.is_dir():
+        raise HarnessError(f"{folder} is not a folder; a task file's paths are relative to that file")
+    return folder.resolve()
+
+
+def _from_hub(task: Task) -> Dataset:
+    definition = task.definition
+    loaded = datasets.load_dataset(
+        definition.dataset_path,
+        definition.dataset_name,
+        split=list(definition.test_split) or None,
+        **definition.dataset_kwargs,
+    )
+    return datasets.concatenate_datasets(loaded if definition.test_split else list(loaded.values()))
+
+
+def _local_splits(task: Task, folder: Path, cache_dir: Path) -> Mapping[str, Dataset]:
+    definition = task.definition
+    options = {key: value for key, value in definition.dataset_kwargs.items() if key != "data_dir"}
+    if definition.dataset_path in _FILE_FORMATS:
+        located = {"data_dir": str(folder)}
+        return _from_files(str(definition.dataset_path), options | located, cache_dir)
+    if files := metadata_files(folder):
+        return read_image_folder(folder, files)
+    has_configs = (folder / "README.md").is_file()  # a copy of a Hub repository lists them there
+    return _from_files(str(folder), {"name": definition.dataset_name} if has_configs else {}, cache_dir)
+
+
+def _from_files(path: str, options: Mapping[str, Any], cache_dir: Path) -> Mapping[str, Dataset]:
+    """Cached under the files' content: the library itself would go by their times."""
+    builder = datasets.load_dataset_builder(path, cache_dir=str(cache_dir / "datasets"), **options)
+    files = [name for names in builder.config.data_files.values() for name in names]
+    cache = str(cache_dir / "datasets" / digest([_content_hash(name) for name in files])[:16])
+    splits: Mapping[str, Dataset] = datasets.load_dataset(path, cache_dir=cache, **options)
+    if builder.name != "csv":
+        return splits
+    text = {name: datasets.Value("string") for name in next(iter(splits.values())).column_names}
+    as_typed = {"features": datasets.Features(text), "keep_default_na": False, **options}
+    return dict(datasets.load_dataset(path, cache_dir=cache, **as_typed))
+
+
+def _content_hash(name: str) -> str:
+    if "://" in name:
+        return name
+    with Path(name).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _pool(splits: Mapping[str, Dataset], wanted: tuple[str, ...]) -> Dataset:
+    """A local copy may hold only some of the splits. One that is not divided is taken whole."""
+    names = [name for name in splits if name in wanted or not wanted or list(splits) == ["train"]]
+    if not names:
+        raise unknown_name("test_split", wanted[0], splits)
+    if left_out := [name for name in splits if name not in names]:
+        log.info("reading the split %s, and not %s", ", ".join(names), ", ".join(left_out))
+    return datasets.concatenate_datasets([splits[name] for name in names])
+
+
+def _undecoded(rows: Dataset) -> Dataset:
+    for name, feature in rows.features.items():
+        if isinstance(feature, datasets.Image) and feature.decode:
+            rows = rows.cast_column(name, datasets.Image(decode=False))
+    return rows
+
+
+def _call(function: Function, /, *arguments: object, **options: object) -> Dataset:
+    hook = function.resolve()
+    try:
+        rows = hook(*arguments, **options)
+    except HarnessError:
+        raise
+    except Exception as error:  # from the task's own code
+        raise HarnessError(f"{function} failed: {type(error).__name__}: {one_line(error)}") from error
+    if not isinstance(rows, Dataset):
+        raise HarnessError(f"{function} must return a datasets.Dataset, not a {type(rows).__name__}")
+    return rows
+
+
+@contextmanager
+def _library_calls(progress: bool) -> Iterator[None]:
+    """Keeps stdout for data, and stops `map` and `filter` from reusing what older code or data gave."""
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))
+        if datasets.is_caching_enabled():
+            datasets.disable_caching()
+            stack.callback(datasets.enable_caching)
+        if not progress:
+            stack.callback(datasets.logging.set_verbosity, datasets.logging.get_verbosity())
+            datasets.logging.set_verbosity(datasets.logging.CRITICAL)
+            if not datasets.are_progress_bars_disabled():
+                datasets.disable_progress_bars()
+                stack.callback(datasets.enable_progress_bars)
+        yield
