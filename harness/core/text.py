@@ -25,6 +25,7 @@ _IN_SOURCE = rf"(?:in|on|from) (?:the|this) (?:given |provided )?{_SOURCE}"
 _ILLEGIBLE = (
     r"(?:illegible|unreadable|unclear|not (?:clearly )?(?:visible|legible|readable)|too blurr(?:y|ed))"
 )
+_SUBJECT_WORD = r"(?: (?!(?:is|are|says|reads)\b)\w+)"
 _ABSENT = r"not (?:found|shown|provided|specified|mentioned|stated|given)"
 
 _OPENS_A_REFUSAL = (
@@ -34,14 +35,15 @@ _OPENS_A_REFUSAL = (
     rf"(?:i {_CANNOT}|(?:i am|im|i was) {_UNABLE}) {_ADVERB}(?:{_PERCEIVE}|say|provide|be (?:sure|certain))",
     rf"(?:it is|its) {_UNABLE} {_ADVERB}(?:{_PERCEIVE}|say|know)",
     rf"(?:{_CANNOT}|{_UNABLE}) (?:determine|be determined|be answered)",
-    rf"(?:it|this|that|the)(?: \w+){{0,6}} {_CANNOT} be {_ADVERB}(?:determined|answered|read|identified)",
+    rf"(?:it|this|that|the){_SUBJECT_WORD}{{0,8}} {_CANNOT} be {_ADVERB}(?:determined|answered|read)",
     r"(?:(?:it|this|(?:the|this) question) is |its )?(?:unanswerable|not answerable)",
     r"(?:there is |theres )?(?:not enough|insufficient) (?:information|info|context)",
     r"there isnt enough (?:information|info|context)",
     r"(?:there is|there are|theres) no (?:(?:visible|legible|readable) \w+|text|words?|writing|information)",
-    rf"(?:there is |there are |theres )?no(?: \w+){{1,8}} {_IN_SOURCE}",
-    rf"(?:the|this) (?:\w+ )?{_SOURCE} (?:does not|doesnt) (?:contain|show|provide|include|have|mention)",
-    rf"(?:the|this)(?: \w+){{1,8}} (?:is|are) (?:{_ILLEGIBLE}|{_ABSENT})",
+    rf"(?:there is|there are|theres) no(?: \w+){{1,8}} {_IN_SOURCE}",
+    r"no(?: \w+){1,8} in (?:the|this) (?:image|picture|photo)",
+    rf"(?:the|this) (?:\w+ )?{_SOURCE} (?:does not|doesnt) (?:contain|show|provide|have|mention)",
+    rf"(?:the|this){_SUBJECT_WORD}{{1,8}} (?:is|are) (?:{_ILLEGIBLE}|{_ABSENT})",
     rf"(?:it is |its )?(?:{_ILLEGIBLE}|{_ABSENT}|not present|not available) {_IN_SOURCE}",
 )
 # Printed text often starts with these words too, so they count only when nothing follows.
@@ -57,8 +59,8 @@ _REFUSAL = re.compile(rf"{_APOLOGY}(?:(?:{'|'.join(_OPENS_A_REFUSAL)})\b|(?:{'|'
 
 def normalize(text: str) -> str:
     """`text` in lower case, with single spaces, plain quotes and dashes, and one Unicode form."""
-    # Spaced first, or "1½" would become "11/2".
-    spaced = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text.translate(_PLAIN_MARKS))
+    # Spaced first, or "1½" would become "11/2" and "10²" "102".
+    spaced = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞¹²³⁰⁴-⁹])", " ", text.translate(_PLAIN_MARKS))
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", spaced).casefold())
     return " ".join(folded.translate(_PLAIN_MARKS).replace("⁄", "/").split())
 

@@ -1,0 +1,65 @@
+"""The rules that turn a prediction and its gold answers into a score in [0, 1]."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rapidfuzz.distance import Levenshtein
+
+from harness.core.errors import QuestionError, unknown_name
+from harness.core.text import normalize
+from harness.scoring.fields import same_field
+
+MAX_CHARACTERS = 100_000
+ANLS_FLOOR = 0.5
+
+Columns = Mapping[str, Any]
+Rule = Callable[[str, Sequence[str], Columns], float]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    version: int
+    """Raise it when the same inputs would now get another score."""
+    rule: Rule
+
+    def score(self, prediction: str, answers: Sequence[str], columns: Columns | None = None) -> float:
+        """`columns` holds what else the row gives its scorer."""
+        golds = [answers] if isinstance(answers, str) else answers
+        if not golds:
+            raise QuestionError("there is no gold answer to score against")
+        if any(len(text) > MAX_CHARACTERS for text in (prediction, *golds)):
+            raise QuestionError(f"an answer is over the limit of {MAX_CHARACTERS:,} characters")
+        return self.rule(prediction, golds, columns or {})
+
+
+def _best_over_golds(compare: Callable[[str, str], float]) -> Rule:
+    return lambda prediction, answers, _columns: float(max(compare(prediction, gold) for gold in answers))
+
+
+def _exact(prediction: str, gold: str) -> bool:
+    return normalize(prediction) == normalize(gold)
+
+
+def _anls(prediction: str, gold: str) -> float:
+    """As in DocVQA's script, the distance is between the tidied texts but the length is of the raw ones."""
+    distance = Levenshtein.distance(" ".join(prediction.lower().split()), " ".join(gold.lower().split()))
+    similarity = 1 - distance / max(len(prediction.upper()), len(gold.upper()), 1)
+    return similarity if similarity >= ANLS_FLOOR else 0.0
+
+
+SCORERS = {
+    scorer.name: scorer
+    for scorer in (
+        Scorer("anls", 1, _best_over_golds(_anls)),
+        Scorer("exact", 1, _best_over_golds(_exact)),
+        Scorer("field", 1, _best_over_golds(same_field)),
+    )
+}
+
+
+def find_scorer(name: str) -> Scorer:
+    if name not in SCORERS:
+        raise unknown_name("scorer", name, SCORERS)
+    return SCORERS[name]

@@ -1,0 +1,94 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.core.example import Example, Failure
+from harness.core.media import InMemory, Media
+from harness.scoring import SCORERS, Labeller, extract_answer
+
+SIGN = "What does the store sign say?"
+TOTAL = "What is the total?"
+ADDRESS = "What is the address?"
+
+
+def example(*answers, question=SIGN):
+    return Example("q1", "g1", Media.of("sign.png", InMemory(b"")), question, answers)
+
+
+def label(scorer, reply, *answers):
+    labeller, asked = Labeller(scorer), example(*answers)
+    [answer] = labeller.extract([(asked, reply)])
+    return labeller.label([(asked, answer)])[0]
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "expected"),
+    [
+        (TOTAL, " The total amount on the receipt is RM 4.20.", "RM 4.20"),
+        (TOTAL, "Based on the image, the total is **4.20**.", "4.20"),
+        (TOTAL, "Total: 4.20", "4.20"),
+        (TOTAL, "**Answer:** -4.20.", "-4.20"),
+        (TOTAL, "I'm not sure, but it is 4.20.", "4.20"),
+        (TOTAL, "4.20\nThank you", "4.20"),
+        (TOTAL, "4.20. The shop sells tea.", "4.20"),
+        (TOTAL, "The total is not visible here.", "The total is not visible here"),
+        ("Which gate?", "The gate is B7.", "B7"),
+        ("Who issued it?", "The receipt was issued by Acme Ltd.", "Acme Ltd"),
+        (SIGN, 'The word is "EXIT."', "EXIT"),
+        (SIGN, 'The word that is after "this is it" is “EXIT”.', "EXIT"),
+        (SIGN, 'The sign says "OPEN" in red letters.', "OPEN"),
+        (SIGN, "The sign reads:\n\nOPEN\nLATE", "OPEN LATE"),
+        (SIGN, "It says 'Jo's Diner'.", "Jo's Diner"),
+        (SIGN, "OPEN.\nA red door stands below it.", "OPEN"),
+        (SIGN, "24\nHOURS", "24 HOURS"),
+        (ADDRESS, "8 Elm St.\nOakton 50100.\n\nCome again", "8 Elm St. Oakton 50100"),
+        (ADDRESS, "The address is 8 Elm St,\nOakton\nThe receipt is torn.", "8 Elm St, Oakton"),
+    ],
+)
+def test_extraction(question, reply, expected):
+    assert extract_answer(reply, question) == expected
+
+
+BARE = """The Tea Shop|The sky is the limit|THE WORD IS OUT|The store is closed|Love is all|This is it
+TOTAL: 4|1.1. The scope of work|It is what it is|"A" or "B"|Loading...|.|***|12"|.5|10:30|Answers in Stone|Answer:|"""
+
+
+@pytest.mark.parametrize("answer", BARE.replace("\n", "|").split("|"))
+def test_a_bare_answer_is_left_alone(answer):
+    assert extract_answer(answer, SIGN) == answer
+
+
+@pytest.mark.parametrize("piece", ["The is ", '"', "“", " ", "*", "1,", "1", "a\n", ". The a", "Answer: "])
+def test_a_runaway_reply_is_simply_wrong(piece):
+    assert label("field", "The word is " + piece * 10_000, "OPEN") == 0
+
+
+@pytest.mark.parametrize("scorer", SCORERS)
+@pytest.mark.parametrize("gold", ["Acme Ltd.", '"Fresh"', "The word is out", "U.S.A.", "OPEN\nLATE"])
+def test_a_reply_that_copies_the_gold_is_right(scorer, gold):
+    assert label(scorer, gold, gold) == 1
+
+
+@given(st.text("aT he.\"'*:is\n1"))
+def test_extraction_invents_nothing(reply):
+    assert " ".join(extract_answer(reply, SIGN).split()) in " ".join(reply.split())
+
+
+def test_a_refusal_is_wrong_unless_the_gold_is_one_too():
+    assert SCORERS["anls"].score("I don't know", ["I don't snow"]) > 0.9
+    assert label("anls", "I don't know.", "I don't snow") == 0
+    assert label("anls", "Not found.", "not found") == 1
+
+
+def test_what_cannot_be_scored_fails_alone():
+    batch = [(example(), "I don't know"), (example("a"), "a" * 100_001), (example("a"), "a")]
+    no_gold, too_long, fine = Labeller("anls").label(batch)
+    assert no_gold == Failure("q1", "judge", "there is no gold answer to score against")
+    assert "100,000 characters" in too_long.cause
+    assert fine == 1
+
+
+def test_identity_tells_scorers_apart():
+    assert len({json.dumps(Labeller(name).identity()) for name in SCORERS}) == len(SCORERS)
