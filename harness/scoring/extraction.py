@@ -14,7 +14,7 @@ VERSION = 1
 _MAX_WRAPPERS = 4
 _FULL_STOPS = ".。"
 _WRAPPERS = (
-    *((mark, mark) for mark in ("***", "**", "__", "*", "_", "`", '"', "'")),
+    *((mark, mark) for mark in ("***", "**", "__", "*", "_", "```", "`", '"', "'")),
     *(("“", "”"), ("‘", "’"), ("«", "»"), ("「", "」")),
 )
 
@@ -24,7 +24,9 @@ _COMMENTARY = re.compile(
     r"|Th(?:e|is) (?:image|picture|photo|receipt|document|sign|text|answer|address)\b"
 )
 _NEXT_SENTENCE = re.compile(r"(?<=[.\"”]) (?=(?:The|This|It|There) [a-z])")
-_QUOTE_THEN_REMARK = re.compile(r"(\"[^\"]+\"|“[^“”]+”|\*\*[^*]+\*\*),? [a-z][^\"“*]*")
+_QUOTE_THEN_REMARK = re.compile(
+    r"(?:(?:the|an?) )?(\"[^\"]+\"|“[^“”]+”|\*\*[^*]+\*\*)(?:,? [a-z][^\"“*]*|\.)?"
+)
 
 
 def extract_answer(reply: str, question: str = "") -> str:

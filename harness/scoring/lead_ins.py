@@ -27,8 +27,8 @@ _PREAMBLE = re.compile(
 )
 # The verb must be in lower case: "THE WORD IS OUT" and "The Name Is Bond" are print.
 _SENTENCE = re.compile(
-    r"[Tt]h(?:e|is) (?P<subject>[^\n]+?)(?<! that)(?<! which) "
-    r"(?:(?P<reports>says|reads|(?:is|was) (?:issued (?:by|on)|located at|dated|called|named|from))"
+    r"[Tt]h(?:e|is) (?P<subject>[^\n]+?)(?<! that)(?<! which)(?<! it) "
+    r"(?:(?P<reports>says|reads|(?:is|was) (?:issued (?:by|on)|located at|dated|titled|called|named|from))"
     r"|is|are|was)(?: as follows)?(?: ?:\s*|,?\s+)"
 )
 _PRONOUN = re.compile(r"[Ii]t (?:says|reads)(?::\s*|,?\s+)|[Ii]t(?: is|['’]s) (?=[\"“$€£]|(?:RM ?)?\d)")

@@ -42,6 +42,10 @@ def label(scorer, reply, *answers):
         (SIGN, "The sign reads:\n\nOPEN\nLATE", "OPEN LATE"),
         (SIGN, "It says 'Jo's Diner'.", "Jo's Diner"),
         (SIGN, "OPEN.\nA red door stands below it.", "OPEN"),
+        (SIGN, "The text is:\n```\nOPEN\n```", "OPEN"),
+        (SIGN, 'The word that shows it is open is "WELCOME".', "WELCOME"),
+        ("Which team won?", 'The team is the "Owls" side.', "Owls"),
+        ("Name the chart.", 'The chart is titled "Rainfall."', "Rainfall"),
         (SIGN, "24\nHOURS", "24 HOURS"),
         (ADDRESS, "8 Elm St.\nOakton 50100.\n\nCome again", "8 Elm St. Oakton 50100"),
         (ADDRESS, "The address is 8 Elm St,\nOakton\nThe receipt is torn.", "8 Elm St, Oakton"),
@@ -52,7 +56,8 @@ def test_extraction(question, reply, expected):
 
 
 BARE = """The Tea Shop|The sky is the limit|THE WORD IS OUT|The store is closed|Love is all|This is it
-TOTAL: 4|1.1. The scope of work|It is what it is|"A" or "B"|Loading...|.|***|12"|.5|10:30|Answers in Stone|Answer:|"""
+TOTAL: 4|1.1. The scope of work
+It is what it is|"A" or "B"|Loading...|.|***|12"|.5|10:30|Answers in Stone|Answer:|"""
 
 
 @pytest.mark.parametrize("answer", BARE.replace("\n", "|").split("|"))
