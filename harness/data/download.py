@@ -1,0 +1,153 @@
+"""Downloads into the cache. What lies at a download's final path is complete and has passed its check."""
+
+import gzip
+import shutil
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import httpx2
+from filelock import FileLock, Timeout
+
+from harness.core.errors import HarnessError, one_line
+from harness.core.files import atomic_writer
+from harness.core.hashing import digest
+from harness.core.progress import log, progress_bar
+
+STALL_SECONDS = 60.0
+
+Check = Callable[[Path], object]
+"""Raises `WrongContentError` unless the file or folder holds what the task needs."""
+
+
+class WrongContentError(HarnessError):
+    """A file is not what it should be. The message says how, and the caller says which file."""
+
+
+def download_file(url: str, cache_dir: Path, check: Check) -> Path:
+    """The cached copy of the file at `url`."""
+    target = _folder_for(url, cache_dir) / "file"
+    if not target.exists():
+        with _sole_download(url, target.parent):
+            if not target.exists():
+                with atomic_writer(target) as file:
+                    _receive(url, file)
+                    check(Path(file.name))
+    return target
+
+
+def download_archive(url: str, cache_dir: Path, check: Check) -> Path:
+    """The cached folder that holds the files of the gzipped tar archive at `url`."""
+    target = _folder_for(url, cache_dir) / "unpacked"
+    if not target.exists():
+        with _sole_download(url, target.parent):
+            if not target.exists():
+                archive, staging = target.with_name("archive.partial"), target.with_name("unpacked.partial")
+                with archive.open("wb") as file:
+                    _receive(url, file)
+                _unpack(archive, staging)
+                check(staging)
+                staging.replace(target)
+    return target
+
+
+def _folder_for(url: str, cache_dir: Path) -> Path:
+    return cache_dir / "downloads" / digest(url)[:16]
+
+
+@contextmanager
+def _sole_download(url: str, folder: Path) -> Iterator[None]:
+    """Keeps other runs out of `folder`, leaves no partial file in it, and names `url` in any failure."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _acquired(FileLock(folder / "lock"), url):
+            _remove_partials(folder)  # a killed run had no chance to
+            try:
+                yield
+            finally:
+                _remove_partials(folder)
+    except (httpx2.HTTPError, httpx2.InvalidURL, WrongContentError) as error:
+        raise HarnessError(
+            f"cannot download {url}: {_cause(error)}; run the command again, "
+            "or point --data_dir at a local copy"
+        ) from error
+    except OSError as error:
+        raise HarnessError(
+            f"cannot write to {folder}: {error.strerror or one_line(error)}; free some space or choose "
+            "another --cache_dir, then run the command again"
+        ) from error
+
+
+@contextmanager
+def _acquired(lock: FileLock, url: str) -> Iterator[None]:
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for another run to download %s", url)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _remove_partials(folder: Path) -> None:
+    for path in list(folder.glob("*.partial")):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, httpx2.HTTPStatusError):
+        return f"the server answered {error.response.status_code} {error.response.reason_phrase}"
+    if isinstance(error, httpx2.TimeoutException):
+        return f"the server sent nothing for {STALL_SECONDS:g} seconds"
+    return one_line(error)
+
+
+def _receive(url: str, file: BinaryIO) -> None:
+    log.info("Downloading %s", url)
+    # Some servers label a .gz file as gzip-encoded, so ask for the bytes as they are and decode nothing.
+    headers = {"Accept-Encoding": "identity"}
+    with httpx2.stream("GET", url, headers=headers, follow_redirects=True, timeout=STALL_SECONDS) as response:
+        response.raise_for_status()
+        size = int(response.headers.get("Content-Length", 0)) or None
+        with progress_bar("Downloading", size, "B") as bar:
+            for chunk in response.iter_raw():
+                bar.update(file.write(chunk))
+    file.flush()
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    folder.mkdir()
+    try:
+        with (
+            archive.open("rb") as packed,
+            gzip.open(packed) as stream,
+            tarfile.open(fileobj=stream, mode="r|") as members,
+            progress_bar("Unpacking", archive.stat().st_size, "B") as bar,
+        ):
+            for member in members:
+                if not member.isdir():
+                    _extract(members, member, folder)
+                bar.update(packed.tell() - bar.n)
+            while stream.read(1 << 20):  # gzip's checksum comes after tar's end mark
+                pass
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise WrongContentError(f"not a whole .tgz archive ({one_line(error)})") from error
+
+
+def _extract(members: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    path = (folder / member.name).resolve()
+    inside = folder.resolve() in path.parents
+    content = members.extractfile(member) if member.isfile() and inside else None
+    if content is None:
+        raise WrongContentError(f"the archive's {member.name!r} is not a plain file inside its folder")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        shutil.copyfileobj(content, file)
