@@ -1,0 +1,1 @@
+"""HierText, with questions written from its annotations."""
