@@ -1,0 +1,1 @@
+"""Signs, labels and tickets that the project draws itself."""
