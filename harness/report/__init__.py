@@ -1,0 +1,17 @@
+"""Rankings and tables, from result files alone."""
+
+from harness.report.confidences import read_confidences
+from harness.report.formats import FORMATS, render, render_metrics
+from harness.report.loading import load_results
+from harness.report.ranking import Ranking, Standing, rank
+
+__all__ = [
+    "FORMATS",
+    "Ranking",
+    "Standing",
+    "load_results",
+    "rank",
+    "read_confidences",
+    "render",
+    "render_metrics",
+]
