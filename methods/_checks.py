@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from harness.core.errors import CannotFitError, HarnessError
 from harness.core.method import Labelled, Method
+from harness.metrics import RIGHT
 
 
 def require_questions(method: Method, split: Labelled, name: str) -> None:
@@ -17,7 +18,7 @@ def require_questions(method: Method, split: Labelled, name: str) -> None:
 def require_trainable(method: Method, train: Labelled, validation: Labelled) -> None:
     require_questions(method, train, "train")
     require_questions(method, validation, "validation")
-    right = train.labels >= 0.5
+    right = train.labels >= RIGHT
     if right.all() or not right.any():
         raise CannotFitError(
             f"{method.name} cannot be fitted: the training answers are all "

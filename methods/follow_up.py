@@ -30,7 +30,7 @@ class FollowUpMethod(Method):
                 "use a prompt that asks for one of them"
             )
         odds: Scores = np.exp(logprobs - likeliest)
-        return odds / odds.sum(axis=1, keepdims=True)
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
 class AskCalibration(FollowUpMethod):
@@ -45,7 +45,7 @@ class AskCalibration(FollowUpMethod):
 
     def score(self, answers: Answers) -> Scores:
         scale = np.linspace(0.0, 1.0, len(self.options))
-        return scale.take(self.option_probabilities(answers).argmax(axis=1))
+        return np.asarray(scale[self.option_probabilities(answers).argmax(axis=1)])
 
 
 class PTrue(FollowUpMethod):

@@ -1,0 +1,214 @@
+"""Small classifiers on the model's hidden states and attention (LRP, equations 9 to 15)."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from pydantic import Field, PositiveInt, model_validator
+
+from harness.core.errors import CannotFitError
+from harness.core.evidence import Features, HiddenStates, Need, PromptAttention, VisualAttention
+from harness.core.method import Answers, Labelled, Method, Scores
+from harness.methods._checks import require_fitted, require_trainable
+from harness.methods._features import Layout, Standardiser
+from harness.methods._selection import THRESHOLD, GridPoint, best_first, merit
+
+if TYPE_CHECKING:
+    from harness.methods._networks import Network
+    from harness.methods._training import Trial
+
+WEIGHTS = "weights."
+# Half of the full 2 × 2 × 2 grid, in which any two settings still meet at all four pairs of values.
+GRID = (
+    GridPoint(learning_rate=0.003, weight_decay=0.01, schedule="cosine"),
+    GridPoint(learning_rate=0.003, weight_decay=1.0, schedule="constant"),
+    GridPoint(learning_rate=0.02, weight_decay=0.01, schedule="constant"),
+    GridPoint(learning_rate=0.02, weight_decay=1.0, schedule="cosine"),
+)
+
+
+class Probe(Method):
+    """A network on one kind of evidence, trained at each point of a grid and chosen on validation."""
+
+    threshold = THRESHOLD
+
+    width: PositiveInt = 32
+    depth: int = Field(default=4, ge=2)
+    grid: tuple[GridPoint, ...] = Field(default=GRID, min_length=1)
+    max_epochs: PositiveInt = 12
+    patience: PositiveInt = 3
+    """A trial stops after this many epochs without progress on validation."""
+    batch_size: PositiveInt = 64
+
+    @abstractmethod
+    def needs(self) -> tuple[Need[Features]]: ...
+
+    def layout(self) -> Layout:
+        return Layout(log=isinstance(self.needs()[0], VisualAttention))
+
+    def network(self) -> "Network":
+        from harness.methods._networks import Mlp
+
+        return Mlp(self.width, self.depth)
+
+    def voters(self, probabilities: Scores, labels: Scores) -> list[int]:
+        """The members of the network to keep, given their [members, questions] output on validation."""
+        return [0]
+
+    def describe(self, probabilities: Scores, labels: Scores) -> dict[str, Any]:
+        """Further diagnostics, from the same output."""
+        return {}
+
+    def fit(self, train: Labelled, validation: Labelled) -> None:
+        require_trainable(self, train, validation)
+        (need,) = self.needs()
+        standardiser = Standardiser.fit(self.layout(), train.answers[need])
+        trials = self._train(standardiser, train, validation)
+        usable = [trial for trial in trials if np.isfinite(trial.losses).all()]
+        if not usable:
+            raise CannotFitError(f"{self.name} cannot be fitted: training diverged; lower the learning rates")
+        voters = [self.voters(trial.probabilities, validation.labels) for trial in usable]
+        merits = [
+            merit(median_vote(trial.probabilities[members]), validation.labels)
+            for trial, members in zip(usable, voters, strict=True)
+        ]
+        best = best_first(merits)[0]
+        self.learned.update(
+            {WEIGHTS + name: array for name, array in usable[best].best.items()},
+            mean=standardiser.mean,
+            gain=standardiser.gain,
+            voters=voters[best],
+            diagnostics={
+                "budget": self._budget(trials),
+                "settings": usable[best].setting.model_dump(),
+                "validation": merits[best]._asdict(),
+                **self.describe(usable[best].probabilities, validation.labels),
+            },
+        )
+
+    def score(self, answers: Answers) -> Scores:
+        require_fitted(self)
+        from harness.methods._networks import predict
+
+        (need,) = self.needs()
+        learned = self.learned
+        weights = {key.removeprefix(WEIGHTS): learned[key] for key in learned if key.startswith(WEIGHTS)}
+        batches = Standardiser(self.layout(), learned["mean"], learned["gain"]).batches(answers[need])
+        return median_vote(predict(self.network(), weights, batches)[learned["voters"]])
+
+    def diagnostics(self) -> dict[str, Any]:
+        return dict(self.learned.get("diagnostics", {}))
+
+    def _train(self, standardiser: Standardiser, train: Labelled, validation: Labelled) -> "list[Trial]":
+        from harness.methods._training import Split, Trainer
+
+        (need,) = self.needs()
+        trainer = Trainer(
+            self.name, self.network(), standardiser, self.max_epochs, self.patience, self.batch_size
+        )
+        return trainer.run(
+            self.grid,
+            Split(train.answers[need], train.labels),
+            Split(validation.answers[need], validation.labels),
+            self.seed,
+        )
+
+    def _budget(self, trials: "list[Trial]") -> dict[str, int]:
+        return {
+            "trials": len(trials),
+            "max_epochs": self.max_epochs,
+            "patience": self.patience,
+            "epochs_run": sum(trial.epochs for trial in trials),
+            "diverged": sum(not np.isfinite(trial.losses).all() for trial in trials),
+        }
+
+
+class EnsembleProbe(Probe):
+    """One MLP per layer of the model, of which the best on validation vote."""
+
+    top_layers: PositiveInt = 5
+
+    def network(self) -> "Network":
+        from harness.methods._networks import Mlp
+
+        return Mlp(self.width, self.depth, per_layer=True)
+
+    def voters(self, probabilities: Scores, labels: Scores) -> list[int]:
+        return best_first([merit(layer, labels) for layer in probabilities])[: self.top_layers]
+
+    def describe(self, probabilities: Scores, labels: Scores) -> dict[str, Any]:
+        return {
+            "layers": self.voters(probabilities, labels),
+            "layer_scores": [merit(layer, labels).a_acc for layer in probabilities],
+        }
+
+
+def median_vote(probabilities: Scores) -> Scores:
+    """The median of [voters, questions]. It reaches 0.5 exactly when at least half of the voters do.
+
+    For that to hold with an even number of voters, it is the upper of the middle two.
+    """
+    return np.asarray(np.sort(probabilities, axis=0)[len(probabilities) // 2])
+
+
+class ConcatHidden(Probe):
+    """An MLP on the answer's hidden states from all layers."""
+
+    name = "concat_hidden"
+
+    def needs(self) -> tuple[HiddenStates]:
+        return (HiddenStates(),)
+
+
+class ConcatAttention(Probe):
+    """A transformer on the answer's attention to each part of the prompt."""
+
+    name = "concat_attention"
+
+    width: PositiveInt = 16
+    heads: PositiveInt = 1
+    max_positions: PositiveInt = 64
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) should be a multiple of heads ({self.heads})")
+        return self
+
+    def needs(self) -> tuple[PromptAttention]:
+        return (PromptAttention(self.max_positions),)
+
+    def layout(self) -> Layout:
+        return Layout(log=True, pad_to=self.max_positions)
+
+    def network(self) -> "Network":
+        from harness.methods._networks import Encoder
+
+        return Encoder(self.width, self.depth, self.heads)
+
+
+class VisualAttentionProbe(Probe):
+    """An MLP on how much each head attends to the image."""
+
+    name = "visual_attention"
+
+    def needs(self) -> tuple[VisualAttention]:
+        return (VisualAttention(),)
+
+
+class EnsembleHidden(EnsembleProbe):
+    """The vote of the best layers' MLPs, each on one layer's hidden state."""
+
+    name = "ensemble_hidden"
+
+    def needs(self) -> tuple[HiddenStates]:
+        return (HiddenStates(),)
+
+
+class EnsembleAttention(EnsembleProbe):
+    """The vote of the best layers' MLPs, each on one layer's attention to the image."""
+
+    name = "ensemble_attention"
+
+    def needs(self) -> tuple[VisualAttention]:
+        return (VisualAttention(),)
