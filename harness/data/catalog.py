@@ -49,7 +49,9 @@ def find_task(name_or_path: str | Path, include_path: Iterable[Path | str] = ())
 
 
 def _parse(path: Path) -> Task:
-    return Task(path.resolve(), Definition.parse(_with_includes(path, read_yaml(path)), str(path)))
+    values = _with_includes(path, read_yaml(path))
+    filled = {key: value for key, value in values.items() if value is not None}
+    return Task(path.resolve(), Definition.parse(filled, str(path)))
 
 
 def _with_includes(path: Path, values: dict[str, Any]) -> dict[str, Any]:

@@ -123,6 +123,6 @@ def _template(source: str, columns: Sequence[str]) -> Getter:
 def _inserted(value: object) -> object:
     if isinstance(value, list | dict):
         raise ValueError(
-            f"the template would print a whole {type(value).__name__}; pick one item, or name the column alone"
+            f"this would print a whole {type(value).__name__}; pick one item, or name the column alone"
         )
     return value if isinstance(value, StrictUndefined) else as_text(value)

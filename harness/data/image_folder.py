@@ -71,8 +71,9 @@ def _column(rows: list[Row], key: str) -> pa.Array:
 
 def _read_rows(path: Path) -> Iterator[Row]:
     if path.suffix == ".parquet":
-        return iter(pyarrow.parquet.read_table(path).to_pylist())
-    return _csv_rows(path) if path.suffix == ".csv" else _json_rows(path)
+        yield from pyarrow.parquet.read_table(path).to_pylist()
+    else:
+        yield from _csv_rows(path) if path.suffix == ".csv" else _json_rows(path)
 
 
 def _json_rows(path: Path) -> Iterator[Row]:

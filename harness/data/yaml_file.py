@@ -39,7 +39,7 @@ class _Loader(yaml.SafeLoader):
 
     def construct_document(self, node: yaml.Node) -> Any:
         _check_tree(node)
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
 
 def _construct_function(loader: _Loader, node: yaml.Node) -> Function:
@@ -85,4 +85,6 @@ def _problem(message: str, node: yaml.Node) -> yaml.MarkedYAMLError:
 def _explain(error: yaml.MarkedYAMLError) -> str:
     if "'\\t'" in str(error.problem):
         return "YAML allows no tab here; use spaces"
+    if "mapping values are not allowed" in str(error.problem):
+        return "check the indent, put a plain space after each key's colon, and quote text that holds ': '"
     return ", ".join(filter(None, (error.context, error.problem)))
