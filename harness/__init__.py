@@ -1,1 +1,42 @@
-"""Compare the ways of knowing when a vision-language model has misread."""
+"""Compare the ways of knowing when a vision-language model has misread.
+
+The names here are imported on first use, so `import harness` is instant.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from harness.core.errors import HarnessError as HarnessError
+    from harness.core.method import Answers as Answers
+    from harness.core.method import Labelled as Labelled
+    from harness.core.method import Method as Method
+    from harness.core.registry import find_methods as find_methods
+    from harness.data import find_tasks as find_tasks
+    from harness.evaluate import run as run
+    from harness.report import load_results as load_results
+    from harness.report import render as render
+    from harness.scoring import grade as grade
+
+_HOMES = {
+    "Answers": "harness.core.method",
+    "HarnessError": "harness.core.errors",
+    "Labelled": "harness.core.method",
+    "Method": "harness.core.method",
+    "find_methods": "harness.core.registry",
+    "find_tasks": "harness.data",
+    "grade": "harness.scoring",
+    "load_results": "harness.report",
+    "render": "harness.report",
+    "run": "harness.evaluate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'harness' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

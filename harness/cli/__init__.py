@@ -4,6 +4,7 @@ Those modules import the rest of the package inside `main`, so that `--help` sta
 """
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -25,6 +26,8 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 a mistake in the input, 3 done but some questions or methods failed."""
     _log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

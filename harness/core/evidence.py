@@ -76,6 +76,9 @@ class Reprompt(Need[Reply]):
     kind = "reprompt"
     about_answer = False
 
+    def ask(self, question: str) -> str:
+        return f"{self.instruction}\n{question}"
+
 
 @dataclass(frozen=True)
 class FollowUp(Need[Features]):

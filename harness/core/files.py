@@ -1,6 +1,7 @@
 """Where the harness keeps files, and writes that are never seen half done."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -41,6 +42,15 @@ def atomic_writer(path: Path) -> Iterator[BinaryIO]:
 def write_atomic(path: Path, content: bytes) -> None:
     with atomic_writer(path) as file:
         file.write(content)
+
+
+def check_writable(folder: Path) -> None:
+    """Fail now, rather than after hours of work."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise HarnessError(f"cannot write in {folder}: {error.strerror}; choose another folder") from error
 
 
 def read_text(path: Path) -> str:

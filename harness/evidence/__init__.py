@@ -1,0 +1,6 @@
+"""What is needed, what is stored, and collecting the rest."""
+
+from harness.evidence.collector import Collector, Evidence
+from harness.evidence.store import Store
+
+__all__ = ["Collector", "Evidence", "Store"]

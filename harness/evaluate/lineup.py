@@ -1,0 +1,28 @@
+"""Which methods a run compares."""
+
+from dataclasses import dataclass
+
+from harness.core.errors import unknown_name
+from harness.core.method import Method
+from harness.core.registry import find_methods
+from harness.evaluate.bounds import BOUNDS
+from harness.evaluate.config import RunConfig
+
+
+@dataclass(frozen=True)
+class Entrant:
+    method: Method
+    by_name: bool
+    """Asked for by name, so leaving it out is a failure."""
+
+
+def line_up(config: RunConfig) -> list[Entrant]:
+    known = find_methods(config.include_path)
+    for name in config.methods:
+        if name not in (*known, *BOUNDS, "all"):
+            raise unknown_name("method", name, (*known, *BOUNDS, "all"))
+    return [
+        Entrant(method.parse({"seed": config.seed}, name), by_name=name in config.methods)
+        for name, method in known.items()
+        if name in config.methods or "all" in config.methods
+    ]

@@ -1,0 +1,115 @@
+"""The main job: every task crossed with every method."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from harness.core.errors import CannotFitError
+from harness.core.example import Failure
+from harness.core.files import check_writable
+from harness.core.progress import log, progress_bar
+from harness.core.result import Result
+from harness.data import TaskData, find_task, load_task
+from harness.evaluate.answer_set import label_answers
+from harness.evaluate.config import RunConfig
+from harness.evaluate.folds import Fold, make_folds, reported_splits
+from harness.evaluate.lineup import Entrant, line_up
+from harness.evaluate.records import Records
+from harness.evaluate.trial import run_trial
+from harness.evidence import Collector, Store
+from harness.models import find_backend
+from harness.scoring import Labeller
+
+
+@dataclass(frozen=True)
+class Skipped:
+    task: str
+    method: str
+    reason: str
+    by_name: bool
+
+
+@dataclass
+class Run:
+    results: list[Result] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    failures: dict[str, Sequence[Failure]] = field(default_factory=dict)
+    """By task."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether every question, and every method that was asked for by name, is in the results."""
+        return not any(self.failures.values()) and not any(skipped.by_name for skipped in self.skipped)
+
+
+def evaluate(config: RunConfig) -> Run:
+    """Every name, setting and dataset is checked before any model loads."""
+    cache_dir = config.cache_dir
+    entrants = line_up(config)
+    tasks = {name: find_task(name, config.include_path) for name in config.tasks}
+    labellers = {name: Labeller(task.scorer) for name, task in tasks.items()}
+    for folder in (config.output_path, cache_dir):
+        check_writable(folder)
+    collector = Collector(find_backend(config, cache_dir), Store(cache_dir), config.seed)
+    data = {name: load_task(task, config) for name, task in tasks.items()}
+    run = Run()
+    for name in tasks:
+        own = config.model_copy(update={"tasks": [name]})
+        _TaskRun(own, entrants, collector, run).evaluate(data[name], labellers[name])
+    return run
+
+
+@dataclass(frozen=True)
+class _TaskRun:
+    config: RunConfig
+    entrants: Sequence[Entrant]
+    collector: Collector
+    run: Run
+
+    def evaluate(self, task: TaskData, labeller: Labeller) -> None:
+        _announce(task)
+        needs = [need for entrant in self.entrants for need in entrant.method.needs()]
+        evidence = self.collector.collect((example.prompt for example in task.examples), needs)
+        answer_set = label_answers(task, evidence, needs, labeller)
+        self.run.failures[task.name] = answer_set.failures
+        for cause, count in Counter(failure.cause for failure in answer_set.failures).items():
+            log.warning("Failed (%d question%s): %s", count, "s"[: count - 1], cause)
+        folds = make_folds(answer_set.groups, self.config.seed, self.config.folds)
+        records = Records(self.config, self.collector.backend, answer_set, reported_splits(folds))
+        results = [*map(self._write, records.of_bounds()), *self._try_methods(records, folds)]
+        if self.config.log_samples:
+            records.log_samples(results)
+        self.run.results.extend(results)
+
+    def _try_methods(self, records: Records, folds: Sequence[Fold]) -> list[Result]:
+        results = []
+        with progress_bar("Fitting methods", len(self.entrants), "method") as bar:
+            for entrant in self.entrants:
+                method = entrant.method
+                bar.set_postfix_str(method.name, refresh=False)
+                try:
+                    results.append(
+                        self._write(records.of_method(method, run_trial(method, records.answer_set, folds)))
+                    )
+                except CannotFitError as error:
+                    self.run.skipped.append(
+                        Skipped(records.answer_set.task.name, method.name, str(error), entrant.by_name)
+                    )
+                bar.update()
+        return results
+
+    def _write(self, result: Result) -> Result:
+        result.write(self.config.output_path)
+        return result
+
+
+def _announce(task: TaskData) -> None:
+    synthetic = " (synthetic)" if task.synthetic else ""
+    unlabelled = f"; {task.unlabelled} without an answer are skipped" if task.unlabelled else ""
+    log.info(
+        "Task: %s%s, %d questions%s",
+        task.name,
+        synthetic,
+        len(task.examples) + len(task.failures),
+        unlabelled,
+    )

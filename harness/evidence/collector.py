@@ -1,0 +1,101 @@
+"""Finds which evidence the store lacks, and asks the model for that alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from harness.core.errors import HarnessError
+from harness.core.evidence import GREEDY, Need, Reply
+from harness.core.example import Prompt
+from harness.core.hashing import digest
+from harness.core.media import Media
+from harness.core.progress import log, progress_bar
+from harness.evidence.store import Store
+from harness.models import Backend, Outcome, Request, Visit
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Collector:
+    backend: Backend
+    store: Store
+    seed: int
+
+    def collect(self, prompts: Iterable[Prompt], needs: Iterable[Need[Any]]) -> "Evidence":
+        evidence = Evidence(self)
+        distinct, wanted = list(dict.fromkeys(prompts)), tuple(dict.fromkeys((GREEDY, *needs)))
+        requests = self._plan(evidence, distinct, wanted)
+        if self.store.damaged:
+            log.warning("%d damaged entries in the store will be collected again", len(self.store.damaged))
+        log.info(
+            "Evidence: %d of %d questions are in the store", len(distinct) - len(requests), len(distinct)
+        )
+        if requests:
+            self._ask(evidence, requests)
+        return evidence
+
+    def key(self, prompt: Prompt, need: Need[Any], reply: Reply | None = None) -> str:
+        """Covers all that can change the value, down to the reply that it describes."""
+        return digest(
+            self.backend.settings(),
+            prompt.identity(),
+            need.identity(),
+            self.seed if need.seeded else None,
+            (reply.text, reply.tokens) if need.about_answer and reply else None,
+        )
+
+    def _plan(
+        self, evidence: "Evidence", prompts: Sequence[Prompt], needs: Sequence[Need[Any]]
+    ) -> list[Request]:
+        requests = []
+        with progress_bar("Checking the store", len(prompts), "question") as bar:
+            for prompt in prompts:
+                if reply := self.store.get(self.key(prompt, GREEDY)):
+                    evidence.replies[prompt] = reply
+                if missing := tuple(need for need in needs if not self._has(prompt, need, reply)):
+                    requests.append(Request(prompt, missing, reply, self.seed))
+                bar.update()
+        return requests
+
+    def _has(self, prompt: Prompt, need: Need[Any], reply: Reply | None) -> bool:
+        if need == GREEDY or (need.about_answer and reply is None):
+            return reply is not None
+        return self.store.get(self.key(prompt, need, reply)) is not None
+
+    def _ask(self, evidence: "Evidence", requests: Sequence[Request]) -> None:
+        by_media: dict[Media, list[Request]] = defaultdict(list)
+        for request in requests:
+            by_media[request.prompt.media].append(request)
+        batches = self.backend.collect(Visit(media, own) for media, own in by_media.items())
+        with progress_bar("Asking the model", len(requests), "question") as bar:
+            for outcomes in batches:
+                for outcome in outcomes:
+                    self._keep(evidence, outcome)
+                bar.update(len(outcomes))
+
+    def _keep(self, evidence: "Evidence", outcome: Outcome) -> None:
+        prompt = outcome.request.prompt
+        if outcome.error is not None:
+            evidence.errors[prompt] = outcome.error
+            return
+        reply = evidence.replies[prompt] = outcome.request.reply or outcome.values[GREEDY]
+        for need, value in outcome.values.items():
+            self.store.put(self.key(prompt, need, reply), value)
+
+
+@dataclass
+class Evidence:
+    """What was collected. Only the greedy replies are held in memory."""
+
+    collector: Collector
+    replies: dict[Prompt, Reply] = field(default_factory=dict)
+    errors: dict[Prompt, str] = field(default_factory=dict)
+
+    def read(self, prompt: Prompt, need: Need[Value]) -> Value:
+        reply, store = self.replies[prompt], self.collector.store
+        value: Any = reply if need == GREEDY else store.get(self.collector.key(prompt, need, reply))
+        if value is None:
+            raise HarnessError(f"evidence in {store.folder} was removed or damaged during the run; run again")
+        return value  # type: ignore[no-any-return]

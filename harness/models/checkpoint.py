@@ -1,0 +1,86 @@
+"""Pins a checkpoint to its exact contents without loading it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.errors import HarnessError, one_line
+from harness.core.files import read_text, write_atomic
+from harness.core.hashing import digest
+from harness.core.progress import progress_bar
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    """The Hub id, or a local folder's own name."""
+    location: str
+    """What `from_pretrained` is given."""
+    revision: str
+    """The Hub commit, or a digest of a local folder's files."""
+    local: bool
+    model_type: str
+
+    @property
+    def hub_revision(self) -> str | None:
+        return None if self.local else self.revision
+
+
+def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path) -> Checkpoint:
+    folder = Path(pretrained).expanduser()
+    if not folder.is_dir():
+        config = _hub_config(pretrained, revision)
+        return Checkpoint(pretrained, pretrained, config.parent.name, False, _model_type(config))
+    if revision is not None:
+        raise HarnessError(f"revision={revision} applies to Hub models, and {pretrained} is a local folder")
+    folder = folder.resolve()
+    model_type = _model_type(folder / "config.json")
+    return Checkpoint(folder.name, str(folder), _folder_digest(folder, cache_dir), True, model_type)
+
+
+def _hub_config(repo: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, "config.json", revision=revision))
+    except (OSError, ValueError) as error:
+        raise HarnessError(
+            f"the model {repo!r} is not a local folder, and the Hub did not serve it; check the name, "
+            f"the network and `hf auth login` ({one_line(error):.200})"
+        ) from error
+
+
+def _model_type(config: Path) -> str:
+    try:
+        return str(json.loads(read_text(config))["model_type"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise HarnessError(f"{config} is not a transformers configuration with a model_type") from error
+
+
+def _folder_digest(folder: Path, cache_dir: Path) -> str:
+    """Covers the weights, tokenizer, chat template and processor settings."""
+    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    digests = {}
+    with progress_bar("Hashing the weights", sum(path.stat().st_size for path in files), "B") as bar:
+        for path in files:
+            digests[path.name] = _file_digest(path, cache_dir)
+            bar.update(path.stat().st_size)
+    return f"sha256:{digest(digests)[:40]}"
+
+
+def _file_digest(path: Path, cache_dir: Path) -> str:
+    """Large files are hashed once per change: unlike mtime, ctime cannot be set back."""
+    stat = path.stat()
+    memo = (
+        cache_dir
+        / "weights"
+        / digest(str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    )
+    if memo.is_file():
+        return memo.read_bytes().hex()
+    with path.open("rb") as file:
+        value = hashlib.file_digest(file, "sha256").digest()
+    if stat.st_size > 1 << 26:
+        write_atomic(memo, value)
+    return value.hex()

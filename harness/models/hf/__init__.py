@@ -1,0 +1,1 @@
+"""The transformers backend. Only `backend` and `families` import without torch."""

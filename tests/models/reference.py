@@ -1,0 +1,155 @@
+"""The evidence as one plain eager forward pass gives it, sharing no code with the engine."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from harness.core.evidence import (
+    GREEDY,
+    FirstTokenAttention,
+    FollowUp,
+    HiddenStates,
+    ImageSimilarity,
+    PromptAttention,
+    Reprompt,
+    Samples,
+    VisualAttention,
+)
+from harness.core.example import Decoding, Prompt
+from harness.models import Request, Visit
+
+VERDICT = FollowUp("Is that right? Say True or False.", ("True", "False", "5"))
+CAUTION = Reprompt("Say so if unsure.")
+SAMPLES = Samples(2)
+INTERNALS = (
+    HiddenStates(),
+    PromptAttention(16),
+    PromptAttention(10_000),
+    VisualAttention(),
+    FirstTokenAttention(),
+    ImageSimilarity(),
+)
+EVERYTHING = (GREEDY, SAMPLES, CAUTION, VERDICT, *INTERNALS)
+
+
+def visit(media, questions, needs=EVERYTHING, max_new_tokens=8, seed=0):
+    decoding = Decoding(max_new_tokens=max_new_tokens)
+    return Visit(media, [Request(Prompt(media, text, decoding), needs, seed=seed) for text in questions])
+
+
+def collect(backend, visits):
+    """Each prompt's values."""
+    outcomes = [outcome for batch in backend.collect(visits) for outcome in batch]
+    assert [outcome.error for outcome in outcomes] == [None] * sum(len(each.requests) for each in visits)
+    return {outcome.request.prompt: outcome.values for outcome in outcomes}
+
+
+@dataclass
+class Eager:
+    model: object
+    processor: object
+
+    def inputs(self, image, *turns):
+        messages = [
+            {"role": ("user", "assistant")[index % 2], "content": [{"type": "text", "text": text}]}
+            for index, text in enumerate(turns)
+        ]
+        messages[0]["content"].insert(0, {"type": "image", "image": image})
+        return dict(
+            self.processor.apply_chat_template(
+                messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+            )
+        )
+
+    @torch.no_grad()
+    def forward(self, inputs, tokens):
+        """Log-probabilities from the prompt's last token on, block outputs and attention."""
+        inputs = dict(inputs)
+        for name, value in inputs.items():
+            if name in ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids"):
+                tail = tokens if name == "input_ids" else [int(name == "attention_mask")] * len(tokens)
+                inputs[name] = torch.cat([value, torch.tensor([tail], dtype=value.dtype)], dim=1)
+        inputs = {name: value.to(self.model.device) for name, value in inputs.items()}
+        states = []
+        hooks = [
+            block.register_forward_hook(lambda _, __, output: states.append(output[0].float().cpu().numpy()))
+            for block in self.model.get_decoder().layers
+        ]
+        output = self.model(**inputs, output_attentions=True, use_cache=False)
+        for hook in hooks:
+            hook.remove()
+        logprobs = output.logits[0, -len(tokens) - 1 :].double().log_softmax(-1).cpu().numpy()
+        return logprobs, np.stack(states), torch.cat(output.attentions).float().cpu().numpy()
+
+    def internals(self, inputs, states, attention):
+        ids = inputs["input_ids"][0].numpy()
+        config, length = self.model.config, len(ids)
+        visual = np.flatnonzero(np.isin(ids, [config.image_token_id, getattr(config, "video_token_id", -1)]))
+        answer, rows = states[:, length:].mean(1), attention[:, :, length:, :length].mean(2)
+        dots = np.einsum("lnd,ld->ln", states[:, visual], answer)
+        norms = np.linalg.norm(states[:, visual], axis=-1) * np.linalg.norm(answer, axis=-1)[:, None]
+        by_position, run = rows.transpose(2, 0, 1), np.arange(length) * 16 // length
+        return {
+            HiddenStates(): answer,
+            PromptAttention(10_000): by_position,
+            PromptAttention(16): np.stack([by_position[run == index].sum(0) for index in range(16)]),
+            VisualAttention(): rows[..., visual].mean(-1),
+            FirstTokenAttention(): attention[:, :, length - 1][..., visual].sum(-1),
+            ImageSimilarity(): (dots / norms).max(-1),
+        }
+
+    def follow_up(self, inputs, need):
+        def logprob(text):
+            tokens = self.processor.tokenizer.encode(text, add_special_tokens=False)
+            return self.forward(inputs, tokens)[0][np.arange(len(tokens)), tokens].sum()
+
+        return [np.logaddexp(logprob(option), logprob(f" {option}")) for option in need.options]
+
+    def check_reply(self, inputs, reply, tolerance, greedy=True):
+        logprobs, states, attention = self.forward(inputs, list(reply.tokens))
+        logprobs = logprobs[:-1]
+        chosen = logprobs[np.arange(len(logprobs)), reply.tokens]
+        assert_close(reply.logprobs, chosen, tolerance, "log-probabilities")
+        assert_close(reply.entropies, -(np.exp(logprobs) * logprobs).sum(-1), tolerance, "entropies")
+        if greedy and self.model.dtype == torch.float32:
+            assert list(reply.tokens) == logprobs.argmax(-1).tolist(), "tokens"
+        elif greedy:  # half precision may break a near tie the other way
+            assert_close(chosen, logprobs.max(-1), tolerance, "tokens")
+        return states, attention
+
+    def check(self, image, question, values, tolerance):
+        """Every value that the engine gave for this question."""
+        inputs, reply = self.inputs(image, question), values[GREEDY]
+        expected = self.internals(inputs, *self.check_reply(inputs, reply, tolerance))
+        if VERDICT in values:
+            expected[VERDICT] = self.follow_up(
+                self.inputs(image, question, reply.text, VERDICT.prompt), VERDICT
+            )
+        for need in expected.keys() & values.keys():
+            assert_close(values[need], expected[need], tolerance, need.kind)
+        for sample in values.get(SAMPLES, ()):
+            self.check_reply(inputs, sample, tolerance, greedy=False)
+        if CAUTION in values:
+            self.check_reply(
+                self.inputs(image, f"{CAUTION.instruction}\n{question}"), values[CAUTION], tolerance
+            )
+
+
+def assert_close(actual, expected, tolerance, what):
+    """`tolerance` is absolute, or relative to the largest value where that is above 1."""
+    scale = max(1.0, np.abs(expected).max())
+    assert np.shape(actual) == np.shape(expected), what
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, err_msg=what)
+
+
+def assert_same_values(actual, expected, tolerance):
+    assert actual.keys() == expected.keys()
+    for need, value in expected.items():
+        if isinstance(value, np.ndarray):
+            assert_close(actual[need], value, tolerance, need.kind)
+            continue
+        pairs = zip(actual[need], value, strict=True) if isinstance(value, tuple) else [(actual[need], value)]
+        for one, other in pairs:
+            assert one.tokens == other.tokens
+            assert_close(one.logprobs, other.logprobs, tolerance, need.kind)
