@@ -7,10 +7,10 @@ DEGREES = 5
 """Degree 0 is clean."""
 
 STRENGTHS = {  # at degrees 1 to 4
-    "blur": (4.0, 5.0, 6.0, 7.5),  # radius, in pixels
-    "low_resolution": (7.0, 9.0, 11.0, 14.0),  # how many times smaller
-    "noise": (120.0, 180.0, 250.0, 340.0),  # standard deviation, in grey levels
-    "fading": (0.2, 0.13, 0.09, 0.06),  # the share of contrast that is left, under a light grain
+    "blur": (3.5, 4.5, 5.5, 6.5),  # radius, in pixels
+    "low_resolution": (6.0, 8.0, 9.5, 11.0),  # how many times smaller
+    "noise": (80.0, 115.0, 155.0, 210.0),  # standard deviation, in grey levels
+    "fading": (0.25, 0.17, 0.13, 0.09),  # the share of contrast that is left, under a light grain
 }
 GRAIN = 20.0
 

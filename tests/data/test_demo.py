@@ -69,7 +69,7 @@ def test_a_region_holds_its_value(kind):
 
 @pytest.mark.parametrize("degradation", STRENGTHS)
 def test_each_degree_is_further_from_the_clean_image(degradation):
-    clean = paint(lay_out(compose("label", Random(0)), Random(0)))
+    clean = paint(lay_out(compose("sign", Random(0)), Random(0)))
     images = [degrade(clean, degradation, degree, seed=0) for degree in range(DEGREES)]
     distances = [np.mean(np.subtract(clean, image, dtype=float) ** 2) for image in images]
     assert distances[0] == 0

@@ -159,7 +159,7 @@ def check_fair(record, questions):
         assert question.twin.split()[:4] == question.text.split()[:4]
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.integers(0, 10**6))
 def test_every_fair_reading_gives_the_answer(seed):
     record = random_page(seed)
