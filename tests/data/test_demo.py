@@ -71,7 +71,8 @@ def test_a_region_holds_its_value(kind):
 def test_each_degree_is_further_from_the_clean_image(degradation):
     clean = paint(lay_out(compose("sign", Random(0)), Random(0)))
     images = [degrade(clean, degradation, degree, seed=0) for degree in range(DEGREES)]
-    distances = [np.mean(np.subtract(clean, image, dtype=float) ** 2) for image in images]
+    text = np.s_[150:470, 60:700]  # a straight border's error depends on where the coarse grid falls
+    distances = [np.mean(np.subtract(clean, image, dtype=float)[text] ** 2) for image in images]
     assert distances[0] == 0
     assert np.all(np.diff(distances) > 0)
 
