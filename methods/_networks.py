@@ -3,6 +3,7 @@
 A network is a batch of independent members. The first axis of every weight counts the members.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -21,11 +22,12 @@ Arrays = dict[str, NDArray[Any]]
 Weights = Mapping[str, Tensor]
 
 INPUT_DEVIATION = 0.01
+MANY_FEATURES = 4096
 
 
 class Network(Protocol):
     def initial(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
-        """Weights for evidence of this shape. The last layer is named `output`."""
+        """Weights for evidence of this shape. The first layer is `input`, and the last is `output`."""
 
     def logits(self, weights: Weights, values: Tensor, present: Tensor) -> Tensor:
         """[members, questions]"""
@@ -56,8 +58,7 @@ class Mlp:
     def logits(self, weights: Weights, values: Tensor, present: Tensor) -> Tensor:
         members, features, _ = weights["input.weight"].shape
         inputs = values.reshape(len(values), members, features).transpose(0, 1)
-        # The scale lets one learning rate serve 9 features and 100,000.
-        state = functional.gelu(_linear(weights, "input", inputs, scale=features**-0.5))
+        state = functional.gelu(_linear(weights, "input", inputs, scale=_input_scale(features)))
         for index in range(self.depth - 2):
             state = functional.gelu(_linear(weights, f"hidden{index}", state))
         return _linear(weights, "output", state).squeeze(2)
@@ -89,7 +90,7 @@ class Encoder:
 
     def logits(self, weights: Weights, values: Tensor, present: Tensor) -> Tensor:
         inputs = values.flatten(2)
-        state = _linear(weights, "input", inputs, scale=inputs.shape[2] ** -0.5) + weights["position"]
+        state = _linear(weights, "input", inputs, scale=_input_scale(inputs.shape[2])) + weights["position"]
         for block in range(self.depth):
             state = self._block(weights, f"block{block}", state, present)
         pooled = (state * present[..., None]).sum(1) / present.sum(1, keepdim=True)
@@ -112,6 +113,15 @@ def predict(network: Network, weights: Mapping[str, Features], batches: Iterable
         for values, present in batches
     ]
     return torch.cat(logits, dim=1).sigmoid().numpy()
+
+
+def _input_scale(features: int) -> float:
+    """Lets one learning rate serve 9 features and 100,000.
+
+    Independent features add up as the root of their number. Very many are mostly echoes of each other, and
+    add up as the number itself.
+    """
+    return 1 / max(math.sqrt(features), features / math.sqrt(MANY_FEATURES))
 
 
 def _layer(name: str, weight: NDArray[Any]) -> Arrays:

@@ -3,65 +3,30 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
-from torch.optim.adamw import adamw
 
 from harness.core.evidence import Features
 from harness.core.method import Scores
 from harness.core.progress import progress_bar
 from harness.methods._features import Batch, Standardiser
 from harness.methods._networks import Arrays, Network
+from harness.methods._optimizers import AdamW, SharedScaleAdamW
 from harness.methods._selection import GridPoint
 
 MIN_STEPS_PER_EPOCH = 8
 """Batches shrink on a small split, which would otherwise get too few updates to learn from."""
 MIN_GAIN = 2e-3
 """The fall in validation loss that counts as progress."""
-ADAM: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "amsgrad": False,
-    "maximize": False,
-    "fused": True,
-}
 
 
 class Split(NamedTuple):
     rows: Sequence[Features]
     labels: Scores
-
-
-class AdamW:
-    """torch's fused update, without its optimiser classes: they take seconds to import the compiler."""
-
-    def __init__(self, weights: list[Tensor], weight_decay: float) -> None:
-        self.weights, self.weight_decay = weights, weight_decay
-        self.means = [torch.zeros_like(weight) for weight in weights]
-        self.squares = [torch.zeros_like(weight) for weight in weights]
-        self.steps = [torch.zeros((), dtype=torch.float32, device="cpu") for _ in weights]
-
-    @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
-        gradients = [cast(Tensor, weight.grad) for weight in self.weights]
-        adamw(
-            self.weights,
-            gradients,
-            self.means,
-            self.squares,
-            [],
-            self.steps,
-            lr=learning_rate,
-            weight_decay=self.weight_decay,
-            **ADAM,
-        )
-        for weight in self.weights:
-            weight.grad = None
 
 
 class Trial:
@@ -73,9 +38,12 @@ class Trial:
             name: torch.from_numpy(array.astype(np.float32, order="C")).requires_grad_()
             for name, array in initial.items()
         }
-        decayed = [weight for name, weight in self.weights.items() if name.endswith(".weight")]
-        others = [weight for name, weight in self.weights.items() if not name.endswith(".weight")]
-        self.optimizers = AdamW(decayed, setting.weight_decay), AdamW(others, 0.0)
+        rest = {name: weight for name, weight in self.weights.items() if name != "input.weight"}
+        self.optimizers = (
+            SharedScaleAdamW(self.weights["input.weight"], setting.weight_decay),
+            AdamW([rest[name] for name in rest if name.endswith(".weight")], setting.weight_decay),
+            AdamW([rest[name] for name in rest if not name.endswith(".weight")], 0.0),
+        )
         self.best = {name: array.astype(np.float32) for name, array in initial.items()}
         self.losses = np.full(len(initial["output.bias"]), np.inf)
         """[members]: validation loss under `best`."""
@@ -91,6 +59,8 @@ class Trial:
         _losses(self.logits(batch), labels).sum().backward()
         for optimizer in self.optimizers:
             optimizer.step(self.setting.learning_rate * decay)
+        for weight in self.weights.values():
+            weight.grad = None
 
     def end_epoch(self, logits: Tensor, labels: Scores) -> None:
         losses = _losses(logits, labels).numpy()
