@@ -1,3 +1,4 @@
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,3 +45,16 @@ def cli(capsys):
         return Finished(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a family's small random checkpoint."""
+
+    @functools.cache
+    def folder(family="qwen2_5_vl"):
+        from tests.tiny_models import save_tiny_model
+
+        return save_tiny_model(family, tmp_path_factory.mktemp("models") / family)
+
+    return folder

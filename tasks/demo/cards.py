@@ -40,7 +40,7 @@ FIELDS = {
         ("Shelf", "What is the shelf number?", "A90"),
         ("Origin", "What is the origin?", "cvcvcv"),
         ("Order", "What is the order number?", "9000"),
-        ("Voltage", "What is the voltage?", "900"),
+        ("Crate", "What is the crate number?", "900"),
     ),
     "ticket": (
         ("Seat", "What is the seat number?", "90A"),

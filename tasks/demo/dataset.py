@@ -59,7 +59,7 @@ def _rows(index: int, seed: int, folder: Path) -> list[dict[str, object]]:
             "id": f"{name}/{entry.caption.lower()}",
             "image": str(path),
             "question": entry.question,
-            "answer": entry.value,
+            "answer": [entry.value, f"{entry.caption} {entry.value}"],  # "Gate B12" is no misreading
             "region": list(value.region()),
             "twin": entry.twin,
             "kind": kind,

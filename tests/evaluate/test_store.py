@@ -1,0 +1,114 @@
+"""Stored evidence is reused whenever it is still true, and never otherwise."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from harness.core.evidence import HiddenStates
+from tests.pictures import sign
+from tests.tiny_models import save_tiny_model
+
+METHODS = "self_consistency,svar,p_true"
+
+
+def questions(asked):
+    return len([request for request in asked if request is not None])
+
+
+def assert_same_results(run, other):
+    for one, two in zip(run.results, other.results, strict=True):
+        assert (one.identity, one.fingerprints) == (two.identity, two.fingerprints)
+        assert one.questions.answered == two.questions.answered
+        np.testing.assert_allclose(one.questions.confidence, two.questions.confidence, atol=1e-5)
+
+
+def test_running_again_or_adding_a_served_method_loads_no_model(project, asked):
+    first = project.run(methods="concat_hidden")
+    asked.clear()
+    assert project.run(methods="concat_hidden").results == first.results
+    project.run(methods="ensemble_hidden,token_prob", folds=2, seed=1, limit=60)
+    assert asked == []
+
+
+def test_a_new_need_collects_only_itself(project, asked):
+    project.run(methods="self_consistency")
+    asked.clear()
+    project.run(methods="self_consistency,concat_hidden")
+    assert {request.needs for request in asked if request} == {(HiddenStates(),)}
+
+
+def test_the_batch_size_changes_nothing(project):
+    runs = [
+        project.run(methods=METHODS, batch_size=size, cache_dir=project.folder / str(size)) for size in (1, 7)
+    ]
+    assert_same_results(*runs)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content, _: b"",
+        lambda content, _: content[:-5],
+        lambda content, _: content[:-3] + bytes([content[-3] ^ 1]) + content[-2:],
+        lambda _, neighbour: neighbour,
+    ],
+    ids=["emptied", "cut off", "one bit", "another's content"],
+)
+def test_damaged_entries_are_collected_again(project, asked, cli, damage):
+    first = project.run(methods=METHODS, limit=40)
+    entries = project.entries()
+    for entry in entries[:6]:
+        entry.write_bytes(damage(entry.read_bytes(), entries[-1].read_bytes()))
+    asked.clear()
+    assert "damaged entries" in cli(*project.flags(methods=METHODS, limit=40)).err
+    assert 1 <= questions(asked) <= 6
+    asked.clear()
+    assert_same_results(project.run(methods=METHODS, limit=40), first)
+    assert asked == []
+
+
+def test_nothing_stale_is_served(project, asked):
+    project.model = shutil.copytree(project.model, project.folder / "model")
+
+    def asks(**changes):
+        asked.clear()
+        project.run(**{"methods": "self_consistency", **changes})
+        return questions(asked)
+
+    assert [asks(), asks()] == [80, 0]
+    sign("new").save(project.folder / "5.png")
+    assert asks() == 2
+    project.write_rows(
+        [row | {"question": "Read it."} if row["id"] == "9/1" else row for row in project.rows()]
+    )
+    assert asks() == 1
+    assert asks(model_args={"longest_edge": 100}) == 80
+    assert asks(model_args={"dtype": "bfloat16"}, limit=10) == 10
+    assert asks(gen_kwargs={"max_new_tokens": 3}, limit=10) == 10
+    assert asks(seed=1, limit=10) == 10
+    assert asks(seed=1, methods="token_prob") == 0
+    save_tiny_model("qwen2_5_vl", project.model, seed=1)
+    assert asks(limit=10) == 10
+    template = project.model / "chat_template.jinja"
+    template.write_text(template.read_text().replace("assistant", "model"))
+    assert asks(limit=10) == 10
+
+
+def test_a_killed_run_resumes_and_ends_the_same(project, asked):
+    command = [sys.executable, "-m", "harness", *project.flags(methods=METHODS, batch_size=2)]
+    with subprocess.Popen(
+        command, stderr=subprocess.DEVNULL, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    ) as process:
+        while len(project.entries()) < 50 and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    stored = len(project.entries()) // 4  # four kinds of evidence per question
+    assert 12 <= stored < 80
+    resumed = project.run(methods=METHODS, batch_size=2)
+    assert questions(asked) == 80 - stored
+    assert_same_results(resumed, project.run(methods=METHODS, cache_dir=project.folder / "unbroken"))

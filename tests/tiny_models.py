@@ -1,0 +1,191 @@
+"""Small random-weight checkpoints of the real transformers classes, with their real processors."""
+
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+WINDOW = 16
+TEXT = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 16384,
+}
+VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+
+def template(image, video=""):
+    return (
+        "{{ bos_token }}{% for message in messages %}<turn>{{ message.role }}\n{% for part in message.content %}"
+        f"{{% if part.type == 'image' %}}{image}{{% elif part.type == 'video' %}}{video}"
+        "{% else %}{{ part.text }}{% endif %}{% endfor %}<end>\n{% endfor %}"
+        "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
+    )
+
+
+def byte_tokenizer(*markers, **named):
+    vocabulary = {byte: index for index, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    core = Tokenizer(models.BPE(vocabulary, []))
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
+    core.add_special_tokens(["<pad>", "<start>", "<turn>", "<end>", *markers, *named.values()])
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        bos_token="<start>",
+        eos_token="<end>",
+        pad_token="<pad>",
+        extra_special_tokens=named,
+    )
+
+
+def text_config(tokenizer, **extra):
+    ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")}
+    return {**TEXT, **ids, "vocab_size": len(tokenizer), **extra}
+
+
+def smol_parts():
+    grid = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
+    tokenizer = byte_tokenizer(
+        "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *grid
+    )
+    config = {
+        "text_config": text_config(tokenizer, model_type="llama"),
+        "vision_config": {**VISION, "image_size": 64, "patch_size": 16},
+        "scale_factor": 2,
+        "image_token_id": tokenizer.convert_tokens_to_ids("<image>"),
+        "pad_token_id": tokenizer.pad_token_id,
+    }
+    return tokenizer, config, {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 64}}
+
+
+def idefics3():
+    tokenizer, config, sizes = smol_parts()
+    processor = hf.Idefics3Processor(
+        hf.Idefics3ImageProcessor(**sizes), tokenizer, image_seq_len=4, chat_template=template("<image>")
+    )
+    return hf.Idefics3Config(**config), processor
+
+
+def smolvlm():
+    tokenizer, config, sizes = smol_parts()
+    processor = hf.SmolVLMProcessor(
+        hf.SmolVLMImageProcessor(**sizes),
+        tokenizer,
+        hf.SmolVLMVideoProcessor(**sizes),
+        image_seq_len=4,
+        chat_template=template("<image>", "<video>"),
+    )
+    return hf.SmolVLMConfig(**config), processor
+
+
+def qwen_parts():
+    names = {
+        "image": "image_pad",
+        "video": "video_pad",
+        "vision_start": "vision_start",
+        "vision_end": "vision_end",
+    }
+    tokenizer = byte_tokenizer(*(f"<|{marker}|>" for marker in names.values()))
+    ids = {
+        f"{name}_token_id": tokenizer.convert_tokens_to_ids(f"<|{marker}|>") for name, marker in names.items()
+    }
+    chat = template(*(f"<|vision_start|><|{kind}_pad|><|vision_end|>" for kind in ("image", "video")))
+    rope = {"rope_type": "default", "rope_theta": 10_000.0, "mrope_section": [2, 3, 3]}
+    return tokenizer, chat, {**ids, "text_config": text_config(tokenizer, head_dim=16, rope_parameters=rope)}
+
+
+def qwen2_5_vl():
+    tokenizer, chat, config = qwen_parts()
+    vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 64}
+    size = {"shortest_edge": 56 * 56, "longest_edge": 16384 * 28 * 28}
+    processor = hf.Qwen2_5_VLProcessor(
+        hf.Qwen2VLImageProcessor(size=size),
+        tokenizer,
+        hf.Qwen2VLVideoProcessor(size=size),
+        chat_template=chat,
+    )
+    return hf.Qwen2_5_VLConfig(**config, vision_config={**vision, "fullatt_block_indexes": [1]}), processor
+
+
+def qwen2_vl():
+    tokenizer, chat, config = qwen_parts()
+    processor = hf.Qwen2VLProcessor(
+        hf.Qwen2VLImageProcessor(), tokenizer, hf.Qwen2VLVideoProcessor(), chat_template=chat
+    )
+    vision = {"depth": 1, "embed_dim": 32, "hidden_size": 64, "num_heads": 2}
+    return hf.Qwen2VLConfig(**config, vision_config=vision), processor
+
+
+def qwen3_vl():
+    tokenizer, chat, config = qwen_parts()
+    vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 64}
+    size = {"shortest_edge": 64 * 64, "longest_edge": 16384 * 32 * 32}
+    processor = hf.Qwen3VLProcessor(
+        hf.Qwen2VLImageProcessor(patch_size=16, size=size),
+        tokenizer,
+        hf.Qwen3VLVideoProcessor(size=size),
+        chat_template=chat,
+    )
+    vision |= {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 64}
+    return hf.Qwen3VLConfig(**config, vision_config=vision), processor
+
+
+def gemma3():
+    tokenizer = byte_tokenizer(
+        boi_token="<start_of_image>", eoi_token="<end_of_image>", image_token="<soft_image>"
+    )
+    layers = ["sliding_attention", "full_attention", "sliding_attention"]
+    config = hf.Gemma3Config(
+        text_config=text_config(
+            tokenizer, head_dim=16, sliding_window=WINDOW, layer_types=layers, query_pre_attn_scalar=24
+        ),
+        vision_config={**VISION, "image_size": 96, "patch_size": 16},
+        mm_tokens_per_image=9,
+        **{f"{name}_token_index": getattr(tokenizer, f"{name}_token_id") for name in ("boi", "eoi", "image")},
+    )
+    images = hf.Gemma3ImageProcessor(size={"height": 96, "width": 96})
+    return config, hf.Gemma3Processor(images, tokenizer, template("<start_of_image>"), image_seq_length=9)
+
+
+def llava():
+    tokenizer = byte_tokenizer("<image>")
+    config = hf.LlavaConfig(
+        text_config=text_config(tokenizer, model_type="llama"),
+        vision_config={**VISION, "model_type": "clip_vision_model", "image_size": 64, "patch_size": 16},
+        image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
+        vision_feature_layer=-1,
+    )
+    processor = hf.LlavaProcessor(
+        hf.CLIPImageProcessor(size={"shortest_edge": 64}, crop_size={"height": 64, "width": 64}),
+        tokenizer,
+        patch_size=16,
+        vision_feature_select_strategy="default",
+        num_additional_image_tokens=1,
+        chat_template=template("<image>"),
+    )
+    return config, processor
+
+
+BUILDERS = {
+    build.__name__: build for build in (idefics3, smolvlm, qwen2_5_vl, qwen3_vl, gemma3, llava, qwen2_vl)
+}
+
+
+def save_tiny_model(family, folder, seed=0):
+    """Matrices are drawn afresh and large: as initialised, Gemma is blind and attention is near uniform."""
+    config, processor = BUILDERS[family]()
+    torch.manual_seed(seed)
+    model = hf.AutoModelForImageTextToText.from_config(config)
+    with torch.no_grad():
+        for weight in model.parameters():
+            if weight.ndim > 1:
+                weight.normal_(std=weight[0].numel() ** -0.5)
+        # A full pass would take a placeholder in a reply for an image, so these are made unlikely.
+        model.get_output_embeddings().weight[260:] *= 0.01
+    # Sampling defaults of the kind that real checkpoints ship, none of which may be inherited.
+    model.generation_config.update(do_sample=True, top_k=1, temperature=0.1, repetition_penalty=5.0)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
