@@ -8,6 +8,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from harness.core.errors import HarnessError, one_line
 from harness.models.hf.chat import Chat
+from harness.models.hf.cpu import speed_up_decoding
 from harness.models.hf.engine import Engine
 from harness.models.hf.tree_runner import TreeRunner
 
@@ -21,6 +22,7 @@ def load_engine(backend: "HFBackend") -> Engine:
         processor, model = _load_processor(backend), _load_model(backend)
     except (OSError, ValueError, ImportError) as error:
         raise HarnessError(f"cannot load {backend.name}: {one_line(error):.400}") from error
+    speed_up_decoding(model)
     chat = Chat(processor, model.generation_config.eos_token_id, backend.longest_edge)
     return Engine(chat, TreeRunner(model, chat, backend.family))
 
