@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     from harness.data import Selection, find_task, load_task
-    from harness.data.preview import check_images, records
+    from harness.data.preview import check_media, records
 
     given = vars(arguments)
     if "tasks" not in given:
@@ -27,7 +27,7 @@ def main(arguments: argparse.Namespace) -> int:
     tasks = [find_task(name, given.get("include_path", ())) for name in arguments.tasks]
     failed = False
     for task in tasks:
-        data = check_images(load_task(task, selection))
+        data = check_media(load_task(task, selection))
         for record in records(data, selection.seed):
             print(json.dumps(record) if arguments.json else _describe(record))
         _summarise(data)
@@ -40,6 +40,7 @@ def _describe(record: dict[str, Any]) -> str:
     region = record["region"] and " ".join(f"{edge:.3f}" for edge in record["region"])
     details = {
         "media": record["media"],
+        "time": None if record["time"] is None else f"{record['time']} s",
         "question": record["question"],
         "answers": " | ".join(record["answers"]),
         "region": region,

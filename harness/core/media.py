@@ -2,9 +2,15 @@
 
 import hashlib
 import io
+import time
 import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -12,45 +18,78 @@ from harness.core.errors import QuestionError, one_line
 
 MAX_IMAGE_PIXELS = 89_000_000
 
+_SETTLED_NS = 2_000_000_000
+"""File times can be this coarse, so a younger file may change again and keep its times."""
 
-class Source(Protocol):
-    """Bytes that stay on disk until they are needed. A `Path` is one."""
 
-    def read_bytes(self) -> bytes: ...
+class Fixed(ABC):
+    """Bytes that have no file of their own, and never change."""
+
+    @abstractmethod
+    def open(self) -> BinaryIO: ...
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    @cached_property
+    def sha256(self) -> str:
+        return _hash(self.open())
 
 
 @dataclass(frozen=True)
-class InMemory:
-    """A source for bytes that have no file."""
-
+class InMemory(Fixed):
     content: bytes = field(repr=False)
 
-    def read_bytes(self) -> bytes:
-        return self.content
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self.content)
+
+
+Source = Path | Fixed
 
 
 @dataclass(frozen=True)
 class Media:
-    """An image. Two are equal when their bytes are, whatever their names."""
+    """An image, or a video up to a time. Names play no part in equality."""
 
     name: str = field(compare=False)
     """For messages and results, so relative to the dataset and never an absolute path."""
     source: Source = field(compare=False, repr=False)
     sha256: str
+    video: bool = False
+    until: float | None = None
+    """The second at which the question is asked. `None` is the video's end."""
 
     @classmethod
-    def of(cls, name: str, source: Source) -> "Media":
-        return cls(name, source, hashlib.sha256(_read(name, source)).hexdigest())
+    def of(cls, name: str, source: Source, *, video: bool = False, until: float | None = None) -> "Media":
+        with _naming(name):
+            return cls(name, source, _current_hash(source), video, until)
 
     def identity(self) -> dict[str, object]:
         """All that decides what the model sees."""
-        return {"sha256": self.sha256}
+        until = None if self.until is None else float(self.until)
+        return {"sha256": self.sha256, **({"until": until} if self.video else {})}
 
     def read_bytes(self) -> bytes:
-        content = _read(self.name, self.source)
-        if hashlib.sha256(content).hexdigest() != self.sha256:
-            raise QuestionError(f"{self.name}: the file changed during the run")
+        with _naming(self.name):
+            content = self.source.read_bytes()
+        self._expect(hashlib.sha256(content).hexdigest())
         return content
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """For reading parts of a large file. It is checked before and after, and hashed only if its times moved."""
+        with _naming(self.name):
+            self._expect(_current_hash(self.source))
+            try:
+                with self.source.open("rb") if isinstance(self.source, Path) else self.source.open() as file:
+                    yield file
+            finally:
+                self._expect(_current_hash(self.source))
+
+    def _expect(self, sha256: str) -> None:
+        if sha256 != self.sha256:
+            raise QuestionError(f"{self.name}: the file changed during the run")
 
 
 def load_image(media: Media) -> Image.Image:
@@ -78,8 +117,37 @@ def _on_white(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _read(name: str, source: Source) -> bytes:
+class _Stamp(NamedTuple):
+    """Any write moves `changed`, which unlike `modified` cannot be set back."""
+
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+
+def _current_hash(source: Source) -> str:
+    if not isinstance(source, Path):
+        return source.sha256
+    status = source.stat()
+    if abs(time.time_ns() - status.st_ctime_ns) < _SETTLED_NS:
+        return _hash(source.open("rb"))
+    return _settled_hash(source, _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=16_384)
+def _settled_hash(path: Path, stamp: _Stamp) -> str:
+    return _hash(path.open("rb"))
+
+
+def _hash(file: Any) -> str:
+    with file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
     try:
-        return source.read_bytes()
+        yield
     except OSError as error:
         raise QuestionError(f"{name}: {error.strerror or one_line(error)}") from error

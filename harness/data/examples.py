@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from harness.core.hashing import digest
 from harness.core.media import Media
 from harness.core.progress import progress_bar
 from harness.data.docs import iter_docs, require_columns
-from harness.data.fields import Doc, Fields, as_answers, as_label, as_region, as_text, as_words
-from harness.data.images import Images, Unreadable
+from harness.data.fields import Doc, Fields, as_answers, as_label, as_region, as_text, as_time, as_words
+from harness.data.images import VIDEO_SUFFIXES, Images, Unreadable
 from harness.data.splits import assign_groups, take_groups
 from harness.data.task import Definition
 
@@ -33,7 +33,7 @@ class Candidate:
 
     @property
     def image_key(self) -> str:
-        """An image that cannot be read still needs a group, so that a limit can keep or drop it."""
+        """A video's is the same at any time. What cannot be read has one too, so that a limit can keep or drop it."""
         return self.media.sha256 if isinstance(self.media, Media) else digest(self.media.name or self.id)
 
 
@@ -75,17 +75,17 @@ class ExampleReader:
         read = self._fields.read
         if not (answers := read("doc_to_target", doc, as_answers)):
             return None
-        media = read("doc_to_visual", doc, self._images.get)
+        time = read("doc_to_time", doc, as_time)
+        media = _at(time, read("doc_to_visual", doc, self._images.get))
         if self._definition.doc_to_id is None:
             content = media.sha256 if isinstance(media, Media) else None
-            name = digest(media.name, content, read("doc_to_text", doc, as_text), answers)[:16]
+            moment = () if time is None else (time,)
+            name = digest(media.name, content, read("doc_to_text", doc, as_text), answers, *moment)[:16]
         elif not (name := read("doc_to_id", doc, as_text)):
             raise HarnessError("doc_to_id is empty; give every question an id")
         return Candidate(row, name, media, answers, as_label(doc[self._group_by]) if self._group_by else "")
 
-    def _example(
-        self, candidate: Candidate, group: str, doc: Doc, gen_kwargs: Mapping[str, Any]
-    ) -> Example | Failure:
+    def _example(self, candidate: Candidate, group: str, doc: Doc, gen_kwargs: Mapping[str, Any]) -> Example | Failure:
         if isinstance(candidate.media, Unreadable):
             return Failure(candidate.id, "read", candidate.media.cause)
         read, suffix = self._fields.read, self._definition.post_prompt
@@ -93,9 +93,7 @@ class ExampleReader:
         if not question.strip():
             return Failure(candidate.id, "read", f"{candidate.media.name}: the question is empty")
         length = read("doc_to_max_new_tokens", doc, as_text)
-        decoding = self._definition.generation_kwargs.chosen() | (
-            {"max_new_tokens": length} if length else {}
-        )
+        decoding = self._definition.generation_kwargs.chosen() | ({"max_new_tokens": length} if length else {})
         return Example(
             id=candidate.id,
             group=group,
@@ -114,6 +112,17 @@ class ExampleReader:
         if self._definition.doc_to_id is None:
             return HarnessError(f"{rows} repeat one question on one image; remove one, or set doc_to_id")
         return HarnessError(f"{rows} share the id {first.id!r}; doc_to_id must be unique to each question")
+
+
+def _at(time: float | None, media: Media | Unreadable) -> Media | Unreadable:
+    if time is None or isinstance(media, Unreadable):
+        return media
+    if not media.video:
+        raise HarnessError(
+            f"doc_to_time gives a time, but {media.name} is no video; leave the time empty, "
+            f"or use a Video column or a file that ends in one of {' '.join(VIDEO_SUFFIXES)}"
+        )
+    return replace(media, until=time)
 
 
 def choose(candidates: list[Candidate], limit: int | None, seed: int) -> list[tuple[str, Candidate]]:

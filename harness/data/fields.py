@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -64,6 +65,16 @@ def as_answers(value: object) -> tuple[str, ...]:
     return tuple(answer for answer in answers if answer.strip())
 
 
+def as_time(value: Any) -> float | None:
+    """An empty cell is no time. Rounding undoes the error of a 32-bit column, where 0.7 is 0.69999999."""
+    if value is None or (isinstance(value, str | float) and not as_text(value).strip()):
+        return None
+    with suppress(TypeError, ValueError):
+        if not isinstance(value, bool) and 0 <= (seconds := float(value)) < math.inf:
+            return abs(round(seconds, 6))
+    raise ValueError(f"a time is a number of seconds from the video's start, such as 12.5, not {value!r:.60}")
+
+
 def as_region(value: Any) -> Box | None:
     return None if value is None or len(value) == 0 else _as_box(value)
 
@@ -107,9 +118,7 @@ def _is_sentence(text: str) -> bool:
 
 def _template(source: str, columns: Sequence[str]) -> Getter:
     """Values are inserted once and never read again as a template."""
-    jinja = ImmutableSandboxedEnvironment(
-        undefined=StrictUndefined, keep_trailing_newline=True, finalize=_inserted
-    )
+    jinja = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=_inserted)
     try:
         template = jinja.from_string(source)
         names = meta.find_undeclared_variables(jinja.parse(source))
@@ -122,7 +131,5 @@ def _template(source: str, columns: Sequence[str]) -> Getter:
 
 def _inserted(value: object) -> object:
     if isinstance(value, list | dict):
-        raise ValueError(
-            f"this would print a whole {type(value).__name__}; pick one item, or name the column alone"
-        )
+        raise ValueError(f"this would print a whole {type(value).__name__}; pick one item, or name the column alone")
     return value if isinstance(value, StrictUndefined) else as_text(value)

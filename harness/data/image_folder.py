@@ -1,4 +1,4 @@
-"""Reads a `datasets` image folder: images beside a metadata file with a `file_name` column.
+"""Reads a `datasets` image or video folder: files beside a metadata file with a `file_name` column.
 
 The library's own reader caches rows, guesses splits from image names, and retypes values such as
 `007` and `2024-01-31`. Here every load reads the metadata afresh and keeps its text as typed.
@@ -19,6 +19,7 @@ from datasets import Dataset
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.files import read_text
+from harness.data.images import is_video_name
 
 Row = dict[str, Any]
 
@@ -28,13 +29,11 @@ _SPLIT_FOLDERS = ("train", "validation", "test")
 
 def metadata_files(folder: Path) -> list[Path]:
     found = (path for path in folder.rglob("metadata.*") if path.name in _METADATA_NAMES)
-    return sorted(
-        path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts)
-    )
+    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
 def read_image_folder(folder: Path, files: list[Path]) -> dict[str, Dataset]:
-    """The folder's splits. The `image` column holds paths relative to `folder`."""
+    """The folder's splits. The `image` column, and for videos `video` too, holds paths relative to `folder`."""
     rows: list[Row] = []
     members = defaultdict(list)
     for path in files:
@@ -43,7 +42,8 @@ def read_image_folder(folder: Path, files: list[Path]) -> dict[str, Dataset]:
         for number, row in enumerate(_read_rows(path), start=1):
             name = _image_name(row.pop("file_name", None), f"{path}, row {number}")
             members[split].append(len(rows))
-            rows.append({**row, "image": (inside.parent / name).as_posix()})
+            file = (inside.parent / name).as_posix()
+            rows.append({**({"video": file} if is_video_name(file) else {}), **row, "image": file})
     if not rows:
         raise HarnessError(f"{files[0]} holds no rows")
     keys = dict.fromkeys(key for row in rows for key in row)
@@ -94,9 +94,7 @@ def _csv_rows(path: Path) -> Iterator[Row]:
     rows = (cells for cells in reader if any(map(str.strip, cells)))
     header = [name.strip() for name in next(rows, [])]
     if header.count("file_name") != 1 or len(set(filter(None, header))) < len(list(filter(None, header))):
-        raise HarnessError(
-            f"{path}: the first line must name each column once, with commas, one as file_name"
-        )
+        raise HarnessError(f"{path}: the first line must name each column once, with commas, one as file_name")
     for cells in rows:
         if any(cells[len(header) :]):
             raise HarnessError(f"{path}, line {reader.line_num}: more cells than columns; quote any commas")

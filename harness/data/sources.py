@@ -61,7 +61,7 @@ def _own_folder(task: Task) -> Path | None:
     path, inside = task.definition.dataset_path, task.definition.dataset_kwargs.get("data_dir", "")
     if path is None:
         return None
-    is_format = path in (*_FILE_FORMATS, "imagefolder")
+    is_format = path in (*_FILE_FORMATS, "imagefolder", "videofolder")
     folder = task.path.parent / Path("" if is_format else path).expanduser()
     if not (is_format or folder.is_dir() or path.startswith((".", "/", "~"))):
         return None
@@ -126,8 +126,8 @@ def _pool(splits: Mapping[str, Dataset], wanted: tuple[str, ...]) -> Dataset:
 
 def _undecoded(rows: Dataset) -> Dataset:
     for name, feature in rows.features.items():
-        if isinstance(feature, datasets.Image) and feature.decode:
-            rows = rows.cast_column(name, datasets.Image(decode=False))
+        if isinstance(feature, datasets.Image | datasets.Video) and feature.decode:
+            rows = rows.cast_column(name, type(feature)(decode=False))
     return rows
 
 

@@ -100,6 +100,7 @@ class Definition(Settings):
 
     doc_to_id: DocField | None = None
     doc_to_visual: DocField
+    doc_to_time: DocField | None = None
     doc_to_text: DocField
     doc_to_target: DocField
     doc_to_region: DocField | None = None
