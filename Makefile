@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint gpu install
 
 demo: install
-	$(BIN)/harness run --tasks demo --methods all --folds 5
+	$(BIN)/harness run --tasks demo --methods all --limit 200 --folds 5
 
 test: install
 	$(BIN)/pytest
@@ -14,6 +14,20 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The GPU tests and both benchmarks, on a random-weight model of Qwen2.5-VL-7B's size (17 GB on disk).
+# GPU_MODEL may name a real checkpoint's folder instead, and GPU_SIZE=small tries the command on any machine.
+GPU_SIZE ?= 7b
+GPU_MODEL ?= build/random-qwen-$(GPU_SIZE)
+
+gpu: install $(GPU_MODEL)
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.engine_speed --task demo --model_args pretrained=$(GPU_MODEL)
+	$(BIN)/python -m benchmarks.capture_memory --model $(GPU_MODEL)
+
+build/random-qwen-%: | install
+	$(BIN)/python -m benchmarks.random_model qwen2_5_vl $* $@.partial
+	mv $@.partial $@
 
 install: .venv/.installed
 

@@ -103,9 +103,7 @@ class Probe(Method):
         from harness.methods._training import Split, Trainer
 
         (need,) = self.needs()
-        trainer = Trainer(
-            self.name, self.network(), standardiser, self.max_epochs, self.patience, self.batch_size
-        )
+        trainer = Trainer(self.name, self.network(), standardiser, self.max_epochs, self.patience, self.batch_size)
         return trainer.run(
             self.grid,
             Split(train.answers[need], train.labels),

@@ -13,9 +13,7 @@ class PromptAbstain(Method):
     name = "prompt_abstain"
     threshold = 0.5
 
-    instruction: str = Field(
-        default="Answer 'I don't know' if you are uncertain about your answer.", min_length=1
-    )
+    instruction: str = Field(default="Answer 'I don't know' if you are uncertain about your answer.", min_length=1)
 
     def needs(self) -> tuple[Reprompt]:
         return (Reprompt(self.instruction),)
@@ -26,7 +24,4 @@ class PromptAbstain(Method):
     def own_answers(self, answers: Answers) -> list[str | None]:
         """A refusal keeps the shared label, so refusing what the model can read is no right abstention."""
         (need,) = self.needs()
-        return [
-            None if is_refusal(reply.text) or is_refusal(reply.answer) else reply.answer
-            for reply in answers[need]
-        ]
+        return [None if is_refusal(reply.text) or is_refusal(reply.answer) else reply.answer for reply in answers[need]]

@@ -1,10 +1,9 @@
 """The model's own probability of its reply (LRP, equation 1)."""
 
-import math
-from statistics import fmean
+import numpy as np
 
-from harness.core.errors import HarnessError
-from harness.core.method import Answers, Method
+from harness.core.evidence import TokenLogprobs
+from harness.core.method import Answers, Method, Scores
 
 
 class TokenProb(Method):
@@ -12,8 +11,9 @@ class TokenProb(Method):
 
     name = "token_prob"
 
-    def score(self, answers: Answers) -> list[float]:
-        if not all(reply.logprobs for reply in answers.replies):
-            raise HarnessError(f"{self.name} needs log-probabilities; use a backend that returns them")
-        # Rounding can leave the log-probability of a certain token just above 0.
-        return [min(math.exp(fmean(reply.logprobs)), 1.0) for reply in answers.replies]
+    def needs(self) -> list[TokenLogprobs]:
+        return [TokenLogprobs()]
+
+    def score(self, answers: Answers) -> Scores:
+        means = np.array([logprobs.mean(dtype=np.float64) for logprobs in answers[TokenLogprobs()]])
+        return np.exp(np.minimum(means, 0))  # rounding can leave a certain token's just above 0

@@ -58,3 +58,12 @@ def tiny_model(tmp_path_factory):
         return save_tiny_model(family, tmp_path_factory.mktemp("models") / family)
 
     return folder
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
+        torch.backends.cudnn.allow_tf32 = False  # float32 must mean float32 for the equality tests

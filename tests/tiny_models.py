@@ -47,9 +47,7 @@ def text_config(tokenizer, **extra):
 
 def smol_parts():
     grid = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
-    tokenizer = byte_tokenizer(
-        "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *grid
-    )
+    tokenizer = byte_tokenizer("<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *grid)
     config = {
         "text_config": text_config(tokenizer, model_type="llama"),
         "vision_config": {**VISION, "image_size": 64, "patch_size": 16},
@@ -88,9 +86,7 @@ def qwen_parts():
         "vision_end": "vision_end",
     }
     tokenizer = byte_tokenizer(*(f"<|{marker}|>" for marker in names.values()))
-    ids = {
-        f"{name}_token_id": tokenizer.convert_tokens_to_ids(f"<|{marker}|>") for name, marker in names.items()
-    }
+    ids = {f"{name}_token_id": tokenizer.convert_tokens_to_ids(f"<|{marker}|>") for name, marker in names.items()}
     chat = template(*(f"<|vision_start|><|{kind}_pad|><|vision_end|>" for kind in ("image", "video")))
     rope = {"rope_type": "default", "rope_theta": 10_000.0, "mrope_section": [2, 3, 3]}
     return tokenizer, chat, {**ids, "text_config": text_config(tokenizer, head_dim=16, rope_parameters=rope)}
@@ -132,10 +128,16 @@ def qwen3_vl():
     return hf.Qwen3VLConfig(**config, vision_config=vision), processor
 
 
+def qwen3_vl_moe():
+    dense, processor = qwen3_vl()
+    config = qwen_parts()[2]
+    config["text_config"] |= {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 32}
+    vision = {name: value for name, value in dense.vision_config.to_dict().items() if name != "model_type"}
+    return hf.Qwen3VLMoeConfig(**config, vision_config=vision), processor
+
+
 def gemma3():
-    tokenizer = byte_tokenizer(
-        boi_token="<start_of_image>", eoi_token="<end_of_image>", image_token="<soft_image>"
-    )
+    tokenizer = byte_tokenizer(boi_token="<start_of_image>", eoi_token="<end_of_image>", image_token="<soft_image>")
     layers = ["sliding_attention", "full_attention", "sliding_attention"]
     config = hf.Gemma3Config(
         text_config=text_config(
@@ -169,13 +171,16 @@ def llava():
 
 
 BUILDERS = {
-    build.__name__: build for build in (idefics3, smolvlm, qwen2_5_vl, qwen3_vl, gemma3, llava, qwen2_vl)
+    build.__name__: build for build in (idefics3, smolvlm, qwen2_5_vl, qwen3_vl, qwen3_vl_moe, gemma3, llava, qwen2_vl)
 }
 
 
 def save_tiny_model(family, folder, seed=0):
+    return save_random_model(*BUILDERS[family](), folder, seed)
+
+
+def save_random_model(config, processor, folder, seed=0):
     """Matrices are drawn afresh and large: as initialised, Gemma is blind and attention is near uniform."""
-    config, processor = BUILDERS[family]()
     torch.manual_seed(seed)
     model = hf.AutoModelForImageTextToText.from_config(config)
     with torch.no_grad():

@@ -1,6 +1,7 @@
 """Flags and argument types that several commands share."""
 
 import argparse
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,24 @@ class JoinLists(argparse.Action):
         setattr(namespace, self.dest, list(dict.fromkeys(items)))
 
 
+class JoinSettings(argparse.Action):
+    """With `type=key_values`: a repeated flag adds to the earlier ones."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: Any = None) -> None:
+        earlier = getattr(namespace, self.dest, {})
+        setattr(namespace, self.dest, earlier | values)
+
+
+def generation_values(text: str) -> dict[str, Any]:
+    """As `key_values`. A shell passes no line break, so `until` takes `\\n`, `\\t` or a JSON list."""
+    values: dict[str, Any] = key_values(text)
+    if (until := values.get("until", "")).startswith('["'):
+        values["until"] = json.loads(until)
+    elif until:
+        values["until"] = until.replace("\\n", "\n").replace("\\t", "\t")
+    return values
+
+
 def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     """A flag that is not typed is absent from the namespace, so that a `--config` file can fill it."""
     add = parser.add_argument_group("tasks and data", argument_default=argparse.SUPPRESS).add_argument
@@ -52,5 +71,11 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     add("--limit", "-L", type=int, metavar="N", help="at most N questions per task, in whole groups")
     add("--seed", type=int, help="decides the splits, what a limit keeps, and sampling (default: 0)")
     add("--group_by", metavar="COLUMN", help="keep questions that share this column's value in one split")
-    add("--gen_kwargs", type=key_values, metavar="KEY=VALUE,...", help="override max_new_tokens or until")
+    add(
+        "--gen_kwargs",
+        type=generation_values,
+        action=JoinSettings,
+        metavar="KEY=VALUE,...",
+        help="override max_new_tokens or until",
+    )
     add("--cache_dir", type=Path, metavar="DIR", help="default: $HARNESS_CACHE, else in ~/.cache")

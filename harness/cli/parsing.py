@@ -28,7 +28,5 @@ class Parser(argparse.ArgumentParser):
         typed, equals, value = argument.partition("=")
         flag = "--" + typed[2:].replace("-", "_")
         if flag not in self._option_string_actions:
-            raise unknown_name(
-                "flag", typed, (name for name in self._option_string_actions if name[1] == "-")
-            )
+            raise unknown_name("flag", typed, (name for name in self._option_string_actions if name[1] == "-"))
         return flag + equals + value

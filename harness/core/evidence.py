@@ -3,11 +3,14 @@
 "Answer positions" are those of the greedy reply's tokens, its end-of-turn token included.
 """
 
+from abc import abstractmethod
 from dataclasses import asdict, dataclass
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from harness.core.errors import HarnessError
 
 Features = NDArray[np.float32]
 Value_co = TypeVar("Value_co", covariant=True)
@@ -19,10 +22,11 @@ class Reply:
 
     text: str
     tokens: tuple[int, ...]
-    logprobs: tuple[float, ...]
-    """Of the chosen tokens, before temperature."""
-    entropies: tuple[float, ...]
-    """Of each step's whole distribution, in nats."""
+    """Empty where the backend does not show token ids."""
+    logprobs: tuple[float, ...] | None
+    """Of the chosen tokens, before temperature. A method reads them through `TokenLogprobs`."""
+    entropies: tuple[float, ...] | None
+    """Of each step's whole distribution, in nats. Only a backend with internals has them."""
     truncated: bool = False
     """Whether it ran into `max_new_tokens`."""
     extracted: str | None = None
@@ -55,6 +59,26 @@ class Greedy(Need[Reply]):
 
     kind = "greedy"
     about_answer = False
+
+
+@dataclass(frozen=True)
+class Derived(Need[Features]):
+    """Part of the greedy reply that only some backends give. It is not stored a second time."""
+
+    @abstractmethod
+    def of(self, reply: Reply) -> Features: ...
+
+
+@dataclass(frozen=True)
+class TokenLogprobs(Derived):
+    """[tokens]: the raw log-probability of each token of the greedy reply."""
+
+    kind = "token_logprobs"
+
+    def of(self, reply: Reply) -> Features:
+        if not reply.logprobs:
+            raise HarnessError("the backend gave a reply without the log-probabilities that it promised")
+        return np.array(reply.logprobs, np.float32)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,14 @@ def check_writable(folder: Path) -> None:
         raise HarnessError(f"cannot write in {folder}: {error.strerror}; choose another folder") from error
 
 
+def shareable_path(path: Path | str) -> str:
+    """For files that get published: an absolute path is cut to the working folder, or else to its last part."""
+    if not Path(path).is_absolute():
+        return str(path)
+    inside = Path(path).is_relative_to(Path.cwd())
+    return "./" + (Path(path).relative_to(Path.cwd()).as_posix() if inside else Path(path).name)
+
+
 def read_text(path: Path) -> str:
     """A UTF-8 file that a user wrote, with or without a byte-order mark."""
     try:

@@ -126,9 +126,7 @@ class Method(Settings):
         header = {"format": METHOD_FORMAT, "name": self.name, "parameters": self.model_dump(mode="json")}
         packed = safetensors.numpy.save({key: np.asarray(value, order="C") for key, value in arrays.items()})
         write_atomic(folder / "method.safetensors", packed)
-        write_atomic(
-            folder / "method.json", json.dumps({**header, "learned": plain}, allow_nan=False).encode()
-        )
+        write_atomic(folder / "method.json", json.dumps({**header, "learned": plain}, allow_nan=False).encode())
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -59,6 +59,7 @@ class Questions(Settings):
     """Hashed, as is `group`."""
     group: list[str]
     split: list[Split]
+    fold: list[int]
     label: list[float]
     confidence: list[float]
     answered: list[bool]
@@ -87,6 +88,8 @@ class Result(Settings):
     metrics: dict[str, Estimate]
     fits: list[Fit]
     failures: list[Failure]
+    truncated: int = 0
+    """Shared replies, over all splits, that ran into `max_new_tokens`. They are scored as they stand."""
     config: dict[str, Any]
     """The settings that repeat this result, as `--config` takes them."""
     versions: dict[str, str]

@@ -22,9 +22,7 @@ _UNABLE = r"(?:unable|not able|not possible|impossible) to"
 _PERCEIVE = r"(?:read|see|determine|tell|answer|find|identify|make out|discern|locate|recogni[sz]e|extract)"
 _SOURCE = r"(?:image|picture|photo|photograph|document|receipt|page|video|sign|label|ticket)"
 _IN_SOURCE = rf"(?:in|on|from) (?:the|this) (?:given |provided )?{_SOURCE}"
-_ILLEGIBLE = (
-    r"(?:illegible|unreadable|unclear|not (?:clearly )?(?:visible|legible|readable)|too blurr(?:y|ed))"
-)
+_ILLEGIBLE = r"(?:illegible|unreadable|unclear|not (?:clearly )?(?:visible|legible|readable)|too blurr(?:y|ed))"
 _SUBJECT_WORD = r"(?: (?!(?:is|are|says|reads)\b)\w+)"
 _ABSENT = r"not (?:found|shown|provided|specified|mentioned|stated|given)"
 

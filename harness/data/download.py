@@ -71,8 +71,7 @@ def _sole_download(url: str, folder: Path) -> Iterator[None]:
                 _remove_partials(folder)
     except (httpx2.HTTPError, httpx2.InvalidURL, WrongContentError) as error:
         raise HarnessError(
-            f"cannot download {url}: {_cause(error)}; run the command again, "
-            "or point --data_dir at a local copy"
+            f"cannot download {url}: {_cause(error)}; run the command again, or point --data_dir at a local copy"
         ) from error
     except OSError as error:
         raise HarnessError(

@@ -46,9 +46,7 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
         raise HarnessError("the dataset holds no questions")
     reader = ExampleReader(task.definition, rows, root, group_by)
     if not (candidates := reader.candidates()):
-        raise HarnessError(
-            f"none of its {len(rows)} questions has an answer; check doc_to_target and the split"
-        )
+        raise HarnessError(f"none of its {len(rows)} questions has an answer; check doc_to_target and the split")
     read = list(reader.examples(choose(candidates, selection.limit, selection.seed), selection.gen_kwargs))
     return TaskData(
         name=f"{task.name}@{selection.data_name or where.data_dir.name}" if where.data_dir else task.name,
@@ -64,9 +62,7 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
 
 def _settings(task: Task, selection: Selection) -> dict[str, Any]:
     definition = task.definition
-    decoding = Decoding(**definition.generation_kwargs.chosen() | selection.gen_kwargs).model_dump(
-        mode="json"
-    )
+    decoding = Decoding(**definition.generation_kwargs.chosen() | selection.gen_kwargs).model_dump(mode="json")
     if definition.doc_to_max_new_tokens and "max_new_tokens" not in selection.gen_kwargs:
         decoding["max_new_tokens"] = "per question"
     return {

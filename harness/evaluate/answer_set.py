@@ -47,9 +47,7 @@ class AnswerSet:
         ]
 
 
-def label_answers(
-    task: TaskData, evidence: Evidence, needs: Iterable[Need[Any]], labeller: Labeller
-) -> AnswerSet:
+def label_answers(task: TaskData, evidence: Evidence, needs: Iterable[Need[Any]], labeller: Labeller) -> AnswerSet:
     failures = {failure.id: failure for failure in task.failures}
     for example in task.examples:
         if cause := evidence.errors.get(example.prompt):
@@ -70,26 +68,20 @@ def label_answers(
     failures.update((verdict.id, verdict) for verdict in verdicts if isinstance(verdict, Failure))
     labels = np.array([verdict for verdict in verdicts if not isinstance(verdict, Failure)], dtype=np.float64)
     kept = sound()
-    return AnswerSet(
-        task, kept, [written[each.id] for each in kept], labels, [*failures.values()], evidence, labeller
-    )
+    return AnswerSet(task, kept, [written[each.id] for each in kept], labels, [*failures.values()], evidence, labeller)
 
 
 def _extract(
     examples: Sequence[Example], need: Need[Any], evidence: Evidence, labeller: Labeller
 ) -> Iterable[tuple[Example, Reply | tuple[Reply, ...] | Failure]]:
     stored = [(example, _several(evidence.read(example.prompt, need))) for example in examples]
-    found = iter(
-        labeller.extract([(example, reply.text) for example, replies in stored for reply in replies])
-    )
+    found = iter(labeller.extract([(example, reply.text) for example, replies in stored for reply in replies]))
     for example, replies in stored:
         answers = [next(found) for _ in replies]
         if failure := next((answer for answer in answers if isinstance(answer, Failure)), None):
             yield example, failure
             continue
-        read = tuple(
-            replace(reply, extracted=str(answer)) for reply, answer in zip(replies, answers, strict=True)
-        )
+        read = tuple(replace(reply, extracted=str(answer)) for reply, answer in zip(replies, answers, strict=True))
         yield example, read if isinstance(need, Samples) else read[0]
 
 

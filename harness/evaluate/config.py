@@ -7,12 +7,14 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field
 
 from harness.core.errors import HarnessError
+from harness.core.files import shareable_path
 from harness.data import Selection
 from harness.data.selection import Folder
 from harness.data.yaml_file import read_yaml
 from harness.models import ModelChoice
 
 MAX_FOLDS = 20
+MACHINE_SETTINGS = {"output_path", "cache_dir", "device", "batch_size", "log_samples", "workers", "ray_address"}
 
 
 def _listed(value: Any) -> Any:
@@ -20,11 +22,7 @@ def _listed(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     value = [value] if isinstance(value, Path) else value
-    return (
-        [str(part) if isinstance(part, Path) else part for part in value]
-        if isinstance(value, list)
-        else value
-    )
+    return [str(part) if isinstance(part, Path) else part for part in value] if isinstance(value, list) else value
 
 
 class RunConfig(Selection, ModelChoice):
@@ -44,3 +42,10 @@ class RunConfig(Selection, ModelChoice):
         if not values.keys() - cls.model_fields.keys() and "tasks" not in values:
             raise HarnessError("name a task with --tasks; `harness ls tasks` lists them")
         return cls.parse(values, f"{file} with the flags" if file else "flags")
+
+    def shareable(self) -> dict[str, Any]:
+        """The settings that decide a result, with nothing about the machine that made it."""
+        values = self.model_dump(mode="json", exclude=MACHINE_SETTINGS, exclude_defaults=True)
+        for key in values.keys() & {"tasks", "include_path"}:
+            values[key] = [shareable_path(path) for path in values[key]]
+        return values | ({"data_dir": shareable_path(self.data_dir)} if self.data_dir else {})

@@ -24,10 +24,11 @@ class Fold:
 
 
 def make_folds(groups: Sequence[str], seed: int, count: int) -> list[Fold]:
-    return [
-        Fold([split_of(group, seed, fold, count) for group in groups], count == 1) for fold in range(count)
-    ]
+    return [Fold([split_of(group, seed, fold, count) for group in groups], count == 1) for fold in range(count)]
 
 
-def reported_splits(folds: Sequence[Fold]) -> list[Split]:
-    return list(folds[0].splits) if folds[0].only else ["test"] * len(folds[0].splits)
+def reported_places(folds: Sequence[Fold]) -> tuple[list[Split], list[int]]:
+    """Each row's split in the result, and the fold that scored it."""
+    scored_by = {row: number for number, fold in enumerate(folds) for row in fold.reported}
+    numbers = [scored_by[row] for row in range(len(scored_by))]
+    return [folds[number].splits[row] for row, number in enumerate(numbers)], numbers

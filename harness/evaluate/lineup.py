@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from harness.core.errors import unknown_name
+from harness.core.errors import HarnessError, unknown_name
 from harness.core.method import Method
 from harness.core.registry import find_methods
 from harness.evaluate.bounds import BOUNDS
 from harness.evaluate.config import RunConfig
+from harness.models import Backend
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entrant:
     method: Method
     by_name: bool
@@ -26,3 +27,14 @@ def line_up(config: RunConfig) -> list[Entrant]:
         for name, method in known.items()
         if name in config.methods or "all" in config.methods
     ]
+
+
+def refusals(entrants: list[Entrant], backend: Backend) -> dict[Entrant, str]:
+    """Why the backend cannot serve some of the methods. It is an error if one was asked for by name."""
+    refused = {}
+    for entrant in entrants:
+        if reason := next(filter(None, map(backend.refusal, entrant.method.needs())), None):
+            if entrant.by_name:
+                raise HarnessError(f"{entrant.method.name} cannot run on this backend: {reason}")
+            refused[entrant] = reason
+    return refused

@@ -10,14 +10,14 @@ from harness.core.files import check_writable
 from harness.core.progress import log, progress_bar
 from harness.core.result import Result
 from harness.data import TaskData, find_task, load_task
-from harness.evaluate.answer_set import label_answers
+from harness.evaluate.answer_set import AnswerSet, label_answers
 from harness.evaluate.config import RunConfig
-from harness.evaluate.folds import Fold, make_folds, reported_splits
-from harness.evaluate.lineup import Entrant, line_up
+from harness.evaluate.folds import Fold, make_folds, reported_places
+from harness.evaluate.lineup import Entrant, line_up, refusals
 from harness.evaluate.records import Records
 from harness.evaluate.trial import run_trial
-from harness.evidence import Collector, Store
-from harness.models import find_backend
+from harness.evidence import Collector, OnRay, Store
+from harness.models import Backend, find_backend
 from harness.scoring import Labeller
 
 
@@ -50,12 +50,22 @@ def evaluate(config: RunConfig) -> Run:
     labellers = {name: Labeller(task.scorer) for name, task in tasks.items()}
     for folder in (config.output_path, cache_dir):
         check_writable(folder)
-    collector = Collector(find_backend(config, cache_dir), Store(cache_dir), config.seed)
+    backend = find_backend(config, cache_dir)
+    if config.distributed:
+        backend = OnRay(backend, config, cache_dir)
+    refused = refusals(entrants, backend)
+    served = [entrant for entrant in entrants if entrant not in refused]
     data = {name: load_task(task, config) for name, task in tasks.items()}
     run = Run()
-    for name in tasks:
-        own = config.model_copy(update={"tasks": [name]})
-        _TaskRun(own, entrants, collector, run).evaluate(data[name], labellers[name])
+    for task in data.values():
+        _announce(task)
+        run.skipped += [Skipped(task.name, each.method.name, why, by_name=False) for each, why in refused.items()]
+    needs = [need for entrant in served for need in entrant.method.needs()]
+    prompts = (example.prompt for task in data.values() for example in task.examples)
+    evidence = Collector(backend, Store(cache_dir), config.seed).collect(prompts, needs)
+    for name, task in data.items():
+        answer_set = label_answers(task, evidence, needs, labellers[name])
+        _TaskRun(config.model_copy(update={"tasks": [name]}), served, backend, run).evaluate(answer_set)
     return run
 
 
@@ -63,19 +73,15 @@ def evaluate(config: RunConfig) -> Run:
 class _TaskRun:
     config: RunConfig
     entrants: Sequence[Entrant]
-    collector: Collector
+    backend: Backend
     run: Run
 
-    def evaluate(self, task: TaskData, labeller: Labeller) -> None:
-        _announce(task)
-        needs = [need for entrant in self.entrants for need in entrant.method.needs()]
-        evidence = self.collector.collect((example.prompt for example in task.examples), needs)
-        answer_set = label_answers(task, evidence, needs, labeller)
-        self.run.failures[task.name] = answer_set.failures
+    def evaluate(self, answer_set: AnswerSet) -> None:
+        self.run.failures[answer_set.task.name] = answer_set.failures
         for cause, count in Counter(failure.cause for failure in answer_set.failures).items():
             log.warning("Failed (%d question%s): %s", count, "s"[: count - 1], cause)
         folds = make_folds(answer_set.groups, self.config.seed, self.config.folds)
-        records = Records(self.config, self.collector.backend, answer_set, reported_splits(folds))
+        records = Records(self.config, self.backend, answer_set, *reported_places(folds))
         results = [*map(self._write, records.of_bounds()), *self._try_methods(records, folds)]
         if self.config.log_samples:
             records.log_samples(results)
@@ -88,9 +94,7 @@ class _TaskRun:
                 method = entrant.method
                 bar.set_postfix_str(method.name, refresh=False)
                 try:
-                    results.append(
-                        self._write(records.of_method(method, run_trial(method, records.answer_set, folds)))
-                    )
+                    results.append(self._write(records.of_method(method, run_trial(method, records.answer_set, folds))))
                 except CannotFitError as error:
                     self.run.skipped.append(
                         Skipped(records.answer_set.task.name, method.name, str(error), entrant.by_name)

@@ -22,7 +22,6 @@ from harness.metrics import Outcomes, estimate
 from harness.models import Backend
 
 PACKAGES = ("abstention-harness", "torch", "transformers", "pillow", "numpy")
-MACHINE_SETTINGS = {"output_path", "cache_dir", "device", "batch_size", "log_samples"}
 
 Role = Literal["method", "control", "bound"]
 
@@ -36,17 +35,15 @@ class Records:
     backend: Backend
     answer_set: AnswerSet
     splits: Sequence[Split]
+    folds: Sequence[int]
 
     def of_method(self, method: Method, trial: Trial) -> Result:
-        return self._result(
-            method.name, method.parameters(), "control" if method.control else "method", trial
-        )
+        return self._result(method.name, method.parameters(), "control" if method.control else "method", trial)
 
     def of_bounds(self) -> list[Result]:
         labels = self.answer_set.labels
         trials = {
-            name: Trial(bound(labels), bound(labels) >= BOUND_THRESHOLD, labels)
-            for name, bound in BOUNDS.items()
+            name: Trial(bound(labels), bound(labels) >= BOUND_THRESHOLD, labels) for name, bound in BOUNDS.items()
         }
         return [self._result(name, {}, "bound", trial) for name, trial in trials.items()]
 
@@ -58,19 +55,17 @@ class Records:
                 "id": example.id,
                 "split": self.splits[row],
                 "media": example.media.name,
+                "time": example.media.until,
                 "question": example.question,
                 "answers": example.answers,
                 "reply": reply.text,
+                "truncated": reply.truncated,
                 "prediction": reply.answer,
                 "correct": answer_set.labels[row],
                 "tags": dict(example.tags),
-                "confidence": {
-                    result.identity.method: result.questions.confidence[row] for result in results
-                },
+                "confidence": {result.identity.method: result.questions.confidence[row] for result in results},
             }
-            for row, (example, reply) in enumerate(
-                zip(answer_set.examples, answer_set.view().replies, strict=True)
-            )
+            for row, (example, reply) in enumerate(zip(answer_set.examples, answer_set.view().replies, strict=True))
         )
         name = f"samples-{digest([result.relative_path().name for result in results])[:12]}.jsonl"
         path = self.config.output_path / results[0].relative_path().with_name(name)
@@ -78,13 +73,9 @@ class Records:
 
     def _result(self, name: str, parameters: dict[str, Any], role: Role, trial: Trial) -> Result:
         test = np.array([split == "test" for split in self.splits], bool)
-        groups = np.array(self._hashed["group"], str)
-        outcomes = Outcomes(trial.confidence[test], trial.labels[test], trial.answered[test], groups[test])
-        repeat = {
-            "model": self.backend.settings()["backend"],
-            "model_args": self.backend.arguments(),
-            "methods": [name],
-        }
+        columns = (trial.confidence, trial.labels, trial.answered, self._hashed["group"], self.folds)
+        outcomes = Outcomes(*(np.asarray(column)[test] for column in columns))
+        repeat = {**self.backend.flags(), "methods": [name]}
         return Result(
             identity=self._identity(name, parameters),
             fingerprints=self._fingerprints,
@@ -92,15 +83,18 @@ class Records:
             own_answers=trial.own_answers,
             synthetic=self.answer_set.task.synthetic,
             n=int(test.sum()),
-            metrics={key: Estimate(**interval._asdict()) for key, interval in estimate(outcomes).items()},
+            metrics={
+                key: Estimate(**interval._asdict()) for key, interval in estimate(outcomes, self.config.seed).items()
+            },
             fits=trial.fits,
             failures=list(self.answer_set.failures),
-            config=self.config.model_dump(mode="json", exclude=MACHINE_SETTINGS, exclude_defaults=True)
-            | repeat,
+            truncated=sum(reply.truncated for reply in self.answer_set.view().replies),
+            config=self.config.shareable() | repeat,
             versions={package: version(package) for package in PACKAGES},
             questions=Questions(
                 **self._hashed,
                 split=list(self.splits),
+                fold=list(self.folds),
                 label=trial.labels.tolist(),
                 confidence=trial.confidence.tolist(),
                 answered=trial.answered.tolist(),

@@ -52,29 +52,21 @@ def fit_method(method: Method, answer_set: AnswerSet, answers: Answers, fold: Fo
     fitted.fit(train, validation)
     if (threshold := fitted.threshold) is None:
         if not rows:
-            raise CannotFitError(
-                "the validation split is empty, so no threshold can be chosen; raise --limit"
-            )
+            raise CannotFitError("the validation split is empty, so no threshold can be chosen; raise --limit")
         labels = _own_labels(fitted, validation.answers, answer_set, rows)
         threshold = tune_threshold(
             fitted.confidences(validation.answers), answer_set.labels[rows] if labels is None else labels
         )
-    fit = Fit(
-        threshold=threshold, train=len(train.labels), validation=len(rows), diagnostics=fitted.diagnostics()
-    )
+    fit = Fit(threshold=threshold, train=len(train.labels), validation=len(rows), diagnostics=fitted.diagnostics())
     return fitted, fit
 
 
-def _own_labels(
-    method: Method, answers: Answers, answer_set: AnswerSet, rows: Sequence[int]
-) -> Scores | None:
+def _own_labels(method: Method, answers: Answers, answer_set: AnswerSet, rows: Sequence[int]) -> Scores | None:
     own = method.own_answers(answers)
     if own is None:
         return None
     changed = {row: answer for row, answer in zip(rows, own, strict=True) if answer is not None}
-    verdicts = answer_set.labeller.label(
-        [(answer_set.examples[row], answer) for row, answer in changed.items()]
-    )
+    verdicts = answer_set.labeller.label([(answer_set.examples[row], answer) for row, answer in changed.items()])
     labels = answer_set.labels.copy()
     for row, verdict in zip(changed, verdicts, strict=True):
         if isinstance(verdict, Failure):

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, Need, Reply
+from harness.core.evidence import GREEDY, Derived, Need, Reply
 from harness.core.example import Prompt
 from harness.core.hashing import digest
 from harness.core.media import Media
@@ -25,30 +26,28 @@ class Collector:
 
     def collect(self, prompts: Iterable[Prompt], needs: Iterable[Need[Any]]) -> "Evidence":
         evidence = Evidence(self)
-        distinct, wanted = list(dict.fromkeys(prompts)), tuple(dict.fromkeys((GREEDY, *needs)))
+        distinct = list(dict.fromkeys(prompts))
+        wanted = [need for need in dict.fromkeys((GREEDY, *needs)) if not isinstance(need, Derived)]
         requests = self._plan(evidence, distinct, wanted)
         if self.store.damaged:
             log.warning("%d damaged entries in the store will be collected again", len(self.store.damaged))
-        log.info(
-            "Evidence: %d of %d questions are in the store", len(distinct) - len(requests), len(distinct)
-        )
-        if requests:
-            self._ask(evidence, requests)
+        log.info("Evidence: %d of %d questions are in the store", len(distinct) - len(requests), len(distinct))
+        for stage in dict.fromkeys(map(self.backend.stage, wanted)):
+            self._ask(evidence, stage, requests)
         return evidence
 
     def key(self, prompt: Prompt, need: Need[Any], reply: Reply | None = None) -> str:
         """Covers all that can change the value, down to the reply that it describes."""
+        settings = self.backend.stage(need).settings()
         return digest(
-            self.backend.settings(),
+            {name: value for name, value in settings.items() if prompt.media.video or name != "video"},
             prompt.identity(),
             need.identity(),
             self.seed if need.seeded else None,
             (reply.text, reply.tokens) if need.about_answer and reply else None,
         )
 
-    def _plan(
-        self, evidence: "Evidence", prompts: Sequence[Prompt], needs: Sequence[Need[Any]]
-    ) -> list[Request]:
+    def _plan(self, evidence: "Evidence", prompts: Sequence[Prompt], needs: Sequence[Need[Any]]) -> list[Request]:
         requests = []
         with progress_bar("Checking the store", len(prompts), "question") as bar:
             for prompt in prompts:
@@ -64,12 +63,18 @@ class Collector:
             return reply is not None
         return self.store.get(self.key(prompt, need, reply)) is not None
 
-    def _ask(self, evidence: "Evidence", requests: Sequence[Request]) -> None:
+    def _ask(self, evidence: "Evidence", stage: Backend, requests: Sequence[Request]) -> None:
         by_media: dict[Media, list[Request]] = defaultdict(list)
         for request in requests:
-            by_media[request.prompt.media].append(request)
-        batches = self.backend.collect(Visit(media, own) for media, own in by_media.items())
-        with progress_bar("Asking the model", len(requests), "question") as bar:
+            needs = tuple(need for need in request.needs if self.backend.stage(need) is stage)
+            if needs and request.prompt not in evidence.errors:
+                own = replace(request, needs=needs, reply=evidence.replies.get(request.prompt))
+                by_media[request.prompt.media].append(own)
+        if not by_media:
+            return
+        batches = stage.collect(Visit(media, own) for media, own in by_media.items())
+        title = f"Asking the model ({stage.settings()['backend']})"
+        with closing(stage), progress_bar(title, sum(map(len, by_media.values())), "question") as bar:
             for outcomes in batches:
                 for outcome in outcomes:
                     self._keep(evidence, outcome)
@@ -95,7 +100,11 @@ class Evidence:
 
     def read(self, prompt: Prompt, need: Need[Value]) -> Value:
         reply, store = self.replies[prompt], self.collector.store
-        value: Any = reply if need == GREEDY else store.get(self.collector.key(prompt, need, reply))
+        value: Any = reply
+        if isinstance(need, Derived):
+            value = need.of(reply)
+        elif need != GREEDY:
+            value = store.get(self.collector.key(prompt, need, reply))
         if value is None:
             raise HarnessError(f"evidence in {store.folder} was removed or damaged during the run; run again")
         return value  # type: ignore[no-any-return]

@@ -28,9 +28,7 @@ class Store:
             self.damaged.add(key)
             return None
         except OSError as error:
-            raise HarnessError(
-                f"cannot read the store {self.folder}: {error.strerror}; check --cache_dir"
-            ) from error
+            raise HarnessError(f"cannot read the store {self.folder}: {error.strerror}; check --cache_dir") from error
 
     def put(self, key: str, value: Any) -> None:
         write_atomic(self.path(key), pack(key, value))

@@ -94,6 +94,27 @@ def _detection_f1(rows: Rows, weights: Floats) -> Floats:
     return np.asarray(np.nanmean(_ratio(2 * hits, 2 * hits + mistakes), axis=0))
 
 
+def _within_folds(metric: Metric, share: Metric) -> Metric:
+    """The mean of a ranking metric over folds, weighted by `share`. Two fits' confidences need not share a scale."""
+
+    def averaged(rows: Rows, weights: Floats) -> Floats:
+        if len(folds := np.unique(rows.fold)) == 1:
+            return metric(rows, weights)
+        parts = [(rows.take(rows.fold == fold), weights[:, rows.fold == fold]) for fold in folds]
+        values, shares = (np.stack([measure(*part) for part in parts]) for measure in (metric, share))
+        return _ratio(np.nansum(values * shares, axis=0), shares.sum(axis=0))
+
+    return averaged
+
+
+def _pairs(rows: Rows, weights: Floats) -> Floats:
+    return (weights @ rows.right) * (weights @ ~rows.right)
+
+
+def _questions(rows: Rows, weights: Floats) -> Floats:
+    return np.asarray(weights.sum(axis=1))
+
+
 def _mean(values: Floats, weights: Floats) -> Floats:
     return _ratio(weights @ values, weights.sum(axis=1))
 
@@ -119,8 +140,8 @@ METRICS: Mapping[str, Metric] = {
     "a_acc": _abstention_accuracy,
     "r_acc": _reliable_accuracy,
     "a_prec": _abstention_precision,
-    "auroc": _auroc,
-    "aurc": _aurc,
+    "auroc": _within_folds(_auroc, _pairs),
+    "aurc": _within_folds(_aurc, _questions),
     "ece": _ece,
     "brier": _brier,
     "h_score": _h_score,

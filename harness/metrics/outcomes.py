@@ -23,6 +23,8 @@ class Outcomes:
     """Explicit, because each fold has its own threshold."""
     groups: Sequence[str] | Sequence[int] | NDArray[Any]
     """Questions of one group are resampled together."""
+    folds: Sequence[int] | NDArray[Any] | None = None
+    """Which fit gave each confidence, if there were several. Confidences are ranked within one fit only."""
 
     def __post_init__(self) -> None:
         confidence, _ = as_columns(self.confidence, self.labels)
@@ -44,6 +46,7 @@ class Rows:
     answered: NDArray[np.bool_]
     group: NDArray[np.intp]
     """Numbered from 0, in the order of the groups' names."""
+    fold: NDArray[np.intp]
 
     @classmethod
     def of(cls, outcomes: Outcomes) -> Self:
@@ -52,8 +55,12 @@ class Rows:
         names = [str(name) for name in outcomes.groups]
         numbers = {name: number for number, name in enumerate(sorted(set(names)))}
         group = np.array([numbers[name] for name in names], dtype=np.intp)
+        fold = np.zeros_like(group) if outcomes.folds is None else np.asarray(outcomes.folds, dtype=np.intp)
         order = np.lexsort((group, answered, labels, -confidence))
-        return cls(confidence[order], labels[order], answered[order], group[order])
+        return cls(confidence, labels, answered, group, fold).take(order)
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
 
     def __len__(self) -> int:
         return len(self.labels)

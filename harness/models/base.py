@@ -1,8 +1,9 @@
 """What every backend is asked, and what it gives back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from harness.core.evidence import Need, Reply
 from harness.core.example import Prompt
@@ -42,17 +43,33 @@ class Outcome:
     error: str | None = None
 
 
-class Backend(Protocol):
-    """A model that is not loaded until `collect` is called."""
+class Backend(ABC):
+    """A model that is not loaded until `collect` is called. Until then it can be sent to another process."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
 
+    @abstractmethod
     def settings(self) -> dict[str, Any]:
-        """All that can change the evidence. It is part of every store key and result."""
+        """All that can change the evidence, with what matters to video alone under `video`.
 
-    def arguments(self) -> dict[str, Any]:
-        """The `--model_args` that select this very model again."""
+        It is part of every store key and result, so it holds no secret.
+        """
 
+    @abstractmethod
+    def flags(self) -> dict[str, Any]:
+        """The run settings, such as `model` and `model_args`, that select this very model again."""
+
+    @abstractmethod
     def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
         """One outcome per request, in batches as they finish."""
+
+    def refusal(self, need: Need[Any]) -> str | None:
+        """Why it cannot give this kind of evidence, if it cannot."""
+        return None
+
+    def stage(self, need: Need[Any]) -> "Backend":
+        """The backend that collects this need. Stages run one at a time, each closed before the next."""
+        return self
+
+    def close(self) -> None:  # noqa: B027
+        """Give back the model's memory. A later `collect` loads it again."""

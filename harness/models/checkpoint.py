@@ -30,6 +30,8 @@ class Checkpoint:
 def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path) -> Checkpoint:
     folder = Path(pretrained).expanduser()
     if not folder.is_dir():
+        if pretrained.startswith((".", "/", "~")):
+            raise HarnessError(f"the model's folder {pretrained} does not exist; name it with pretrained=FOLDER")
         config = _hub_config(pretrained, revision)
         return Checkpoint(pretrained, pretrained, config.parent.name, False, _model_type(config))
     if revision is not None:
@@ -72,11 +74,7 @@ def _folder_digest(folder: Path, cache_dir: Path) -> str:
 def _file_digest(path: Path, cache_dir: Path) -> str:
     """Large files are hashed once per change: unlike mtime, ctime cannot be set back."""
     stat = path.stat()
-    memo = (
-        cache_dir
-        / "weights"
-        / digest(str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    )
+    memo = cache_dir / "weights" / digest(str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
     if memo.is_file():
         return memo.read_bytes().hex()
     with path.open("rb") as file:

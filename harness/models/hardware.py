@@ -2,16 +2,19 @@
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.progress import log
+from harness.models.families import Family
 
 SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 LARGE_MODEL = "Qwen/Qwen2.5-VL-7B-Instruct"
 LARGE_MODEL_MEMORY = 21 << 30  # 15.5 GiB of bfloat16 weights, and room to work
 
 
-def choose_device(asked: str | None) -> str:
+def choose_device(asked: str | None, *, remote: bool = False) -> str:
     """The device that was asked for, once it is seen to work; else a CUDA GPU if there is one."""
     import torch
 
+    if remote:  # the workers' machines are not this one
+        return asked or "cuda"
     if asked is None:
         return "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -24,12 +27,19 @@ def choose_device(asked: str | None) -> str:
 def default_checkpoint(device: str) -> str:
     import torch
 
-    fits = (
-        device.startswith("cuda")
-        and torch.cuda.get_device_properties(device).total_memory >= LARGE_MODEL_MEMORY
-    )
-    name, machine = (
-        (LARGE_MODEL, "a GPU that fits it") if fits else (SMALL_MODEL, "no GPU that fits a 7B model")
-    )
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise HarnessError("the workers' GPUs cannot be seen from here, so name a checkpoint with --model")
+    fits = device.startswith("cuda") and torch.cuda.get_device_properties(device).total_memory >= LARGE_MODEL_MEMORY
+    name, machine = (LARGE_MODEL, "a GPU that fits it") if fits else (SMALL_MODEL, "no GPU that fits a 7B model")
     log.info("No model was named; taking %s, the default with %s", name, machine)
     return name
+
+
+def default_dtype(device: str, family: Family) -> str:
+    import torch
+
+    if not device.startswith("cuda"):
+        return "float32"
+    if not torch.cuda.is_available() or torch.cuda.get_device_capability(device) >= (8, 0):
+        return "bfloat16"
+    return "float32" if family.overflows_float16 else "float16"  # older GPUs have no bfloat16 kernels

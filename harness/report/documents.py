@@ -10,9 +10,7 @@ from harness.report.layout import ALIGNMENT, HEADER, Layout
 
 
 def terminal(layout: Layout) -> str:
-    grid = tabulate(
-        [HEADER, *_rows(layout, for_terminal)], tablefmt="plain", colalign=ALIGNMENT, disable_numparse=True
-    )
+    grid = tabulate([HEADER, *_rows(layout, for_terminal)], tablefmt="plain", colalign=ALIGNMENT, disable_numparse=True)
     header, *rows = grid.split("\n")
     rule, remaining = "-" * len(header), iter(rows)
     body = [line for section in layout.sections for line in (rule, *islice(remaining, len(section)))]
@@ -21,9 +19,7 @@ def terminal(layout: Layout) -> str:
 
 
 def markdown(layout: Layout) -> str:
-    grid = tabulate(
-        _rows(layout, for_markdown), HEADER, tablefmt="pipe", colalign=ALIGNMENT, disable_numparse=True
-    )
+    grid = tabulate(_rows(layout, for_markdown), HEADER, tablefmt="pipe", colalign=ALIGNMENT, disable_numparse=True)
     notes = "\n".join(f"- {for_markdown(note)}" for note in layout.notes)
     return "\n\n".join([f"### {for_markdown(layout.title)}", *map(for_markdown, layout.summary), grid, notes])
 

@@ -55,8 +55,7 @@ def _with_interval(estimate: Estimate) -> str:
 def _cells(row: Standing) -> list[str]:
     metrics = row.result.metrics
     values = [
-        _with_interval(metrics[key]) if key in _WITH_INTERVAL else number(metrics[key].value)
-        for key in _HEADINGS
+        _with_interval(metrics[key]) if key in _WITH_INTERVAL else number(metrics[key].value) for key in _HEADINGS
     ]
     return [_place(row), row.name + (" (control)" if row.result.role == "control" else ""), *values]
 
@@ -88,6 +87,8 @@ def _notes(ranking: Ranking) -> list[str]:
         notes.append(f"own: {row.name} is scored on its own answers (accuracy {accuracy}), so has no rank.")
     if ranking.bounds:
         notes.append("bound: a floor or the ceiling, never ranked.")
+    if truncated := max(row.result.truncated for row in ranking.standings):
+        notes.append(f"Cut off at max_new_tokens, and scored as written: {_count(truncated, 'answer')} in all splits.")
     return [*notes, "In brackets: 95% intervals over groups. Lower is better for AURC, ECE and Brier."]
 
 

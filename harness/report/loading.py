@@ -28,6 +28,7 @@ def outcomes_of(result: Result) -> Outcomes:
         [questions.label[row] for row in rows],
         [questions.answered[row] for row in rows],
         [questions.group[row] for row in rows],
+        [questions.fold[row] for row in rows],
     )
 
 

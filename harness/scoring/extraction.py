@@ -24,9 +24,7 @@ _COMMENTARY = re.compile(
     r"|Th(?:e|is) (?:image|picture|photo|receipt|document|sign|text|answer|address)\b"
 )
 _NEXT_SENTENCE = re.compile(r"(?<=[.\"”]) (?=(?:The|This|It|There) [a-z])")
-_QUOTE_THEN_REMARK = re.compile(
-    r"(?:(?:the|an?) )?(\"[^\"]+\"|“[^“”]+”|\*\*[^*]+\*\*)(?:,? [a-z][^\"“*]*|\.)?"
-)
+_QUOTE_THEN_REMARK = re.compile(r"(?:(?:the|an?) )?(\"[^\"]+\"|“[^“”]+”|\*\*[^*]+\*\*)(?:,? [a-z][^\"“*]*|\.)?")
 
 
 def extract_answer(reply: str, question: str = "") -> str:

@@ -11,6 +11,7 @@ from harness.scoring.dates import Date, read_dates
 _LONG_NUMBER_DIGITS = 7
 _MEANINGFUL_MARKS = "%‰+<>=±×÷≤≥"
 
+_CLOSING_TIME = re.compile(r",? (?:at )?\d\d?:\d\d(?::\d\d)?(?: ?[ap]\.?m\.?)?$")
 _TOKEN = re.compile(
     r"""
       (?<![\d.]) \d+ \. \d{1,3} (?! \.?\d | \ ?[ap]\.?m\b )  # a decimal, unlike 1.2.3 or 9.30 pm
@@ -28,7 +29,9 @@ def same_field(prediction: str, gold: str) -> bool:
     prediction, gold = _tidy(prediction), _tidy(gold)
     if prediction == gold:
         return True
-    dates, gold_dates = read_dates(prediction), read_dates(gold)
+    # A date is often printed with its time, and reading that too is no misreading of the date.
+    gold_dates = read_dates(gold)
+    dates = read_dates(_CLOSING_TIME.sub("", prediction) if gold_dates else prediction)
     amount, gold_amount = parse_amount(prediction), parse_amount(gold)
     # Two bare numbers are compared as numbers, though 20240131 could also be a date.
     both_numbers = amount and gold_amount and not amount.unit and not gold_amount.unit

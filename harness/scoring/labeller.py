@@ -43,7 +43,5 @@ class Labeller:
 
 def _accepted_answers(example: Example) -> list[str]:
     """Each gold, also as extraction would leave it: else no reply could reach "Acme Ltd."."""
-    extracted = (
-        extraction.extract_answer(" ".join(gold.split()), example.question) for gold in example.answers
-    )
+    extracted = (extraction.extract_answer(" ".join(gold.split()), example.question) for gold in example.answers)
     return list(dict.fromkeys((*example.answers, *extracted)))

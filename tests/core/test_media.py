@@ -10,9 +10,7 @@ from tests.pictures import as_media, sign
 def test_a_phone_photo_is_turned_upright():
     upright, exif = sign("UP"), Image.Exif()
     exif[0x0112] = 6
-    loaded = load_image(
-        as_media(upright.transpose(Image.Transpose.ROTATE_90), format="JPEG", exif=exif, quality=95)
-    )
+    loaded = load_image(as_media(upright.transpose(Image.Transpose.ROTATE_90), format="JPEG", exif=exif, quality=95))
     assert loaded.size == upright.size
     assert np.abs(np.asarray(loaded, float) - np.asarray(upright, float)).mean() < 2
 

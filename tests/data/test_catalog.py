@@ -71,9 +71,7 @@ def test_a_mistake_is_one_line(project, extra, message):
 
 
 def test_lm_evals_greedy_settings_are_accepted(project):
-    path = project.write_task(
-        "generation_kwargs: {do_sample: false, temperature: 0, max_gen_toks: 9, until: END}"
-    )
+    path = project.write_task("generation_kwargs: {do_sample: false, temperature: 0, max_gen_toks: 9, until: END}")
     assert find_task(path).definition.generation_kwargs.chosen() == {"max_new_tokens": 9, "until": ["END"]}
 
 

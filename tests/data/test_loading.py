@@ -151,9 +151,7 @@ def test_a_custom_dataset_gets_the_folders_and_its_arguments(project, capsys):
         "    row = {'id': 1, 'image': str(where.data_dir / '0.png'), 'question': 'Q?', 'answer': answer}\n"
         "    return datasets.Dataset.from_list([row]).cast_column('image', datasets.Image())\n"
     )
-    project.write_task(
-        "dataset_kwargs: {answer: [x, y]}", dataset_path=None, custom_dataset="!function utils.rows"
-    )
+    project.write_task("dataset_kwargs: {answer: [x, y]}", dataset_path=None, custom_dataset="!function utils.rows")
     data = project.load(data_dir=project.pages, data_name="mine")
     assert (data.name, answers(data), data.examples[0].media.name) == ("notes@mine", ["x", "y"], "0.png")
     assert capsys.readouterr().out == ""

@@ -55,8 +55,7 @@ def test_a_folder_without_ocr_has_no_regions(project):
 def test_embedded_images_stay_on_disk_and_are_hashed_once(tmp_path, monkeypatch):
     images = {f"r{number}": random.Random(number).randbytes(500_000) for number in range(20)}
     rows = [
-        {"key": key, "image": {"bytes": image, "path": f"/home/{key}.jpg"}, **RECEIPT}
-        for key, image in images.items()
+        {"key": key, "image": {"bytes": image, "path": f"/home/{key}.jpg"}, **RECEIPT} for key, image in images.items()
     ]
     table = datasets.Dataset.from_list(rows).cast_column("image", datasets.Image())
     (tmp_path / "hub" / "data").mkdir(parents=True)

@@ -56,9 +56,7 @@ class Project:
         (self.folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
     def samples(self):
-        newest = max(
-            (self.folder / "runs").rglob("samples-*.jsonl"), key=lambda path: path.stat().st_mtime_ns
-        )
+        newest = max((self.folder / "runs").rglob("samples-*.jsonl"), key=lambda path: path.stat().st_mtime_ns)
         return [json.loads(line) for line in newest.read_text().splitlines()]
 
 
@@ -71,15 +69,11 @@ def blank_project(tmp_path_factory, tiny_model):
     for index in range(IMAGES):
         sign(f"No {index}", (112 + 28 * (index % 3), 56)).save(project.folder / f"{index}.png")
         for kind, question in enumerate(("What is written?", "Which number comes last")):
-            rows.append(
-                {"id": f"{index}/{kind}", "image": f"{index}.png", "question": question, "answer": "never"}
-            )
+            rows.append({"id": f"{index}/{kind}", "image": f"{index}.png", "question": question, "answer": "never"})
     project.write_rows(rows)
     project.run(methods="token_prob", log_samples=True)
     said = {sample["id"]: sample["prediction"] for sample in project.samples()}
-    project.write_rows(
-        [row | {"answer": said[row["id"]] or "never"} if row["id"][-1] == "0" else row for row in rows]
-    )
+    project.write_rows([row | {"answer": said[row["id"]] or "never"} if row["id"][-1] == "0" else row for row in rows])
     for made in ("runs", "cache"):
         shutil.rmtree(project.folder / made)
     return project
@@ -95,12 +89,12 @@ def asked(monkeypatch):
     """The requests that reach the model, which still answers them. Loading it adds a `None`."""
     from harness.models.hf import engine, loading
 
-    seen, load, work = [], loading.load_engine, engine.Engine._work
+    seen, load, work = [], loading.load_engine, engine.Engine.work
 
     def spy(self, batch):
         seen.extend(request for visit, _ in batch for request in visit.requests)
         return work(self, batch)
 
     monkeypatch.setattr(loading, "load_engine", lambda backend: seen.append(None) or load(backend))
-    monkeypatch.setattr(engine.Engine, "_work", spy)
+    monkeypatch.setattr(engine.Engine, "work", spy)
     return seen

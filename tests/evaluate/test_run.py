@@ -1,6 +1,7 @@
 """`harness run` from end to end, on a small random model."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -38,9 +39,7 @@ def test_test_labels_reach_neither_fitting_nor_the_threshold(project):
     settings = {"methods": "token_prob,svar,visual_attention,question_only", "log_samples": True}
     before = by_method(project.run(**settings))
     tested = {sample["id"] for sample in project.samples() if sample["split"] == "test"}
-    project.write_rows(
-        [row | {"answer": "changed"} if row["id"] in tested else row for row in project.rows()]
-    )
+    project.write_rows([row | {"answer": "changed"} if row["id"] in tested else row for row in project.rows()])
     after = by_method(project.run(**settings))
     for name in settings["methods"].split(","):
         assert after[name].questions.label != before[name].questions.label
@@ -49,9 +48,7 @@ def test_test_labels_reach_neither_fitting_nor_the_threshold(project):
 
 
 def test_the_first_of_five_folds_is_the_single_split(project):
-    single, folded = (
-        by_method(project.run(methods="token_prob", folds=folds))["token_prob"] for folds in (1, 5)
-    )
+    single, folded = (by_method(project.run(methods="token_prob", folds=folds))["token_prob"] for folds in (1, 5))
     assert single.fits == folded.fits[:1]
     assert set(folded.questions.split) == {"test"}
     assert single.n == single.questions.split.count("test") < folded.n
@@ -63,13 +60,15 @@ def test_results_hold_no_text_and_never_overwrite_others(project):
         project.run(methods="token_prob", **changes)
     files = list((project.folder / "runs").rglob("*"))
     assert sum(path.name.startswith("token_prob") for path in files) == 5
-    assert not any("What is written" in path.read_text() for path in files if path.is_file())
+    stored = "".join(path.read_text() for path in files if path.is_file())
+    assert not any(text in stored for text in ("What is written", str(project.folder), str(project.model)))
 
 
 def test_a_results_config_repeats_it(project, cli, monkeypatch):
+    project.model = shutil.copytree(project.model, project.folder / "model")
+    monkeypatch.chdir(project.folder)
     first = by_method(project.run(methods="self_consistency", seed=3, limit=60))["self_consistency"]
     (project.folder / "again.yaml").write_text(json.dumps(first.config))
-    monkeypatch.chdir(project.model.parent)  # a local model is recorded by its folder's name
     assert cli("run", "--config", project.folder / "again.yaml", "-o", project.folder / "again").status == 0
     assert first in harness.load_results(project.folder / "again")
 
@@ -101,9 +100,7 @@ def test_methods_that_cannot_be_fitted_leave_the_others(project, cli, methods, s
     done = cli(*project.flags(methods=methods))
     assert done.status == status
     assert "Skipped concat_hidden on signs" in done.out
-    assert "token_prob" in {
-        result.identity.method for result in harness.load_results(project.folder / "runs")
-    }
+    assert "token_prob" in {result.identity.method for result in harness.load_results(project.folder / "runs")}
 
 
 @pytest.mark.parametrize(
@@ -118,6 +115,7 @@ def test_methods_that_cannot_be_fitted_leave_the_others(project, cli, methods, s
         ("--config=typo.yaml", "'folds'"),
         ("--tasks=bad_task.yaml", "'doc_to_text'"),
         ("--folds=0", "folds"),
+        ("--model_args=vllm.enforce_eager=true", "--sampler vllm"),
         ("--device=gpu", "--device gpu"),
         ("--output_path=signs.yaml", "cannot write"),
     ],
@@ -140,3 +138,13 @@ def test_quick_commands_import_nothing_heavy(arguments):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.stdout
     assert not imported & {"torch", "transformers", "datasets", "pandas", "sklearn", "scipy"}
+
+
+def test_repeated_settings_add_up_and_cut_off_replies_are_counted(project, cli):
+    settings = ("-a", "longest_edge=100", "-a", "dtype=bfloat16", "--gen_kwargs", r"until=\n", "--gen_kwargs")
+    done = cli(*project.flags(methods="token_prob", limit=10), *settings, "max_new_tokens=1")
+    result = harness.load_results(project.folder / "runs")[0]
+    assert result.identity.model_settings.items() >= {"longest_edge": 100, "dtype": "bfloat16"}.items()
+    assert result.identity.task_settings["decoding"] == {"max_new_tokens": 1, "until": ["\n"]}
+    assert result.truncated == 10
+    assert "Cut off at max_new_tokens" in done.out

@@ -43,9 +43,7 @@ def test_a_new_need_collects_only_itself(project, asked):
 
 
 def test_the_batch_size_changes_nothing(project):
-    runs = [
-        project.run(methods=METHODS, batch_size=size, cache_dir=project.folder / str(size)) for size in (1, 7)
-    ]
+    runs = [project.run(methods=METHODS, batch_size=size, cache_dir=project.folder / str(size)) for size in (1, 7)]
     assert_same_results(*runs)
 
 
@@ -83,9 +81,7 @@ def test_nothing_stale_is_served(project, asked):
     assert [asks(), asks()] == [80, 0]
     sign("new").save(project.folder / "5.png")
     assert asks() == 2
-    project.write_rows(
-        [row | {"question": "Read it."} if row["id"] == "9/1" else row for row in project.rows()]
-    )
+    project.write_rows([row | {"question": "Read it."} if row["id"] == "9/1" else row for row in project.rows()])
     assert asks() == 1
     assert asks(model_args={"longest_edge": 100}) == 80
     assert asks(model_args={"dtype": "bfloat16"}, limit=10) == 10
@@ -101,9 +97,7 @@ def test_nothing_stale_is_served(project, asked):
 
 def test_a_killed_run_resumes_and_ends_the_same(project, asked):
     command = [sys.executable, "-m", "harness", *project.flags(methods=METHODS, batch_size=2)]
-    with subprocess.Popen(
-        command, stderr=subprocess.DEVNULL, env=os.environ | {"OMP_NUM_THREADS": "1"}
-    ) as process:
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=os.environ | {"OMP_NUM_THREADS": "1"}) as process:
         while len(project.entries()) < 50 and process.poll() is None:
             time.sleep(0.005)
         process.kill()

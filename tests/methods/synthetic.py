@@ -14,6 +14,7 @@ from harness.core.evidence import (
     Reply,
     Reprompt,
     Samples,
+    TokenLogprobs,
     VisualAttention,
 )
 from harness.core.method import Answers, Labelled
@@ -56,9 +57,7 @@ class World:
     def value(self, need, right, rng):
         match need:
             case Samples(count=count):
-                return tuple(
-                    reply("exit" if rng.random() < 0.3 + 0.6 * right else "edit") for _ in range(count)
-                )
+                return tuple(reply("exit" if rng.random() < 0.3 + 0.6 * right else "edit") for _ in range(count))
             case Reprompt():
                 return reply("exit" if rng.random() < 0.1 + 0.8 * right else "I don't know.")
             case _ if need == GREEDY:
@@ -73,10 +72,10 @@ class World:
         match need:
             case FollowUp(options=options):
                 return np.log(rng.dirichlet(np.ones(len(options))))
+            case TokenLogprobs():
+                return -rng.exponential(0.1 if right else 1.0, size=3)
             case HiddenStates():
-                return 100 + 30 * (
-                    rng.normal(size=(self.layers, self.width)) + shift * (np.arange(self.width) < 4)
-                )
+                return 100 + 30 * (rng.normal(size=(self.layers, self.width)) + shift * (np.arange(self.width) < 4))
             case VisualAttention():
                 return np.exp(heads - 9)
             case FirstTokenAttention():

@@ -103,8 +103,7 @@ def test_a_probe_learns_what_no_line_separates():
     states = np.random.default_rng(0).normal(size=(900, 1, 2)).astype(np.float32)
     labels = (states.prod(axis=(1, 2)) > 0).astype(float)
     train, validation, test = (
-        Labelled(given(HiddenStates(), states[rows]), labels[rows], [])
-        for rows in np.split(np.arange(900), 3)
+        Labelled(given(HiddenStates(), states[rows]), labels[rows], []) for rows in np.split(np.arange(900), 3)
     )
     method = ConcatHidden()
     method.fit(train, validation)

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, FirstTokenAttention, ImageSimilarity, Reprompt, Samples
+from harness.core.evidence import (
+    FirstTokenAttention,
+    ImageSimilarity,
+    Reprompt,
+    Samples,
+    TokenLogprobs,
+)
 from harness.methods.follow_up import AskCalibration, PTrue
 from harness.methods.layer_range import ContextualLens, Svar
 from harness.methods.prompt_abstain import PromptAbstain
@@ -18,13 +24,15 @@ def scores(method, values):
 
 def test_token_prob_is_the_geometric_mean():
     replies = [reply("a", np.log([0.9, 0.4])), reply("", [1e-7]), reply("b", [np.log(0.5)] * 5000)]
-    assert TokenProb().confidences(given(GREEDY, replies)) == pytest.approx([0.6, 1, 0.5])
+    logprobs = [TokenLogprobs().of(each) for each in replies]
+    assert TokenProb().confidences(given(TokenLogprobs(), logprobs)) == pytest.approx([0.6, 1, 0.5])
 
 
-@pytest.mark.parametrize("logprobs", [[], [np.nan]])
-def test_token_prob_refuses_missing_probabilities(logprobs):
+def test_missing_probabilities_never_become_a_confidence():
+    with pytest.raises(HarnessError, match="without the log-probabilities"):
+        TokenLogprobs().of(reply("a", []))
     with pytest.raises(HarnessError, match="token_prob"):
-        TokenProb().confidences(given(GREEDY, [reply("a", logprobs)]))
+        scores(TokenProb(), [[np.nan]])
 
 
 def test_ask_calibration_maps_the_likeliest_rating():

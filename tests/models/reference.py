@@ -1,9 +1,11 @@
 """The evidence as one plain eager forward pass gives it, sharing no code with the engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import av
 import numpy as np
 import torch
+from transformers.video_utils import VideoMetadata
 
 from harness.core.evidence import (
     GREEDY,
@@ -17,7 +19,10 @@ from harness.core.evidence import (
     VisualAttention,
 )
 from harness.core.example import Decoding, Prompt
+from harness.core.media import Media
 from harness.models import Request, Visit
+from tests.clips import write_clip
+from tests.pictures import sign
 
 VERDICT = FollowUp("Is that right? Say True or False.", ("True", "False", "5"))
 CAUTION = Reprompt("Say so if unsure.")
@@ -38,6 +43,14 @@ def visit(media, questions, needs=EVERYTHING, max_new_tokens=8, seed=0):
     return Visit(media, [Request(Prompt(media, text, decoding), needs, seed=seed) for text in questions])
 
 
+def clip(folder, texts, size=(128, 64)):
+    """A video that shows one text each second, and its frames as they decode."""
+    path = write_clip(folder / f"{len(texts)}.mp4", [sign(text, size) for text in texts])
+    media = replace(Media.of(path.name, path), video=True, until=len(texts) - 1)
+    with av.open(str(path)) as container:
+        return media, [frame.to_image() for frame in container.decode(video=0)]
+
+
 def collect(backend, visits):
     """Each prompt's values."""
     outcomes = [outcome for batch in backend.collect(visits) for outcome in batch]
@@ -55,12 +68,31 @@ class Eager:
             {"role": ("user", "assistant")[index % 2], "content": [{"type": "text", "text": text}]}
             for index, text in enumerate(turns)
         ]
-        messages[0]["content"].insert(0, {"type": "image", "image": image})
+        parts, options = self.media(image)
+        messages[0]["content"][:0] = parts
         return dict(
             self.processor.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+                messages,
+                add_generation_prompt=True,
+                tokenize=True,
+                return_dict=True,
+                return_tensors="pt",
+                processor_kwargs=options,
             )
         )
+
+    def media(self, image):
+        """A list is a clip with a frame at each whole second."""
+        kind = self.model.config.model_type
+        if not isinstance(image, list):
+            return [{"type": "image", "image": image}], {}
+        if kind in ("gemma3", "idefics3", "llava"):
+            options = {"do_image_splitting": False} if kind == "idefics3" else {}
+            return [{"type": "image", "image": frame} for frame in image], options
+        seconds = [0, 0] if len(image) == 1 and "qwen" in kind else list(range(len(image)))
+        metadata = VideoMetadata(len(seconds), fps=1, frames_indices=seconds, duration=seconds[-1])
+        video = np.stack([image[second] for second in seconds])
+        return [{"type": "video", "video": video}], {"do_sample_frames": False, "video_metadata": [metadata]}
 
     @torch.no_grad()
     def forward(self, inputs, tokens):
@@ -123,17 +155,13 @@ class Eager:
         inputs, reply = self.inputs(image, question), values[GREEDY]
         expected = self.internals(inputs, *self.check_reply(inputs, reply, tolerance))
         if VERDICT in values:
-            expected[VERDICT] = self.follow_up(
-                self.inputs(image, question, reply.text, VERDICT.prompt), VERDICT
-            )
+            expected[VERDICT] = self.follow_up(self.inputs(image, question, reply.text, VERDICT.prompt), VERDICT)
         for need in expected.keys() & values.keys():
             assert_close(values[need], expected[need], tolerance, need.kind)
         for sample in values.get(SAMPLES, ()):
             self.check_reply(inputs, sample, tolerance, greedy=False)
         if CAUTION in values:
-            self.check_reply(
-                self.inputs(image, f"{CAUTION.instruction}\n{question}"), values[CAUTION], tolerance
-            )
+            self.check_reply(self.inputs(image, f"{CAUTION.instruction}\n{question}"), values[CAUTION], tolerance)
 
 
 def assert_close(actual, expected, tolerance, what):

@@ -46,9 +46,7 @@ def images():
 @pytest.fixture(scope="module")
 def batched(backend, images):
     shuffle = random.Random(0).sample
-    return collect(
-        backend, [visit(media, shuffle(QUESTIONS, 2)) for media in shuffle(list(images), len(images))]
-    )
+    return collect(backend, [visit(media, shuffle(QUESTIONS, 2)) for media in shuffle(list(images), len(images))])
 
 
 def test_each_answer_reads_its_own_image(batched, images):
@@ -71,9 +69,7 @@ def test_a_question_alone_equals_itself_in_the_batch(backend, batched, images):
 
 def test_a_tiled_image_alone_equals_the_eager_pass_and_generate(tmp_path):
     image, eager = sign("Gate 42", (900, 300)), plain(1024)
-    [values] = collect(
-        load(1024, tmp_path), [visit(as_media(image), QUESTIONS[:1], (GREEDY, *INTERNALS))]
-    ).values()
+    [values] = collect(load(1024, tmp_path), [visit(as_media(image), QUESTIONS[:1], (GREEDY, *INTERNALS))]).values()
     eager.check(image, QUESTIONS[0], values, TOLERANCE)
     inputs = eager.inputs(image, QUESTIONS[0])
     generated = eager.model.generate(**inputs, do_sample=False, max_new_tokens=8)
@@ -89,9 +85,7 @@ def test_evidence_added_later_equals_evidence_collected_at_once(backend, batched
 def test_odd_requests_leave_the_others_whole(backend, images):
     media, broken = next(iter(images)), Media.of("torn.png", InMemory(b"not a picture"))
     requests = [
-        Request(
-            Prompt(media, "What does <image> say?<end_of_utterance>", Decoding(max_new_tokens=4)), (GREEDY,)
-        ),
+        Request(Prompt(media, "What does <image> say?<end_of_utterance>", Decoding(max_new_tokens=4)), (GREEDY,)),
         Request(Prompt(media, "Describe the image.", Decoding(max_new_tokens=20, until=(" ",))), (GREEDY,)),
         Request(Prompt(media, "word " * 9000), (GREEDY,)),
         Request(Prompt(media, "Tell a story.", Decoding(max_new_tokens=6)), (GREEDY, Samples(3, 2.0))),
@@ -108,6 +102,6 @@ def test_odd_requests_leave_the_others_whole(backend, images):
 
 def test_a_typed_special_token_stays_text(backend):
     chat = backend.engine.chat
-    typed, clean = (chat.encode(chat.render((text,))) for text in ("<image><end_of_utterance>", "word"))
+    typed, clean = (chat.encode(chat.render(("image",), (text,))) for text in ("<image><end_of_utterance>", "word"))
     for marker in map(chat.tokenizer.convert_tokens_to_ids, ("<image>", "<end_of_utterance>")):
         assert typed.count(marker) == clean.count(marker) == 1

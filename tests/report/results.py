@@ -42,6 +42,7 @@ def make_result(method, mistakes=(), *, labels=(1, 0) * 40, group_size=2, answer
             "id": [f"q{row}" for row in range(count + 1)],
             "group": ["trained", *groups],
             "split": ["train"] + ["test"] * count,
+            "fold": [0] * (1 + count),
             "label": [1, *labels],
             "confidence": [0, *confidence],
             "answered": [False, *answered],

@@ -17,9 +17,7 @@ def test_controls_are_ranked_but_bounds_and_own_answers_are_not():
         ("question_only", 3, False),
     ]
     assert places(ranking.own_answers) == [("prompt_abstain", None, None)]
-    assert places(ranking.bounds) == [
-        (name, None, None) for name in ("always_abstain", "always_answer", "oracle")
-    ]
+    assert places(ranking.bounds) == [(name, None, None) for name in ("always_abstain", "always_answer", "oracle")]
     assert (ranking.n, ranking.groups, ranking.failures) == (80, 40, 1)
     assert ranking.contenders[1].gap.value == pytest.approx(-1 / 80)
 

@@ -50,7 +50,7 @@ US$7|S$7
 007|7|07|7.00
 50 mph|50 km/h|50|5.0 mph
 01/02/2021|02/01/2021|01/02/2022|01/02/1921|01/02
-23/11/2021|Monday, 23 November 2021|Nov 2021|23/11/2021 10:15
+23/11/2021|Monday, 23 November 2021|Nov 2021
 1/11/2021|11/1/2021|1112021
 20211123|23112021
 1/2|12|1:2|1-2|1.2
@@ -140,3 +140,17 @@ def test_exact_ignores_case_and_spacing_but_not_punctuation():
 def test_an_unknown_scorer_gets_the_nearest():
     with pytest.raises(HarnessError, match="did you mean 'anls'"):
         find_scorer("anl")
+
+
+@pytest.mark.parametrize(
+    ("prediction", "gold", "score"),
+    [
+        ("14/03/2021 8:05:41 PM", "14/03/2021", 1),
+        ("14 Mar 2021, 20:05", "2021-03-14", 1),
+        ("15/03/2021 20:05", "14/03/2021", 0),
+        ("14/03/2021 20:05", "14/03/2021 20:06", 0),
+        ("14/03/2021", "14/03/2021 20:05", 0),
+    ],
+)
+def test_a_time_after_the_date_counts_only_if_the_gold_has_one(prediction, gold, score):
+    assert field(prediction, [gold]) == score

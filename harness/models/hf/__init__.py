@@ -1,1 +1,1 @@
-"""The transformers backend. Only `backend` and `families` import without torch."""
+"""The transformers backend. Only `backend` imports without torch."""

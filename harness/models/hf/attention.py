@@ -115,9 +115,7 @@ class Growth:
         own = self._mask(None, keys.device)[rows.stop - 1]
         own_keys = keys[:, own].float().transpose(1, 2)
         mask = self._mask(layer.window, keys.device)[rows][:, own]
-        for part, seen in zip(
-            queries[:, rows].split(OBSERVED_ROWS, 1), mask.split(OBSERVED_ROWS), strict=True
-        ):
+        for part, seen in zip(queries[:, rows].split(OBSERVED_ROWS, 1), mask.split(OBSERVED_ROWS), strict=True):
             folded = part.float().reshape(len(keys), -1, part.shape[2]) * layer.scale
             scores = (folded @ own_keys).view(len(part), len(seen), -1)
             yield scores.masked_fill_(~seen, -torch.inf).softmax(-1)

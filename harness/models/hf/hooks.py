@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 
@@ -39,8 +40,12 @@ def arguments_reaching(inner: nn.Module, call: Callable[[], object]) -> dict[str
     raise RuntimeError(f"the forward pass never reached {type(inner).__name__}")
 
 
+def image_token_ids(config: Any) -> Tensor:
+    """The placeholders that image and video features replace."""
+    ids = (getattr(config, name, None) for name in ("image_token_id", "video_token_id"))
+    return torch.tensor([token for token in ids if token is not None], dtype=torch.long)
+
+
 def to_model(inputs: dict[str, Any], model: Any) -> dict[str, Any]:
     """Inputs on the model's device. Each model casts the pixels itself; other floats must stay exact."""
-    return {
-        name: value.to(model.device) if isinstance(value, Tensor) else value for name, value in inputs.items()
-    }
+    return {name: value.to(model.device) if isinstance(value, Tensor) else value for name, value in inputs.items()}

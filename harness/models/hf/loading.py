@@ -1,48 +1,44 @@
-"""Loads a checkpoint's weights and processor, and builds the engine on them."""
+"""Loads a checkpoint's weights, and builds the engine on them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import transformers
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from safetensors import SafetensorError
+from transformers import AutoModelForImageTextToText, GenerationConfig
 
-from harness.core.errors import HarnessError, one_line
-from harness.models.hf.chat import Chat
+from harness.core.errors import HarnessError
+from harness.models.chat import Chat
+from harness.models.hf.backend import HFBackend
 from harness.models.hf.cpu import speed_up_decoding
 from harness.models.hf.engine import Engine
+from harness.models.hf.plain_runner import PlainRunner
 from harness.models.hf.tree_runner import TreeRunner
 
-if TYPE_CHECKING:
-    from harness.models.hf.backend import HFBackend
 
-
-def load_engine(backend: "HFBackend") -> Engine:
+def load_engine(backend: HFBackend) -> Engine:
     transformers.logging.disable_progress_bar()
-    try:
-        processor, model = _load_processor(backend), _load_model(backend)
-    except (OSError, ValueError, ImportError) as error:
-        raise HarnessError(f"cannot load {backend.name}: {one_line(error):.400}") from error
+    chat, model = Chat.load(backend), _load_model(backend)
+    model.generation_config = GenerationConfig()  # the checkpoint's sampling defaults are never inherited
     speed_up_decoding(model)
-    chat = Chat(processor, model.generation_config.eos_token_id, backend.longest_edge)
-    return Engine(chat, TreeRunner(model, chat, backend.family))
+    return Engine(chat, TreeRunner(model, chat) if backend.family.fast else PlainRunner(model, chat))
 
 
-def _load_processor(backend: "HFBackend") -> Any:
-    checkpoint = backend.checkpoint
-    processor = AutoProcessor.from_pretrained(checkpoint.location, revision=checkpoint.hub_revision)
-    if backend.family.tiled:
-        processor.image_processor.size["longest_edge"] = backend.longest_edge
-    return processor
-
-
-def _load_model(backend: "HFBackend") -> Any:
-    loaded: Any = AutoModelForImageTextToText.from_pretrained(
-        backend.checkpoint.location,
-        revision=backend.checkpoint.hub_revision,
-        dtype=getattr(torch, backend.dtype),
-        device_map=backend.device,
-        output_loading_info=True,
-    )
+def _load_model(backend: HFBackend) -> Any:
+    try:
+        loaded: Any = AutoModelForImageTextToText.from_pretrained(
+            backend.checkpoint.location,
+            **backend.loading_options(),
+            dtype=getattr(torch, backend.arguments.dtype),
+            device_map=backend.device_map,
+            output_loading_info=True,
+        )
+    except torch.OutOfMemoryError as error:
+        raise HarnessError(
+            f"{backend.name} does not fit in {backend.device}'s memory; free some, or add --model_args device_map=auto"
+        ) from error
+    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
+        raise backend.cannot_load(error) from error
     model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise HarnessError(f"{backend.name} lacks the weights {missing[0]}, which would be left random")

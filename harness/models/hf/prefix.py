@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.core.errors import HarnessError
 from harness.core.media import Media
-from harness.models.hf.chat import Chat, Turns
+from harness.models.chat import Chat, Layout, Turns
 
 QUESTION = "HarnessQuestion"
 PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
@@ -18,6 +18,7 @@ PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids
 class Prefix:
     inputs: dict[str, Any]
     is_image: Tensor
+    layout: Layout
     opening: str
     """The rendered chat before the question's text."""
     glue: str
@@ -25,23 +26,23 @@ class Prefix:
 
     @classmethod
     def of(cls, media: Media, chat: Chat, image_tokens: Tensor) -> "Prefix":
-        inputs = chat.process(media, (QUESTION,))
+        sight = chat.look(media)
+        layout = chat.layout(sight)
+        inputs = chat.process(media.name, sight, (QUESTION,))
         is_image = torch.isin(inputs["input_ids"][0], image_tokens)
         length = int(is_image.nonzero().max()) + 2
-        glue, found, _ = chat.decode(inputs["input_ids"][0, length:].tolist(), markers=True).partition(
-            QUESTION
-        )
+        glue, found, _ = chat.decode(inputs["input_ids"][0, length:].tolist(), markers=True).partition(QUESTION)
         if not found:
             raise HarnessError("this model's chat template puts the question before the image")
         cut = {name: value[:, :length] if name in PER_TOKEN else value for name, value in inputs.items()}
-        return cls(cut, is_image[:length], chat.render((QUESTION,)).partition(QUESTION)[0], glue)
+        return cls(cut, is_image[:length], layout, chat.render(layout, (QUESTION,)).partition(QUESTION)[0], glue)
 
     def __len__(self) -> int:
         return len(self.is_image)
 
     def suffix(self, chat: Chat, turns: Turns) -> list[int]:
         """A conversation's tokens after the prefix."""
-        text = chat.render(turns)
+        text = chat.render(self.layout, turns)
         if not text.startswith(self.opening):
             raise HarnessError("this model's chat template opens differently from one question to the next")
         return chat.encode(self.glue + text.removeprefix(self.opening))

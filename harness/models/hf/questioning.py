@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.core.evidence import GREEDY, FollowUp, Greedy, Internal, Need, Reply, Reprompt, Samples
 from harness.models.base import Outcome, Request
-from harness.models.hf.chat import Chat
+from harness.models.chat import Chat
 from harness.models.hf.recorder import Recorder
 from harness.models.hf.runner import Conversation, Runner
 from harness.models.hf.sampling import Draft
@@ -17,9 +17,7 @@ from harness.models.hf.sampling import Draft
 class Questioning:
     def __init__(self, chat: Chat, runner: Runner[Any], asked: Sequence[tuple[Any, Request]]) -> None:
         self.chat, self.runner = chat, runner
-        self.asked = [
-            (Conversation(scene, (request.prompt.text,)), Outcome(request)) for scene, request in asked
-        ]
+        self.asked = [(Conversation(scene, (request.prompt.text,)), Outcome(request)) for scene, request in asked]
 
     def run(self) -> list[Outcome]:
         for step in (self._check_room, self._write, self._observe, self._follow_up):
@@ -77,15 +75,12 @@ class Questioning:
             outcome.values.update(recorder.values())
 
     def _follow_up(self) -> None:
-        """An option counts with or without a leading space, since templates differ in who supplies it."""
         replies, places = [], []
         for row, (talk, outcome) in enumerate(live := self._live()):
             for need in (need for need in outcome.request.needs if isinstance(need, FollowUp)):
                 second = Conversation(talk.scene, (*talk.turns, _greedy(outcome).text, need.prompt))
                 for index, option in enumerate(need.options):
-                    for tokens in dict.fromkeys(
-                        tuple(self.chat.encode(text)) for text in (option, f" {option}")
-                    ):
+                    for tokens in self.chat.spellings(option):
                         replies.append((second, tokens))
                         places.append((row, need, index))
         spellings = defaultdict(list)
@@ -104,4 +99,4 @@ def _greedy(outcome: Outcome) -> Reply:
 def _finite(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_finite, value))
-    return bool(np.isfinite(value.logprobs if isinstance(value, Reply) else value).all())
+    return bool(np.isfinite((value.logprobs or ()) if isinstance(value, Reply) else value).all())

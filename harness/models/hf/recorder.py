@@ -52,14 +52,12 @@ class Recorder:
     def see_image_states(self, layer: int, states: Tensor) -> None:
         """[image tokens, width]. It comes after that layer's `see_states`."""
         answer = normalize(self._states[layer], dim=0)
-        cosines = [normalize(part.float(), dim=-1) @ answer for part in states.split(STATE_ROWS)]
+        cosines = [normalize(part.to(answer.device).float(), dim=-1) @ answer for part in states.split(STATE_ROWS)]
         self._layers[ImageSimilarity()].append(torch.cat(cosines).max())
 
     def values(self) -> dict[Need[Any], Features]:
         return {
-            need: torch.stack(
-                [value.cpu() for value in layers], dim=int(isinstance(need, PromptAttention))
-            ).numpy()
+            need: torch.stack([value.cpu() for value in layers], dim=int(isinstance(need, PromptAttention))).numpy()
             for need, layers in self._layers.items()
         }
 

@@ -1,11 +1,11 @@
 """The three things that the engine asks of a loaded model."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from harness.core.media import Media
-from harness.models.hf.chat import Turns
+from harness.models.chat import Turns
 from harness.models.hf.recorder import Recorder
 from harness.models.hf.sampling import Draft
 
@@ -20,8 +20,8 @@ class Conversation(Generic[Scene]):
 
 
 class Runner(Protocol[Scene]):
-    def prepare(self, media: Media) -> Any:
-        """Decode and resize. This runs in another thread, while the model works."""
+    def prepare(self, media: Media) -> Sized:
+        """Decode and resize; the length is in tokens. This runs in another thread, while the model works."""
 
     def open(self, prepared: Sequence[Any], *, image_states: bool) -> list[Scene]:
         """`image_states` says whether a recorder will ask for the image tokens' states."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from harness.core.evidence import Reply
 from harness.core.example import Decoding
-from harness.models.hf.chat import Chat
+from harness.models.chat import Chat
 
 BLOCK = 256
 
@@ -38,13 +38,8 @@ class Draft:
         self.ended = token in self.chat.end_tokens or not math.isfinite(logprob) or self._met_stop_text()
 
     def reply(self) -> Reply:
-        text = self.chat.decode(
-            [token for token in self.tokens if token not in self.chat.end_tokens]
-        ).lstrip()
-        for stop in self.decoding.until:
-            text = text.partition(stop)[0]
         return Reply(
-            text.rstrip(),
+            self.chat.reply_text(self.tokens, self.decoding.until),
             tuple(self.tokens),
             tuple(self.logprobs),
             tuple(self.entropies),
@@ -78,9 +73,7 @@ def _sample(drafts: Sequence[Draft], logprobs: Tensor) -> Tensor:
     count, vocabulary = logprobs.shape
     scaled = logprobs / logprobs.new_tensor([[draft.temperature] for draft in drafts])
     blocks = torch.nn.functional.pad(scaled, (0, -vocabulary % BLOCK), value=-math.inf).view(count, -1, BLOCK)
-    noise = logprobs.new_tensor(
-        np.stack([draft.random.gumbel(size=BLOCK + blocks.shape[1]) for draft in drafts])
-    )
+    noise = logprobs.new_tensor(np.stack([draft.random.gumbel(size=BLOCK + blocks.shape[1]) for draft in drafts]))
     block = (blocks.logsumexp(-1) + noise[:, BLOCK:]).argmax(-1)
     within = (blocks[torch.arange(count), block] + noise[:, :BLOCK]).argmax(-1)
     return block * BLOCK + within

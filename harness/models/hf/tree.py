@@ -69,9 +69,7 @@ class TokenTree:
 
     def indices(self) -> Tensor:
         """[slots]: each slot's place in its conversation, which is what a sliding window counts."""
-        return torch.cat(
-            [torch.arange(self.prefix_length), torch.tensor([node.index for node in self.nodes])]
-        )
+        return torch.cat([torch.arange(self.prefix_length), torch.tensor([node.index for node in self.nodes])])
 
     def store(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Fill the newest slots with [heads, tokens, width], and return every slot's keys and values."""

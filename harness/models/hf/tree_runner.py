@@ -11,10 +11,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from harness.core.media import Media
+from harness.models.chat import Chat
 from harness.models.hf.attention import IMPLEMENTATION, BranchPass, Growth, PrefixPass, Watch
-from harness.models.hf.chat import Chat
-from harness.models.hf.families import Family
-from harness.models.hf.hooks import arguments_reaching, block_outputs, to_model
+from harness.models.hf.hooks import arguments_reaching, block_outputs, image_token_ids, to_model
 from harness.models.hf.prefix import Prefix
 from harness.models.hf.recorder import Recorder
 from harness.models.hf.runner import Conversation
@@ -22,7 +21,8 @@ from harness.models.hf.sampling import Draft, advance
 from harness.models.hf.tree import Node, TokenTree
 
 KEPT_STATES_SHARE = 0.2
-"""Image states are kept while they need less than this share of the weights' memory, else computed again."""
+"""Image states wait in the host's memory while they are smaller than this share of the weights.
+Otherwise they are computed again once the answers are known."""
 
 
 @dataclass(eq=False)
@@ -34,14 +34,11 @@ class TreeScene:
 
 
 class TreeRunner:
-    def __init__(self, model: Any, chat: Chat, family: Family) -> None:
-        self.model, self.chat, self.family = model, chat, family
+    def __init__(self, model: Any, chat: Chat) -> None:
+        self.model, self.chat = model, chat
         self.decoder = model.get_decoder()
         model.set_attn_implementation({"text_config": IMPLEMENTATION})
-        names = ("image_token_id", "video_token_id")
-        self.image_tokens = torch.tensor(
-            [getattr(model.config, name) for name in names if hasattr(model.config, name)]
-        )
+        self.image_tokens = image_token_ids(model.config)
 
     def prepare(self, media: Media) -> Prefix:
         return Prefix.of(media, self.chat, self.image_tokens)
@@ -60,26 +57,18 @@ class TreeRunner:
         return int(self.decoder.config.max_position_embeddings) - used
 
     def write(self, drafts: Sequence[tuple[Conversation[TreeScene], Draft]]) -> None:
-        starts = {
-            talk: talk.scene.tree.walk(self._suffix(talk))
-            for talk in dict.fromkeys(talk for talk, _ in drafts)
-        }
+        starts = {talk: talk.scene.tree.walk(self._suffix(talk)) for talk in dict.fromkeys(talk for talk, _ in drafts)}
         active = [(talk.scene.tree, starts[talk], draft) for talk, draft in drafts]
         while active:
             trees, nodes, unfinished = zip(*active, strict=True)
             self._grow(map(Growth, dict.fromkeys(trees)))
             advance(unfinished, *self._logits(nodes))
             active = [
-                (tree, tree.child(node, draft.tokens[-1]), draft)
-                for tree, node, draft in active
-                if not draft.done
+                (tree, tree.child(node, draft.tokens[-1]), draft) for tree, node, draft in active if not draft.done
             ]
 
     def score(self, replies: Sequence[tuple[Conversation[TreeScene], Sequence[int]]]) -> list[float]:
-        starts = {
-            talk: talk.scene.tree.walk(self._suffix(talk))
-            for talk in dict.fromkeys(talk for talk, _ in replies)
-        }
+        starts = {talk: talk.scene.tree.walk(self._suffix(talk)) for talk in dict.fromkeys(talk for talk, _ in replies)}
         nodes = []
         for talk, tokens in replies:
             nodes.append(starts[talk])
@@ -107,21 +96,15 @@ class TreeRunner:
         tree = TokenTree(len(prefix), len(prefix) if positions is None else int(positions[-1].max()) + 1)
         scene = TreeScene(replace(prefix, inputs={}), decoder_inputs, tree)
         self._read_prefix(
-            scene, tree, (lambda _, states: scene.image_states.append(states)) if keep_states else None
+            scene, tree, (lambda _, states: scene.image_states.append(states.cpu())) if keep_states else None
         )
         return scene
 
-    def _read_prefix(
-        self, scene: TreeScene, tree: TokenTree | None, see: Callable[[int, Tensor], None] | None
-    ) -> None:
+    def _read_prefix(self, scene: TreeScene, tree: TokenTree | None, see: Callable[[int, Tensor], None] | None) -> None:
         """`see` is shown each block's output at the image tokens."""
         is_image = scene.prefix.is_image
-        tree_pass = PrefixPass(tree, is_image if self.family.two_way_images else None)
-        with (
-            block_outputs(self.decoder.layers, lambda n, states: see(n, states[is_image]))
-            if see
-            else nullcontext()
-        ):
+        tree_pass = PrefixPass(tree, is_image if self.chat.family.two_way_images else None)
+        with block_outputs(self.decoder.layers, lambda n, states: see(n, states[is_image])) if see else nullcontext():
             self.decoder(**scene.decoder_inputs, tree_pass=tree_pass)
 
     def _show_image_states(self, scene: TreeScene, recorders: Sequence[Recorder]) -> None:
@@ -137,17 +120,13 @@ class TreeRunner:
     def _suffix(self, conversation: Conversation[TreeScene]) -> list[int]:
         return conversation.scene.prefix.suffix(self.chat, conversation.turns)
 
-    def _watch(
-        self, conversation: Conversation[TreeScene], tokens: Sequence[int], recorder: Recorder
-    ) -> Watch:
+    def _watch(self, conversation: Conversation[TreeScene], tokens: Sequence[int], recorder: Recorder) -> Watch:
         scene, suffix = conversation.scene, self._suffix(conversation)
         node = scene.tree.walk(suffix[:-1])
         start = len(scene.tree.pending)
         for token in (suffix[-1], *tokens):
             node = scene.tree.append(node, token)
-        return Watch(
-            slice(start, len(scene.tree.pending)), pad(scene.prefix.is_image, (0, len(suffix))), recorder
-        )
+        return Watch(slice(start, len(scene.tree.pending)), pad(scene.prefix.is_image, (0, len(suffix))), recorder)
 
     def _grow(self, growths: Iterable[Growth]) -> None:
         """Run every pending node through the decoder, in one pass."""

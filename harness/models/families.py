@@ -1,0 +1,30 @@
+"""What differs between model families."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Family:
+    fast: bool = True
+    """Whether the engine's token trees are tested to be exact on it."""
+    tiled: bool = False
+    """The processor scales every image, up or down, to its own longest edge and cuts it into tiles."""
+    two_way_images: bool = False
+    """The tokens of one image attend to each other in both directions."""
+    overflows_float16: bool = False
+    native_video: bool = False
+    """Otherwise a video's frames are shown as images."""
+    paired_frames: bool = False
+    """One token covers two frames, so a lone frame is shown twice."""
+
+
+FAMILIES = {
+    "idefics3": Family(tiled=True),
+    "smolvlm": Family(tiled=True, native_video=True),
+    "qwen2_5_vl": Family(native_video=True, paired_frames=True),
+    "qwen3_vl": Family(native_video=True, paired_frames=True),
+    "qwen3_vl_moe": Family(native_video=True, paired_frames=True),
+    "gemma3": Family(two_way_images=True, overflows_float16=True),
+    "qwen2_vl": Family(fast=False, native_video=True, paired_frames=True),
+}
+OTHER = Family(fast=False)

@@ -1,0 +1,73 @@
+"""What the backends that load a checkpoint themselves have in common."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from harness.core.errors import HarnessError, one_line
+from harness.core.files import shareable_path
+from harness.core.progress import log
+from harness.models.base import Backend
+from harness.models.checkpoint import resolve_checkpoint
+from harness.models.choice import ModelChoice
+from harness.models.families import FAMILIES, OTHER
+from harness.models.hardware import choose_device, default_checkpoint, default_dtype
+from harness.models.sight import SightLimits
+
+TILED_LONGEST_EDGE = 1024
+
+
+class CheckpointArguments(SightLimits):
+    pretrained: str | None = None
+    revision: str | None = None
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    trust_remote_code: bool = False
+
+
+class LocalBackend(Backend):
+    """Settles which checkpoint runs where. `arguments` then holds no `auto` and no open revision."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, arguments: CheckpointArguments, choice: ModelChoice, cache_dir: Path) -> None:
+        self.device = choose_device(choice.device, remote=choice.ray_address is not None)
+        self.batch_size = choice.batch_size
+        pretrained = arguments.pretrained or default_checkpoint(self.device)
+        self.checkpoint = resolve_checkpoint(pretrained, arguments.revision, cache_dir)
+        self.name = self.checkpoint.name
+        self.family = FAMILIES.get(self.checkpoint.model_type, OTHER)
+        self.arguments = arguments.model_copy(
+            update={
+                "pretrained": shareable_path(self.checkpoint.location),
+                "revision": self.checkpoint.hub_revision,
+                "dtype": default_dtype(self.device, self.family) if arguments.dtype == "auto" else arguments.dtype,
+                "longest_edge": arguments.longest_edge or (TILED_LONGEST_EDGE if self.family.tiled else None),
+            }
+        )
+        edge = f", longest_edge={self.arguments.longest_edge}" if self.arguments.longest_edge else ""
+        log.info("Model: %s (%s, %s on %s%s)", self.name, self.kind, self.arguments.dtype, self.device, edge)
+
+    def settings(self) -> dict[str, Any]:
+        model = {"backend": self.kind, "revision": self.checkpoint.revision, "dtype": self.arguments.dtype}
+        return model | self.arguments.sight_settings()
+
+    def flags(self) -> dict[str, Any]:
+        """Never `trust_remote_code`: repeating someone's result must not run code unasked."""
+        shared = set(CheckpointArguments.model_fields) - {"trust_remote_code"}
+        return {
+            "model": self.kind,
+            "model_args": self.arguments.model_dump(include=shared, exclude_defaults=True),
+        }
+
+    def loading_options(self) -> dict[str, Any]:
+        """For every `from_pretrained`. An explicit `False` keeps transformers from asking on the terminal."""
+        return {
+            "revision": self.checkpoint.hub_revision,
+            "trust_remote_code": self.arguments.trust_remote_code,
+        }
+
+    def cannot_load(self, error: Exception) -> HarnessError:
+        if "trust_remote_code" in str(error):
+            return HarnessError(
+                f"{self.name} needs its own code to run; if you trust it, add --model_args trust_remote_code=true"
+            )
+        return HarnessError(f"cannot load {self.name}: {one_line(error):.400}")

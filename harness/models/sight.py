@@ -1,0 +1,43 @@
+"""The pixels that a model is shown, under limits that are the same for every backend."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+from pydantic import Field
+
+from harness.core.media import Media, load_image
+from harness.core.schema import Settings
+from harness.core.video import load_frames
+
+
+@dataclass(frozen=True)
+class Sight:
+    images: list[Image.Image]
+    times: list[float] | None = None
+    """For a video, each frame's second."""
+
+
+class SightLimits(Settings):
+    """The `--model_args` that every backend takes."""
+
+    longest_edge: int | None = Field(None, ge=16)
+    max_frames: int = Field(32, ge=1, le=1024)
+    max_video_pixels: int = Field(8_000_000, ge=1024)
+    """Over all the frames together."""
+
+    def look(self, media: Media) -> Sight:
+        if not media.video:
+            return Sight([self._shrink(load_image(media))])
+        frames = load_frames(media, self.max_frames, self.max_video_pixels)
+        return Sight([self._shrink(image) for image in frames.images], frames.times)
+
+    def sight_settings(self) -> dict[str, Any]:
+        video = {"max_frames": self.max_frames, "max_video_pixels": self.max_video_pixels}
+        return {"longest_edge": self.longest_edge, "video": video}
+
+    def _shrink(self, image: Image.Image) -> Image.Image:
+        if self.longest_edge is None or max(image.size) <= self.longest_edge:
+            return image
+        width, height = (max(1, round(side * self.longest_edge / max(image.size))) for side in image.size)
+        return image.resize((width, height), Image.Resampling.LANCZOS)

@@ -1,0 +1,27 @@
+"""Two backends on one checkpoint: one draws the samples, and the other does the rest."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from harness.core.evidence import Need, Samples
+from harness.models.base import Backend, Outcome, Visit
+
+
+class WithSampler(Backend):
+    def __init__(self, main: Backend, sampler: Backend) -> None:
+        self.main, self.sampler, self.name = main, sampler, main.name
+
+    def settings(self) -> dict[str, Any]:
+        return self.main.settings() | {"sampler": self.sampler.settings()["backend"]}
+
+    def flags(self) -> dict[str, Any]:
+        return self.main.flags() | {"sampler": self.sampler.settings()["backend"]}
+
+    def stage(self, need: Need[Any]) -> Backend:
+        return self.sampler if isinstance(need, Samples) else self.main
+
+    def refusal(self, need: Need[Any]) -> str | None:
+        return self.stage(need).refusal(need)
+
+    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+        raise TypeError("collect from each need's `stage`, so that the two never hold memory at once")

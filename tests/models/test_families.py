@@ -1,0 +1,159 @@
+"""Each family against a plain eager pass, on small random models of the real classes.
+
+LLaVA and Qwen2-VL stand for the models on the general path.
+"""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from harness.core.evidence import GREEDY, ImageSimilarity, Samples
+from harness.models import ModelChoice, find_backend
+from harness.models.hf import attention, engine, tree, tree_runner
+from tests.models.reference import Eager, assert_same_values, clip, collect, visit
+from tests.pictures import as_media, sign
+from tests.tiny_models import BUILDERS, WINDOW
+
+TOLERANCE = {"float32": 1e-5, "bfloat16": 0.04}
+FAST = ["idefics3", "smolvlm", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "gemma3"]
+QUESTIONS = ("Why?", "What does the sign say, exactly?", "What does the sign show?")
+IMAGES = [sign("50", (128, 64)), sign("EXIT", (60, 120)), sign("B7", (100, 100))]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(scope="module")
+def load(tiny_model, tmp_path_factory):
+    """A family's backend, and its reference."""
+
+    @functools.cache
+    def pair(family, dtype="float32", device="cpu"):
+        folder = tiny_model(family)
+        choice = ModelChoice(
+            model=str(folder), model_args={"dtype": dtype, "longest_edge": 128}, device=device, sampler="hf"
+        )
+        model = AutoModelForImageTextToText.from_pretrained(
+            folder, dtype=getattr(torch, dtype), attn_implementation={"text_config": "eager"}, device_map=device
+        )
+        backend = find_backend(choice, tmp_path_factory.mktemp("cache"))
+        return backend, Eager(model, AutoProcessor.from_pretrained(folder))
+
+    return pair
+
+
+def assert_sighted(eager, one, other):
+    """A model that ignores its image would pass every equality test."""
+    first, second = (eager.forward(eager.inputs(each, QUESTIONS[0]), [])[0] for each in (one, other))
+    assert np.abs(first - second).max() > 0.01
+
+
+def assert_exact(backend, eager, shown, dtype="float32", questions=QUESTIONS):
+    """`shown` maps each media of one batch to its pixels."""
+    values = collect(backend, [visit(media, questions) for media in shown])
+    for prompt, own in values.items():
+        eager.check(shown[prompt.media], prompt.text, own, TOLERANCE[dtype])
+    return values
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("family", BUILDERS)
+def test_images_of_different_sizes_in_one_batch(load, family, dtype, device):
+    backend, eager = load(family, dtype, device)
+    assert_sighted(eager, IMAGES[0], sign("99", (128, 64)))
+    assert len(QUESTIONS[1]) - len(QUESTIONS[0]) > WINDOW  # branches differ in length by more than Gemma's window
+    assert_exact(backend, eager, {as_media(image): image for image in IMAGES}, dtype, QUESTIONS[:2])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("family", BUILDERS)
+def test_a_video_and_a_one_frame_clip_beside_an_image(load, family, dtype, device, tmp_path):
+    backend, eager = load(family, dtype, device)
+    shown = dict([clip(tmp_path, ["A1", "B2", "C3", "D4", "E5"]), clip(tmp_path, ["F6"])])
+    frames = next(iter(shown.values()))
+    assert_sighted(eager, frames, frames[::-1])
+    assert_exact(backend, eager, shown | {as_media(IMAGES[1]): IMAGES[1]}, dtype, QUESTIONS[1:2])
+
+
+def test_a_video_shows_nothing_after_the_questions_time(load, tmp_path):
+    backend, eager = load("qwen3_vl")
+    media, frames = clip(tmp_path, ["A1", "B2", "C3", "D4", "E5"])
+    assert_exact(backend, eager, {replace(media, until=2): frames[:3]}, questions=QUESTIONS[:1])
+
+
+@pytest.mark.parametrize("family", FAST)
+def test_every_chunk_boundary_is_exact(load, family, monkeypatch, tmp_path):
+    """Long prompts and replies are read in pieces. Here the pieces are made tiny."""
+    monkeypatch.setattr(attention, "MASKED_ROWS", 5)
+    monkeypatch.setattr(attention, "OBSERVED_ROWS", 2)
+    monkeypatch.setattr(tree, "SPARE_SLOTS", 1)
+    monkeypatch.setattr(engine, "ROUND_TOKENS", 70)
+    assert_exact(*load(family), dict([clip(tmp_path, ["A1", "B2", "C3"])]))
+
+
+@pytest.mark.parametrize("family", FAST)
+def test_kept_and_recomputed_image_states_agree(load, family, monkeypatch):
+    runs = []
+    for share in (0, 1000):
+        monkeypatch.setattr(tree_runner, "KEPT_STATES_SHARE", share)
+        runs += collect(
+            load(family)[0], [visit(as_media(IMAGES[0]), QUESTIONS[:1], (GREEDY, ImageSimilarity()))]
+        ).values()
+    assert_same_values(*runs, TOLERANCE["float32"])
+
+
+def shifted_positions(monkeypatch):
+    plain = tree.TokenTree.__init__
+    monkeypatch.setattr(tree.TokenTree, "__init__", lambda self, length, first: plain(self, length, first + 1))
+
+
+def positions_from_length(monkeypatch):
+    plain = tree.TokenTree.__init__
+    monkeypatch.setattr(tree.TokenTree, "__init__", lambda self, length, _: plain(self, length, length))
+
+
+def branches_see_each_other(monkeypatch):
+    def append(self, parent, token, plain=tree.TokenTree.append):
+        node = plain(self, parent, token)
+        node.ancestry = (1 << len(self.nodes)) - 1
+        return node
+
+    monkeypatch.setattr(tree.TokenTree, "append", append)
+
+
+def window_counts_slots(monkeypatch):
+    monkeypatch.setattr(tree.TokenTree, "indices", lambda self: torch.arange(self.prefix_length + len(self.nodes)))
+
+
+def one_way_images(monkeypatch):
+    monkeypatch.setattr(tree_runner, "PrefixPass", lambda kept, _, plain=attention.PrefixPass: plain(kept, None))
+
+
+@pytest.mark.parametrize(
+    ("family", "fault"),
+    [
+        *((family, fault) for family in FAST for fault in (shifted_positions, branches_see_each_other)),
+        ("qwen2_5_vl", positions_from_length),
+        ("qwen3_vl", positions_from_length),
+        ("gemma3", window_counts_slots),
+        ("gemma3", one_way_images),
+    ],
+)
+def test_the_check_fails_when_positions_or_masks_are_broken(load, family, fault, monkeypatch):
+    backend, eager = load(family)
+    fault(monkeypatch)
+    values = collect(backend, [visit(as_media(IMAGES[0]), QUESTIONS[:2], (GREEDY,))])
+    prompt, own = list(values.items())[-1]
+    with pytest.raises(AssertionError, match="log-probabilities"):
+        eager.check(IMAGES[0], prompt.text, own, TOLERANCE["float32"])
+
+
+@pytest.mark.parametrize("family", BUILDERS)
+def test_the_checkpoints_sampling_defaults_are_not_inherited(load, family):
+    """These checkpoints say top_k=1, under which every sample would be the same."""
+    [values] = collect(load(family)[0], [visit(as_media(IMAGES[0]), QUESTIONS[:1], (Samples(5),))]).values()
+    assert len({sample.tokens for sample in values[Samples(5)]}) == 5
