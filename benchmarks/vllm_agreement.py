@@ -1,0 +1,80 @@
+"""Counts the greedy answers on which vLLM and transformers agree, and finds their largest log-probability gap.
+
+python benchmarks/vllm_agreement.py --data_dir RECEIPTS --receipts 6 --model_args longest_edge=512
+"""
+
+import argparse
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from engine_speed import first_receipts
+
+from harness.cli.options import key_values
+from harness.core.evidence import GREEDY, Need, Reply
+from harness.core.example import Example, Prompt
+from harness.core.files import default_cache_dir
+from harness.core.registry import find_methods
+from harness.models import Backend, ModelChoice, Request, Visit, find_backend
+
+Values = dict[Prompt, dict[Need[Any], Any]]
+
+
+def ask(backend: Backend, receipts: Sequence[Sequence[Example]], needs: tuple[Need[Any], ...]) -> Values:
+    visits = [Visit(own[0].media, [Request(example.prompt, needs) for example in own]) for own in receipts]
+    with closing(backend):
+        outcomes = [outcome for batch in backend.collect(visits) for outcome in batch]
+    if errors := {outcome.error for outcome in outcomes if outcome.error}:
+        raise SystemExit("\n".join(sorted(errors)))
+    return {outcome.request.prompt: outcome.values for outcome in outcomes}
+
+
+def token_gaps(one: Reply, other: Reply) -> Iterator[float]:
+    """Up to the first token that differs, after which the two describe different texts."""
+    for index, (token, same) in enumerate(zip(one.tokens, other.tokens, strict=False)):
+        if token != same:
+            return
+        yield abs(one.logprobs[index] - other.logprobs[index])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data_dir", type=Path)
+    parser.add_argument("--receipts", type=int, default=6)
+    parser.add_argument("--model_args", type=key_values, default={}, help="vLLM's own start with `vllm.`")
+    args = parser.parse_args()
+    receipts = first_receipts(args.data_dir, args.receipts)
+    both = find_backend(ModelChoice(model_args=args.model_args, sampler="vllm"), default_cache_dir())
+    (verdict,) = find_methods()["p_true"]().needs()
+    by_hf, by_vllm = (ask(backend, receipts, (GREEDY, verdict)) for backend in (both.main, both.sampler))
+
+    pairs = [(by_hf[prompt], by_vllm[prompt]) for prompt in by_hf]
+    equal = [(one, other) for one, other in pairs if one[GREEDY].tokens == other[GREEDY].tokens]
+    gaps = [gap for one, other in pairs for gap in token_gaps(one[GREEDY], other[GREEDY])]
+    verdict_gaps = [float(abs(one[verdict] - other[verdict]).max()) for one, other in equal]
+    figures = {
+        "model": both.name,
+        **both.settings(),
+        "device": both.main.device,
+        "versions": {name: version(name) for name in ("transformers", "torch")} | {"vllm": vllm_version()},
+        "receipts": len(receipts),
+        "questions": len(pairs),
+        "equal_greedy_answers": len(equal),
+        "tokens_compared": len(gaps),
+        "largest_token_logprob_gap": max(gaps, default=None),
+        "largest_follow_up_logprob_gap": max(verdict_gaps, default=None),
+    }
+    print(json.dumps(figures, indent=2))
+
+
+def vllm_version() -> str:
+    from vllm import __version__
+
+    return str(__version__)
+
+
+if __name__ == "__main__":
+    main()

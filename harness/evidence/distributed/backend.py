@@ -1,0 +1,46 @@
+"""A backend that runs another on several workers, and otherwise stands for it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from harness.core.errors import HarnessError
+from harness.core.evidence import GREEDY, Need
+from harness.evidence.distributed.pool import check_device
+from harness.models import Backend, ModelChoice, Outcome, Visit
+
+
+class OnRay(Backend):
+    def __init__(self, inner: Backend, choice: ModelChoice, cache_dir: Path) -> None:
+        if find_spec("ray") is None:
+            raise HarnessError(
+                '--workers and --ray_address need Ray; add the extra with `pip install ".[ray]"` in your clone'
+            )
+        check_device(inner.stage(GREEDY))
+        self.inner, self.choice, self.cache_dir, self.name = inner, choice, cache_dir, inner.name
+        self._stages = {inner: self}
+        self._running = ExitStack()
+
+    def settings(self) -> dict[str, Any]:
+        return self.inner.settings()
+
+    def flags(self) -> dict[str, Any]:
+        return self.inner.flags()
+
+    def refusal(self, need: Need[Any]) -> str | None:
+        return self.inner.refusal(need)
+
+    def stage(self, need: Need[Any]) -> Backend:
+        if (stage := self.inner.stage(need)) not in self._stages:
+            self._stages[stage] = OnRay(stage, self.choice, self.cache_dir)
+        return self._stages[stage]
+
+    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+        from harness.evidence.distributed.driver import collect
+
+        return self._running.enter_context(closing(collect(self.inner, list(visits), self.choice, self.cache_dir)))
+
+    def close(self) -> None:
+        self._running.close()

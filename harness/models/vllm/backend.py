@@ -1,0 +1,90 @@
+"""The vLLM backend, which gives all the evidence that needs no look inside the model."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveInt
+
+from harness.core.errors import HarnessError
+from harness.core.evidence import FollowUp, Greedy, Need, Reprompt, Samples, TokenLogprobs
+from harness.core.progress import log
+from harness.models.base import Outcome, Visit
+from harness.models.chat import Chat
+from harness.models.choice import ModelChoice
+from harness.models.local import CheckpointArguments, LocalBackend
+from harness.models.vllm.engine import Engine
+from harness.models.vllm.process import USE_TRANSFORMERS, EngineProcess
+
+AUTO_ON_CPU = 4
+AUTO_ON_GPU = 32
+CPU_CACHE_BYTES = 2 << 30
+LONGEST_CONTEXT_THAT_FITS = -1
+COLDEST, HOTTEST = 0.01, 2
+VIDEO_MODEL_TYPES = frozenset({"qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"})
+
+
+class VLLMArguments(CheckpointArguments):
+    tensor_parallel_size: PositiveInt = 1
+    gpu_memory_utilization: float = Field(0.9, gt=0, le=1)
+    max_model_len: PositiveInt | None = None
+    enforce_eager: bool = False
+
+
+class VLLMBackend(LocalBackend):
+    kind = "vllm"
+
+    def __init__(self, choice: ModelChoice, cache_dir: Path) -> None:
+        arguments = VLLMArguments.parse(choice.model_args, "--model_args for vLLM")
+        if choice.device and choice.device.partition(":")[0] not in ("cuda", "cpu"):
+            raise HarnessError(f"vLLM cannot run on --device {choice.device}; {USE_TRANSFORMERS}")
+        if choice.ray_address is None and find_spec("vllm") is None:
+            raise HarnessError('vLLM is not installed; add the extra with `pip install ".[vllm]"` in your clone')
+        super().__init__(arguments, choice, cache_dir)
+        self.tuning = arguments.model_dump(exclude=set(CheckpointArguments.model_fields))
+        self.on_cpu = self.device.startswith("cpu")
+        self.takes_video = self.checkpoint.model_type in VIDEO_MODEL_TYPES
+
+    def refusal(self, need: Need[Any]) -> str | None:
+        if isinstance(need, Samples) and not COLDEST <= need.temperature <= HOTTEST:
+            return f"vLLM samples only at temperatures from {COLDEST} to {HOTTEST}; {USE_TRANSFORMERS}"
+        if isinstance(need, Greedy | Samples | Reprompt | TokenLogprobs | FollowUp):
+            return None
+        return "vLLM does not show the model's states or attention; use --model hf"
+
+    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+        auto = AUTO_ON_CPU if self.on_cpu else AUTO_ON_GPU
+        return self.engine.collect(visits, auto if self.batch_size == "auto" else self.batch_size)
+
+    def close(self) -> None:
+        if engine := vars(self).pop("engine", None):
+            engine.process.close()
+
+    @cached_property
+    def engine(self) -> Engine:
+        log.info("Loading %s in vLLM", self.name)
+        return Engine(Chat.load(self), EngineProcess(self.engine_options(), self.device), takes_video=self.takes_video)
+
+    def engine_options(self) -> dict[str, Any]:
+        """The arguments of `vllm.LLM`."""
+        images = 1 if self.family.native_video else self.arguments.max_frames
+        options = {
+            "model": self.checkpoint.location,
+            **self.loading_options(),
+            **self.tuning,
+            "max_model_len": self.tuning["max_model_len"] or LONGEST_CONTEXT_THAT_FITS,
+            "dtype": self.arguments.dtype,
+            "generation_config": "vllm",  # the checkpoint's sampling defaults are never inherited
+            "logprobs_mode": "raw_logprobs",
+            "limit_mm_per_prompt": {"image": images, "video": int(self.takes_video)},
+            "use_tqdm_on_load": False,
+        }
+        if self.on_cpu:  # where it would take nine tenths of the memory, and crash on many prompts in chunks
+            options |= {
+                "kv_cache_memory_bytes": CPU_CACHE_BYTES,
+                "enable_chunked_prefill": False,
+                "enforce_eager": True,
+            }
+        return options

@@ -1,0 +1,166 @@
+"""A real vLLM engine against plain transformers, on small random models."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from harness.core.errors import HarnessError
+from harness.core.evidence import GREEDY, Samples
+from harness.core.example import Decoding, Prompt
+from harness.core.media import InMemory, Media
+from harness.models import ModelChoice, Request, Visit
+from harness.models.vllm import engine
+from harness.models.vllm.backend import VLLMBackend
+from harness.models.vllm.scene import Scene
+from tests.models.reference import CAUTION, SAMPLES, VERDICT, Eager, assert_close, clip, collect, visit
+from tests.pictures import as_media, sign
+from tests.vllm.conftest import CONTEXT, DEVICE, needs_vllm
+
+pytestmark = needs_vllm
+
+NEEDS = (GREEDY, SAMPLES, CAUTION, VERDICT)
+TOLERANCE = 1e-4
+QUESTION = "What is written?"
+PICTURE = sign("Gate 4", (112, 56))
+
+
+def start(folder, cache):
+    arguments = {"pretrained": str(folder), "dtype": "float32", "gpu_memory_utilization": 0.2}
+    if "smolvlm" in folder.name:
+        arguments["longest_edge"] = 128
+    return VLLMBackend(ModelChoice(model="vllm", model_args=arguments, device=DEVICE), cache)
+
+
+def eager(folder):
+    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    return Eager(model, AutoProcessor.from_pretrained(folder))
+
+
+@pytest.fixture(scope="module")
+def qwen(tiny_model, tmp_path_factory):
+    with closing(start(tiny_model(), tmp_path_factory.mktemp("cache"))) as backend:
+        yield backend
+
+
+def check_reply(reference, inputs, reply, greedy=True):
+    logprobs = reference.forward(inputs, list(reply.tokens))[0][:-1]
+    assert_close(reply.logprobs, logprobs[np.arange(len(logprobs)), reply.tokens], TOLERANCE, "log-probabilities")
+    assert not greedy or list(reply.tokens) == logprobs.argmax(-1).tolist()
+
+
+def check(backend, reference, shown):
+    """`shown` pairs each medium with its pixels. All go in one batch."""
+    visits = [visit(media, [QUESTION, "Why?"], NEEDS) for media, _ in shown]
+    found = collect(backend, visits)
+    for each, (_, pixels) in zip(visits, shown, strict=True):
+        for request in each.requests:
+            question, values = request.prompt.text, found[request.prompt]
+            inputs = reference.inputs(pixels, question)
+            check_reply(reference, inputs, values[GREEDY])
+            check_reply(reference, reference.inputs(pixels, CAUTION.ask(question)), values[CAUTION])
+            for sample in values[SAMPLES]:
+                check_reply(reference, inputs, sample, greedy=False)
+            second = reference.inputs(pixels, question, values[GREEDY].text, VERDICT.prompt)
+            assert_close(values[VERDICT], reference.follow_up(second, VERDICT), TOLERANCE, "follow-up")
+    firsts = sorted(found[each.requests[0].prompt][GREEDY].logprobs[0] for each in visits)
+    assert np.diff(firsts).min() > 2 * TOLERANCE, "the pixels must matter"
+
+
+def pictures():
+    return [(as_media(image), image) for image in (PICTURE, sign("Exit", (84, 126)))]
+
+
+def clips(folder):
+    return [clip(folder, texts) for texts in (["A1", "B2", "C3", "D4", "E5"], ["F6"])]
+
+
+def errors(backend, visits):
+    return [
+        (outcome.request.prompt.media.name, outcome.error) for batch in backend.collect(visits) for outcome in batch
+    ]
+
+
+def test_qwen2_5_equals_transformers_on_images_and_video(qwen, tiny_model, tmp_path):
+    check(qwen, eager(tiny_model()), pictures() + clips(tmp_path))
+
+
+def test_qwen3_equals_transformers_on_images_and_video(tiny_model, tmp_path):
+    with closing(start(tiny_model("qwen3_vl"), tmp_path)) as backend:
+        check(backend, eager(tiny_model("qwen3_vl")), pictures() + clips(tmp_path))
+
+
+def test_smolvlm_equals_transformers_on_images_and_fails_on_video(tiny_model, tmp_path):
+    with closing(start(tiny_model("smolvlm"), tmp_path)) as backend:
+        check(backend, eager(tiny_model("smolvlm")), pictures())
+        [(_, error)] = errors(backend, [visit(clip(tmp_path, ["A1"])[0], [QUESTION], NEEDS)])
+        assert "--sampler hf" in error
+
+
+def test_samples_follow_their_seeds_and_not_the_checkpoint_or_the_batch(qwen):
+    def draw(questions, seed):
+        asked = visit(as_media(PICTURE), questions, (Samples(8),), seed=seed)
+        return [sample.tokens for sample in collect(qwen, [asked])[asked.requests[-1].prompt][Samples(8)]]
+
+    alone = draw([QUESTION], seed=0)
+    assert len(set(alone)) == 8  # the checkpoint asks for top_k=1
+    assert draw(["Why?", "How?", QUESTION], seed=0) == alone
+    assert not set(draw([QUESTION], seed=1)) & set(alone)
+
+
+def test_replies_hold_the_token_that_ended_them(qwen):
+    """Among many random replies, some end their turn, some meet a stop text and some open with one."""
+    media, need, stops = as_media(PICTURE), Samples(200, 2.0), ("\n", " ", "\t", "\r", "e")
+    prompt = Prompt(media, QUESTION, Decoding(max_new_tokens=6, until=stops))
+    samples = collect(qwen, [Visit(media, [Request(prompt, (need,))])])[prompt][need]
+    chat = qwen.engine.chat
+    assert any(sample.tokens[-1] in chat.end_tokens for sample in samples)
+    assert any(chat.decode(sample.tokens[:1]) in stops[:-1] and len(sample.tokens) > 1 for sample in samples)
+    for sample in samples:
+        ended = sample.tokens[-1] in chat.end_tokens or chat.decode(sample.tokens[-1:]) in stops
+        assert len(sample.tokens) == 6 if sample.truncated else ended
+        assert len(sample.logprobs) == len(sample.tokens)
+
+
+def test_a_bad_input_fails_alone(qwen, tmp_path, monkeypatch):
+    monkeypatch.setattr(qwen.engine.process, "context", CONTEXT)
+    broken = Media.of("broken.png", InMemory(b"no image"))
+    long_clip, _ = clip(tmp_path, [f"N{index}" for index in range(12)], (448, 448))
+    visits = [
+        visit(broken, [QUESTION], NEEDS),
+        visit(replace(long_clip, name="long.mp4"), [QUESTION], NEEDS),
+        visit(as_media(PICTURE), ["x" * CONTEXT, "x" * (CONTEXT - 60), QUESTION], (GREEDY, VERDICT)),
+    ]
+    unread, too_many_frames, too_long, too_long_to_follow, fine = errors(qwen, visits)
+    assert unread[1].startswith("broken.png: not an image")
+    assert too_many_frames[1].startswith("long.mp4: prompt and reply exceed vLLM's context")
+    assert "max_model_len" in too_long[1]
+    assert "max_model_len" in too_long_to_follow[1]
+    assert fine == ("sign.png", None)
+
+
+def test_other_prompt_tokens_are_a_failure(qwen, monkeypatch):
+    trial = Scene.trial
+
+    def with_fewer_pixels(scene):
+        job = trial(scene)
+        job.prompt["mm_processor_kwargs"] = {"size": {"shortest_edge": 56 * 56, "longest_edge": 56 * 56}}
+        return job
+
+    monkeypatch.setattr(Scene, "trial", with_fewer_pixels)
+    [(_, error)] = errors(qwen, [visit(as_media(PICTURE), [QUESTION], NEEDS)])
+    assert "prompt tokens differ from transformers'" in error
+
+
+def test_outcomes_come_in_bounded_rounds(qwen, monkeypatch):
+    monkeypatch.setattr(engine, "ROUND_QUESTIONS", 2)
+    assert [len(batch) for batch in qwen.collect([visit(as_media(PICTURE), "abcde", (GREEDY,))])] == [2, 2, 1]
+
+
+def test_a_killed_engine_is_one_line(qwen):
+    qwen.engine.process.child.kill()
+    with closing(qwen), pytest.raises(HarnessError, match="its process ended"):
+        errors(qwen, [visit(as_media(PICTURE), [QUESTION], NEEDS)])

@@ -1,0 +1,118 @@
+"""`harness run` on a real vLLM engine, and on a real `vllm serve`."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx2
+import pytest
+
+import harness
+from harness.core.evidence import Internal, Samples
+from harness.evidence import Collector
+from harness.models.hf.backend import HFBackend
+from harness.models.vllm.process import EngineProcess, child_environment
+from tests.vllm.conftest import CONTEXT, DEVICE, needs_vllm
+
+pytestmark = needs_vllm
+
+START_SECONDS = 600
+SMALL = {"device": DEVICE, "limit": 40, "folds": 2}
+
+
+def results(project, output="runs"):
+    return {result.identity.method: result for result in harness.load_results(project.folder / output)}
+
+
+def labels_by_transformers(project):
+    run = project.run(**SMALL, methods="token_prob", model_args={"dtype": "float32"}, output_path=project.folder / "hf")
+    return next(result.questions for result in run.results if result.identity.method == "token_prob")
+
+
+def test_vllm_samples_after_transformers_has_closed(project, cli, monkeypatch):
+    events, children, samples = [], [], []
+    close, start, keep = HFBackend.close, EngineProcess.__init__, Collector._keep
+
+    def started(process, *arguments):
+        events.append("vllm starts")
+        start(process, *arguments)
+        children.append(process.child)
+
+    def kept(collector, evidence, outcome):
+        samples.extend(value for need, value in outcome.values.items() if isinstance(need, Samples))
+        keep(collector, evidence, outcome)
+
+    monkeypatch.setattr(HFBackend, "close", lambda backend: events.append("hf closes") or close(backend))
+    monkeypatch.setattr(EngineProcess, "__init__", started)
+    monkeypatch.setattr(Collector, "_keep", kept)
+    flags = project.flags(**SMALL, methods="self_consistency", sampler="vllm")
+    done = cli(*flags)
+    assert done.status == 0, done.err
+    assert events == ["hf closes", "vllm starts"]
+    assert children[0].poll() == 0
+    assert len(samples) == 40
+    assert all(len({sample.tokens for sample in five}) == 5 for five in samples)
+    assert results(project)["self_consistency"].identity.model_settings["sampler"] == "vllm"
+
+    assert "40 of 40 questions are in the store" in cli(*flags).err
+    assert len(children) == 1
+    entries = len(project.entries())
+    assert cli(*project.flags(**SMALL, methods="self_consistency", sampler="hf")).status == 0
+    assert len(project.entries()) == entries + 40  # new samples, for the same answers
+
+
+def test_vllm_alone_runs_every_method_that_needs_no_internals(project, cli):
+    arguments = f"pretrained={project.model},dtype=float32"
+    done = cli(*project.flags(**SMALL, methods="all", model="vllm", model_args=arguments))
+    assert done.status == 0, done.err
+    found = results(project)
+    for name, method in harness.find_methods().items():
+        internal = any(isinstance(need, Internal) for need in method().needs())
+        assert (f"Skipped {name} on signs: vLLM does not show" in done.out) == internal
+        assert (name in found) != internal
+    expected = labels_by_transformers(project)
+    assert found["token_prob"].questions.label == expected.label
+    assert found["token_prob"].questions.confidence == pytest.approx(expected.confidence, abs=1e-4)
+
+
+@pytest.fixture
+def server(project, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [Path(sys.executable).with_name("vllm"), "serve", project.model, "--served-model-name=tiny"]
+    command += ["--host=127.0.0.1", f"--port={port}", "--dtype=float32", f"--max-model-len={CONTEXT}"]
+    command += ["--enforce-eager", f"--kv-cache-memory-bytes={1 << 28}", "--generation-config=vllm"]
+    log = tmp_path / "server.log"
+    with log.open("w") as output:
+        child = subprocess.Popen(command, stdout=output, stderr=output, env=child_environment(os.environ, DEVICE, 1))
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while not answers(f"http://127.0.0.1:{port}/health"):
+            assert child.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(1)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        child.terminate()
+        child.wait()
+
+
+def answers(url):
+    try:
+        return httpx2.get(url, trust_env=False).is_success
+    except httpx2.TransportError:
+        return False
+
+
+def test_vllm_serve_serves_the_openai_backend(project, cli, server):
+    arguments = f"pretrained=tiny,base_url={server}"
+    done = cli(*project.flags(limit=40, folds=2, methods="all", model="openai", model_args=arguments))
+    assert done.status == 0, done.err
+    found, expected = results(project), labels_by_transformers(project)
+    assert {"token_prob", "self_consistency", "prompt_abstain", "p_true"} <= found.keys()
+    assert "Skipped concat_hidden" in done.out
+    assert found["token_prob"].questions.label == expected.label
+    assert found["token_prob"].questions.confidence == pytest.approx(expected.confidence, abs=1e-4)
