@@ -1,4 +1,5 @@
 import functools
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +45,8 @@ def cli(capsys):
         status = main([str(argument) for argument in arguments])
         return Finished(status, *capsys.readouterr())
 
-    return run
+    yield run
+    logging.getLogger("harness").handlers.clear()  # they write to this test's captured stderr
 
 
 @pytest.fixture(scope="session")

@@ -127,8 +127,8 @@ def test_a_mistake_gets_one_line_before_any_model_loads(project, cli, asked, mon
     (project.folder / "bad_task.yaml").write_text(task.replace("doc_to_text", "doc_to_txt"))
     done = cli(*project.flags(), flag)
     assert (done.status, done.out, asked) == (2, "", [])
-    assert done.err.count("\n") == 1
-    assert nearest in done.err
+    [message] = (line for line in done.err.splitlines() if not line.startswith("Model: "))
+    assert nearest in message
 
 
 @pytest.mark.parametrize("arguments", ["--help", "run --help", "ls tasks", "ls methods --json"])

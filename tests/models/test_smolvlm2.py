@@ -19,7 +19,8 @@ def test_it_reads_an_image_and_a_clip_as_the_eager_pass_does(tmp_path):
     model = AutoModelForImageTextToText.from_pretrained(
         MODEL, dtype=torch.float32, attn_implementation={"text_config": "eager"}
     )
-    eager = Eager(model, AutoProcessor.from_pretrained(MODEL, size={"longest_edge": 512}))
+    eager = Eager(model, AutoProcessor.from_pretrained(MODEL))
+    eager.processor.image_processor.size["longest_edge"] = 512
     media, frames = clip(tmp_path, ["BAKERY", "BAKERY", "TAXI"], (384, 192))
     shown = {as_media(sign("HOTEL")): sign("HOTEL"), replace(media, until=1): frames[:2]}
     values = collect(backend, [visit(each, [QUESTION], (GREEDY, *INTERNALS), max_new_tokens=16) for each in shown])
