@@ -25,9 +25,11 @@ def serve(line: Connection) -> None:
         prompts, sampling = [prompt for prompt, _ in jobs], [SamplingParams(**fields) for _, fields in jobs]
         try:
             outputs = llm.generate(prompts, sampling, use_tqdm=False)
-        except VLLMClientError as error:
+        except (VLLMClientError, ValueError) as error:
+            if llm.llm_engine.has_unfinished_requests():  # so the engine failed, not the reading of a prompt
+                raise
             llm.reset_mm_cache()  # or it would take the refused pixels for delivered
-            line.send(("refused", str(error)))
+            line.send(("refused", str(error.__cause__ or error)))
         else:
             line.send(("done", [_plain(output) for output in outputs]))
 
@@ -46,6 +48,7 @@ def main() -> None:
         try:
             serve(line)
         except Exception as error:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is on its way out, and vLLM must finish tidying up
             line.send(("failed", f"{type(error).__name__}: {error}"))
 
 
