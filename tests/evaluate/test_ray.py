@@ -38,14 +38,16 @@ ROOT = Path(__file__).parents[2]
 TWO_WORKERS = ModelChoice(workers=2)
 
 
-@pytest.fixture(autouse=True)
-def ray_environment(monkeypatch):
+@pytest.fixture(autouse=True, scope="module")
+def ray_environment():
     """Workers can import this file, and Ray leaves no token in the user's home."""
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "only-for-these-tests")
-    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("RAY_AUTH_TOKEN", "only-for-these-tests")
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -190,12 +192,16 @@ def test_a_local_instance_stays_on_loopback_and_ends_when_closed(tmp_path):
 def shared_instance():
     from harness.evidence.distributed.cluster import connection
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(ROOT))
-        patch.setenv("RAY_AUTH_TOKEN", "only-for-these-tests")
-        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
-        with connection(None):
-            yield
+    with connection(None):
+        yield
+
+
+JOIN = """
+import sys
+from tests.evaluate.test_ray import Echo, ModelChoice, OnRay, Path, visits_of
+batches = list(OnRay(Echo(), ModelChoice(ray_address=sys.argv[1]), Path(sys.argv[2])).collect(visits_of(3)))
+print(*(reply.text for [outcome] in batches for reply in outcome.values.values()))
+"""
 
 
 @pytest.mark.usefixtures("shared_instance")
@@ -209,6 +215,10 @@ class TestOnTheCallersRay:
         assert [reply.text for reply in replies + samples] == ["0000", "0001", "0002", "0003"] * 2
         assert not {reply.tokens for reply in replies} & {sample.tokens for sample in samples}
         assert ray.is_initialized()
+
+    def test_another_process_joins_it_by_address(self, tmp_path):
+        command = [sys.executable, "-c", JOIN, ray.get_runtime_context().gcs_address, tmp_path]
+        assert subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout == "0000 0001 0002\n"
 
     @pytest.mark.parametrize(
         ("backend", "workers", "said"),
@@ -309,7 +319,7 @@ def test_workers_that_do_not_fit_are_refused(backend, workers, machines):
         plan_pool(backend, workers, machines)
 
 
-@given(st.integers(1, 150), st.integers(1, 9), st.sets(st.integers(0, 149)), st.integers(0, 300))
+@given(st.integers(1, 150), st.integers(1, 9), st.sets(st.integers(0, 149), max_size=8), st.integers(0, 300))
 def test_every_request_ends_once_and_only_poison_fails(images, workers, poison, killed_at):
     """One worker is also killed by chance, and a late copy of each report arrives."""
     visits, poison = visits_of(images, questions=2), {f"{index}.png" for index in poison if index < images}

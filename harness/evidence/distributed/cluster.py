@@ -2,10 +2,12 @@
 
 import logging
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
@@ -14,7 +16,7 @@ from ray._private.node import Node
 from harness.core.errors import HarnessError, one_line
 from harness.core.progress import log
 
-CONNECT_ATTEMPTS = 2
+CONNECT_SECONDS = 10
 
 
 @contextmanager
@@ -28,7 +30,7 @@ def connection(address: str | None) -> Iterator[None]:
             stack.callback(ray.shutdown, wait_for_processes=True)
             if address is None or address == "local":
                 stack.enter_context(on_loopback())
-                ray.init("local", include_dashboard=False, resources={"TPU": 0}, logging_level=logging.ERROR)
+                _start()
             else:
                 _join(address)
         yield
@@ -50,10 +52,19 @@ def on_loopback() -> Iterator[None]:
         yield
 
 
+def _start() -> None:
+    try:
+        ray.init("local", include_dashboard=False, resources={"TPU": 0}, logging_level=logging.ERROR)
+    except Exception as error:  # its time-outs have no narrower class
+        raise HarnessError(f"Ray did not start ({one_line(error):.300}); run again, or leave out --workers") from error
+
+
 def _join(address: str) -> None:
     try:
-        with patch.object(ray_constants, "NUM_REDIS_GET_RETRIES", CONNECT_ATTEMPTS):
-            ray.init(address, logging_level=logging.ERROR)
+        if address != "auto":  # Ray itself would go on trying for minutes
+            head = urlsplit(address if "://" in address else f"//{address}")
+            socket.create_connection((head.hostname, head.port or 0), CONNECT_SECONDS).close()
+        ray.init(address, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError, ImportError) as error:
         raise HarnessError(
             f"cannot join Ray at {address} ({one_line(error):.300}); run this on one of the cluster's machines, "

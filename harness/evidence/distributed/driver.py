@@ -25,7 +25,8 @@ def collect(
     if not visits:
         return
     with connection(choice.ray_address):
-        pool = plan_pool(backend, choice.workers, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+        machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        pool = plan_pool(backend, choice.workers, machines)
         pool = replace(pool, workers=min(pool.workers, len(visits)))
         _announce(pool)
         shards = make_shards(visits, pool.workers, choice.batch_size)
