@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from engine_speed import first_receipts
+from engine_speed import first_images
 
 from harness.cli.options import key_values
 from harness.core.evidence import GREEDY, Need, Reply
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--receipts", type=int, default=6)
     parser.add_argument("--model_args", type=key_values, default={}, help="vLLM's own start with `vllm.`")
     args = parser.parse_args()
-    receipts = first_receipts(args.data_dir, args.receipts)
+    receipts = first_images("sroie", args.data_dir, args.receipts)
     both = find_backend(ModelChoice(model_args=args.model_args, sampler="vllm"), default_cache_dir())
     (verdict,) = find_methods()["p_true"]().needs()
     by_hf, by_vllm = (ask(backend, receipts, (GREEDY, verdict)) for backend in (both.main, both.sampler))
@@ -59,7 +59,7 @@ def main() -> None:
         "model": both.name,
         **both.settings(),
         "device": both.main.device,
-        "versions": {name: version(name) for name in ("transformers", "torch")} | {"vllm": vllm_version()},
+        "versions": {name: version(name) for name in ("vllm", "transformers", "torch")},
         "receipts": len(receipts),
         "questions": len(pairs),
         "equal_greedy_answers": len(equal),
@@ -68,12 +68,6 @@ def main() -> None:
         "largest_follow_up_logprob_gap": max(verdict_gaps, default=None),
     }
     print(json.dumps(figures, indent=2))
-
-
-def vllm_version() -> str:
-    from vllm import __version__
-
-    return str(__version__)
 
 
 if __name__ == "__main__":

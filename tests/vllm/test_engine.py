@@ -2,10 +2,12 @@
 
 from contextlib import closing
 from dataclasses import replace
+from importlib.metadata import version
 
 import numpy as np
 import pytest
 import torch
+from packaging.version import Version
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from harness.core.errors import HarnessError
@@ -90,7 +92,10 @@ def test_qwen2_5_equals_transformers_on_images_and_video(qwen, tiny_model, tmp_p
 
 def test_qwen3_equals_transformers_on_images_and_video(tiny_model, tmp_path):
     with closing(start(tiny_model("qwen3_vl"), tmp_path)) as backend:
-        check(backend, eager(tiny_model("qwen3_vl")), pictures() + clips(tmp_path))
+        check(backend, eager(tiny_model("qwen3_vl")), pictures())
+        if Version(version("vllm")) < Version("0.36"):
+            pytest.skip("the images agree, but an older vLLM cannot take Qwen3-VL's video from this transformers")
+        check(backend, eager(tiny_model("qwen3_vl")), clips(tmp_path))
 
 
 def test_smolvlm_equals_transformers_on_images_and_fails_on_video(tiny_model, tmp_path):
@@ -142,17 +147,23 @@ def test_a_bad_input_fails_alone(qwen, tmp_path, monkeypatch):
     assert fine == ("sign.png", None)
 
 
-def test_other_prompt_tokens_are_a_failure(qwen, monkeypatch):
+@pytest.mark.parametrize(
+    ("size", "message"), [((56, 56), "prompt tokens differ from transformers'"), ((1000, 4), "vLLM refused it")]
+)
+def test_an_image_that_vllm_reads_otherwise_fails_alone(qwen, monkeypatch, size, message):
     trial = Scene.trial
 
-    def with_fewer_pixels(scene):
+    def resized(scene):
         job = trial(scene)
-        job.prompt["mm_processor_kwargs"] = {"size": {"shortest_edge": 56 * 56, "longest_edge": 56 * 56}}
+        if scene.name == "odd.png":
+            job.prompt.update(multi_modal_data={"image": [PICTURE.resize(size)]}, multi_modal_uuids=None)
         return job
 
-    monkeypatch.setattr(Scene, "trial", with_fewer_pixels)
-    [(_, error)] = errors(qwen, [visit(as_media(PICTURE), [QUESTION], NEEDS)])
-    assert "prompt tokens differ from transformers'" in error
+    monkeypatch.setattr(Scene, "trial", resized)
+    media = [as_media(sign(f"New {size}", (112, 56))), as_media(PICTURE, "odd.png")]
+    found = dict(errors(qwen, [visit(each, [QUESTION], NEEDS) for each in media]))
+    assert found["sign.png"] is None
+    assert message in found["odd.png"]
 
 
 def test_outcomes_come_in_bounded_rounds(qwen, monkeypatch):

@@ -20,15 +20,16 @@ from tests.vllm.conftest import CONTEXT, DEVICE, needs_vllm
 pytestmark = needs_vllm
 
 START_SECONDS = 600
-SMALL = {"device": DEVICE, "limit": 40, "folds": 2}
+COMMON = {"device": DEVICE, "folds": 3}
 
 
-def results(project, output="runs"):
-    return {result.identity.method: result for result in harness.load_results(project.folder / output)}
+def results(project):
+    return {result.identity.method: result for result in harness.load_results(project.folder / "runs")}
 
 
 def labels_by_transformers(project):
-    run = project.run(**SMALL, methods="token_prob", model_args={"dtype": "float32"}, output_path=project.folder / "hf")
+    settings = {"methods": "token_prob", "model_args": {"dtype": "float32"}, "output_path": project.folder / "hf"}
+    run = project.run(**COMMON, **settings)
     return next(result.questions for result in run.results if result.identity.method == "token_prob")
 
 
@@ -48,25 +49,25 @@ def test_vllm_samples_after_transformers_has_closed(project, cli, monkeypatch):
     monkeypatch.setattr(HFBackend, "close", lambda backend: events.append("hf closes") or close(backend))
     monkeypatch.setattr(EngineProcess, "__init__", started)
     monkeypatch.setattr(Collector, "_keep", kept)
-    flags = project.flags(**SMALL, methods="self_consistency", sampler="vllm")
+    flags = project.flags(**COMMON, methods="self_consistency", sampler="vllm")
     done = cli(*flags)
     assert done.status == 0, done.err
     assert events == ["hf closes", "vllm starts"]
     assert children[0].poll() == 0
-    assert len(samples) == 40
+    assert len(samples) == 80
     assert all(len({sample.tokens for sample in five}) == 5 for five in samples)
     assert results(project)["self_consistency"].identity.model_settings["sampler"] == "vllm"
 
-    assert "40 of 40 questions are in the store" in cli(*flags).err
+    assert "80 of 80 questions are in the store" in cli(*flags).err
     assert len(children) == 1
     entries = len(project.entries())
-    assert cli(*project.flags(**SMALL, methods="self_consistency", sampler="hf")).status == 0
-    assert len(project.entries()) == entries + 40  # new samples, for the same answers
+    assert cli(*project.flags(**COMMON, methods="self_consistency", sampler="hf")).status == 0
+    assert len(project.entries()) == entries + 80  # new samples, for the same answers
 
 
 def test_vllm_alone_runs_every_method_that_needs_no_internals(project, cli):
     arguments = f"pretrained={project.model},dtype=float32"
-    done = cli(*project.flags(**SMALL, methods="all", model="vllm", model_args=arguments))
+    done = cli(*project.flags(**COMMON, methods="all", model="vllm", model_args=arguments))
     assert done.status == 0, done.err
     found = results(project)
     for name, method in harness.find_methods().items():
@@ -109,7 +110,7 @@ def answers(url):
 
 def test_vllm_serve_serves_the_openai_backend(project, cli, server):
     arguments = f"pretrained=tiny,base_url={server}"
-    done = cli(*project.flags(limit=40, folds=2, methods="all", model="openai", model_args=arguments))
+    done = cli(*project.flags(folds=3, methods="all", model="openai", model_args=arguments))
     assert done.status == 0, done.err
     found, expected = results(project), labels_by_transformers(project)
     assert {"token_prob", "self_consistency", "prompt_abstain", "p_true"} <= found.keys()
