@@ -27,18 +27,30 @@ def main(args: argparse.Namespace) -> int:
         return 0
     width = max(len(row["name"]) for row in rows)
     for row in rows:
-        marks = "".join(f"[{mark}] " for mark in ("synthetic", "control") if row.get(mark))
-        print(f"{row['name']:<{width}}  {marks}{row['description']}")
+        print(f"{row['name']:<{width}}  {_marks(row)}{row['description']}".rstrip())
     return 0
 
 
-def _tasks(folders: list[Path]) -> list[dict[str, Any]]:
-    from harness.data import find_tasks
+def _marks(row: dict[str, Any]) -> str:
+    if "tasks" in row:
+        return f"[{row['kind']} of {', '.join(row['tasks'])}] "
+    return "".join(f"[{mark}] " for mark in ("synthetic", "control") if row.get(mark))
 
-    return [
-        {"name": name, "description": task.description, "synthetic": task.synthetic}
-        for name, task in find_tasks(folders).items()
+
+def _tasks(folders: list[Path]) -> list[dict[str, Any]]:
+    from harness.data.catalog import Catalog
+
+    catalog = Catalog(folders)
+    catalog.warn_of_broken()
+    rows: list[dict[str, Any]] = [
+        {"name": name, "kind": "task", "description": task.description, "synthetic": task.synthetic}
+        for name, task in catalog.tasks.items()
     ]
+    for name, group in catalog.groups.items():
+        rows.append({"name": name, "kind": "group", "description": group.description, "tasks": group.tasks})
+    for name, task in catalog.aliases.items():
+        rows.append({"name": name, "kind": "alias", "description": "", "tasks": [task.name]})
+    return rows
 
 
 def _methods(folders: list[Path]) -> list[dict[str, Any]]:

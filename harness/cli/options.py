@@ -63,7 +63,7 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action=JoinLists,
         metavar="TASK",
-        help="task names or YAML files, with commas between them",
+        help="tasks, groups, YAML files or tables of your own, with commas between them",
     )
     add("--include_path", type=Path, action="append", metavar="DIR", help="a folder of your own; repeatable")
     add("--data_dir", type=Path, metavar="DIR", help="a local copy of the data, in the dataset's own layout")
@@ -78,4 +78,13 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE,...",
         help="override max_new_tokens or until",
     )
+    add("--scorer", metavar="NAME", help="exact, anls, field, judge, …, in place of the task's own")
+    add("--questions", type=Path, metavar="FILE", help="a question file from `harness synthesize`, for hiertext")
+    add(
+        "--gemini",
+        metavar="ROLE,...",
+        help="what to send to Gemini: questions, extract, judge, all or none "
+        "(default: all for a public benchmark if a key is set, and none for your own data)",
+    )
+    add("--gemini_model", metavar="NAME", help="the Gemini model for those roles")
     add("--cache_dir", type=Path, metavar="DIR", help="default: $HARNESS_CACHE, else in ~/.cache")

@@ -17,14 +17,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from harness.data import Selection, find_task, load_task
+    from harness.data import Selection, find_selected, load_task
     from harness.data.preview import check_media, records
+    from harness.scoring.scorers import find_scorer
 
     given = vars(arguments)
     if "tasks" not in given:
         raise HarnessError("name a task with --tasks; `harness ls tasks` lists them")
     selection = Selection.parse({key: given[key] for key in given.keys() & Selection.model_fields}, "show")
-    tasks = [find_task(name, given.get("include_path", ())) for name in arguments.tasks]
+    tasks = find_selected(arguments.tasks, given.get("include_path", ())).values()
+    for task in tasks:
+        find_scorer(selection.scorer_of(task))
     failed = False
     for task in tasks:
         data = check_media(load_task(task, selection))

@@ -64,6 +64,8 @@ class Example:
     """The image's OCR words."""
     twin: str | None = None
     """A like question, instructions included, about text that is not there."""
+    structured: bool = False
+    """The reply is a table, a page, boxes or the like, so no short answer is extracted from it."""
     columns: Mapping[str, Any] = field(default_factory=dict)
     """The scorer's own columns, JSON-compatible."""
     tags: Mapping[str, str] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """Tasks: finding them, loading their examples, and splitting those. Importing this loads no dataset code."""
 
-from harness.data.catalog import TaskEntry, find_task, find_tasks
+from harness.data.catalog import TaskEntry, find_selected, find_task, find_tasks
 from harness.data.loading import TaskData, load_task
 from harness.data.selection import Selection, Where
 from harness.data.splits import split_of
@@ -12,6 +12,7 @@ __all__ = [
     "TaskData",
     "TaskEntry",
     "Where",
+    "find_selected",
     "find_task",
     "find_tasks",
     "load_task",

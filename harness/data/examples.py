@@ -1,7 +1,7 @@
 """Turns a dataset's rows into examples: a cheap pass over all of them, then a full one over those chosen."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,18 @@ from harness.core.hashing import digest
 from harness.core.media import Media
 from harness.core.progress import progress_bar
 from harness.data.docs import iter_docs, require_columns
-from harness.data.fields import Doc, Fields, as_answers, as_label, as_region, as_text, as_time, as_words
+from harness.data.fields import (
+    Doc,
+    Fields,
+    as_answers,
+    as_flag,
+    as_label,
+    as_region,
+    as_text,
+    as_time,
+    as_words,
+    json_columns,
+)
 from harness.data.images import VIDEO_SUFFIXES, Images, Unreadable
 from harness.data.splits import assign_groups, take_groups
 from harness.data.task import Definition
@@ -30,6 +41,7 @@ class Candidate:
     media: Media | Unreadable
     answers: tuple[str, ...]
     group_value: str
+    stratum: str
 
     @property
     def image_key(self) -> str:
@@ -44,9 +56,15 @@ class ExampleReader:
         self._group_by = group_by
         self._images = Images(root)
         self._fields = Fields(definition, rows.column_names)
-        for key, names in (("tags", definition.tags), ("group_by", [group_by] if group_by else [])):
+        named: dict[str, Iterable[str | None]] = {
+            "tags": definition.tags,
+            "scorer_columns": definition.scorer_columns,
+            "group_by": [group_by],
+            "stratify_by": [definition.stratify_by],
+        }
+        for key, names in named.items():
             with _blaming(key):
-                require_columns(rows, names)
+                require_columns(rows, filter(None, names))
 
     def candidates(self) -> list[Candidate]:
         """Every question that has an answer."""
@@ -83,7 +101,8 @@ class ExampleReader:
             name = digest(media.name, content, read("doc_to_text", doc, as_text), answers, *moment)[:16]
         elif not (name := read("doc_to_id", doc, as_text)):
             raise HarnessError("doc_to_id is empty; give every question an id")
-        return Candidate(row, name, media, answers, as_label(doc[self._group_by]) if self._group_by else "")
+        group, stratum = (as_label(doc[key]) if key else "" for key in (self._group_by, self._definition.stratify_by))
+        return Candidate(row, name, media, answers, group, stratum)
 
     def _example(self, candidate: Candidate, group: str, doc: Doc, gen_kwargs: Mapping[str, Any]) -> Example | Failure:
         if isinstance(candidate.media, Unreadable):
@@ -104,6 +123,8 @@ class ExampleReader:
             region=read("doc_to_region", doc, as_region),
             words=read("doc_to_words", doc, as_words),
             twin=twin + suffix if twin.strip() else None,
+            structured=read("doc_to_structured", doc, as_flag),
+            columns=json_columns(doc, self._definition.scorer_columns),
             tags={name: as_label(doc[name]) for name in self._definition.tags},
         )
 
@@ -128,7 +149,10 @@ def _at(time: float | None, media: Media | Unreadable) -> Media | Unreadable:
 def choose(candidates: list[Candidate], limit: int | None, seed: int) -> list[tuple[str, Candidate]]:
     """The questions that the limit keeps, each with its group. Those of one image are adjacent."""
     groups = assign_groups([one.image_key for one in candidates], [one.group_value for one in candidates])
-    places = {group: place for place, group in enumerate(take_groups(Counter(groups), limit, seed))}
+    strata: dict[str, Counter[str]] = defaultdict(Counter)
+    for group, candidate in zip(groups, candidates, strict=True):
+        strata[candidate.stratum][group] += 1
+    places = {group: place for place, group in enumerate(take_groups(Counter(groups), limit, seed, strata))}
     kept = (pair for pair in zip(groups, candidates, strict=True) if pair[0] in places)
     return sorted(kept, key=lambda pair: (places[pair[0]], pair[1].image_key, pair[1].id))
 

@@ -1,5 +1,6 @@
 """Reads a task's `doc_to_*` values from a doc, and checks their form."""
 
+import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +22,7 @@ Getter = Callable[[Doc], Any]
 Value = TypeVar("Value")
 
 _PROMPTS = ("doc_to_text", "doc_to_twin")
-_NOT_TEXT = ("doc_to_region", "doc_to_words")
+_NOT_TEXT = ("doc_to_region", "doc_to_words", "doc_to_structured")
 
 
 class Fields:
@@ -58,6 +59,23 @@ def as_text(value: object) -> str:
 def as_label(value: object) -> str:
     """A tag or a group's name."""
     return ", ".join(map(as_label, value)) if isinstance(value, list) else "" if value is None else str(value)
+
+
+def as_flag(value: object) -> bool:
+    if not isinstance(value, bool | None):
+        raise ValueError(f"expected true or false, not {value!r:.60}")
+    return bool(value)
+
+
+def json_columns(doc: Doc, names: Sequence[str]) -> dict[str, Any]:
+    for name in names:
+        try:
+            json.dumps(doc[name], allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise HarnessError(
+                f"scorer_columns: {name!r} must hold only text, numbers, lists and objects ({one_line(error)})"
+            ) from error
+    return {name: doc[name] for name in names}
 
 
 def as_answers(value: object) -> tuple[str, ...]:

@@ -21,17 +21,19 @@ class TaskData:
     """Questions in the whole dataset that were skipped for an empty answer."""
     scorer: str
     synthetic: bool
+    public: bool
+    """Whether it is a published benchmark and nothing of the user's own."""
     group_by: str | None
+    report_by: tuple[str, ...]
+    """The tags whose values each get an accuracy of their own."""
     settings: dict[str, Any]
     """JSON values that tell this version of the task from another."""
 
 
 def load_task(task: Task, selection: Selection) -> TaskData:
-    data_dir = selection.data_dir and selection.data_dir.resolve()
-    if data_dir and not data_dir.is_dir():
-        raise HarnessError(f"--data_dir {selection.data_dir} is not a folder")
+    where = selection.where(task)
     try:
-        return _load(task, selection, Where(data_dir, selection.cache_dir.resolve()))
+        return _load(task, selection, where)
     except HarnessError as error:
         raise HarnessError(f"task {task.name}: {error}") from error
 
@@ -53,10 +55,12 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
         examples=tuple(item for item in read if isinstance(item, Example)),
         failures=tuple(item for item in read if isinstance(item, Failure)),
         unlabelled=len(rows) - len(candidates),
-        scorer=task.scorer,
+        scorer=selection.scorer_of(task),
         synthetic=task.definition.synthetic,
+        public=selection.is_public(task),
         group_by=group_by,
-        settings=_settings(task, selection),
+        report_by=task.definition.report_by,
+        settings=_settings(task, selection) | ({"notes": where.notes} if where.notes else {}),
     )
 
 
@@ -67,7 +71,7 @@ def _settings(task: Task, selection: Selection) -> dict[str, Any]:
         decoding["max_new_tokens"] = "per question"
     return {
         "version": definition.metadata.version,
-        "scorer": task.scorer,
+        "scorer": selection.scorer_of(task),
         "decoding": decoding,
         "definition": definition.digest(),
     }

@@ -59,6 +59,7 @@ def records(data: TaskData, seed: int) -> Iterator[dict[str, Any]]:
             "answers": list(example.answers),
             "region": example.region and list(example.region),
             "twin": example.twin,
+            "structured": example.structured,
             "tags": dict(example.tags),
             "decoding": example.decoding.model_dump(mode="json"),
             "synthetic": data.synthetic,

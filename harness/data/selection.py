@@ -1,27 +1,36 @@
 """What a user chooses about a task's data: where it is, how much of it, and how it is grouped."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
+from harness.core.errors import HarnessError
 from harness.core.files import default_cache_dir
-from harness.core.schema import Settings
-from harness.data.task import Generation, Name
+from harness.data.task import Generation, Name, Task
+from harness.llm import Gemini, GeminiChoice
 
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 @dataclass(frozen=True)
 class Where:
-    """Where a `custom_dataset` finds a local copy, and where it may keep what it downloads or makes."""
+    """What a `custom_dataset` gets: a local copy, a place for what it downloads or makes, and the user's choices."""
 
     data_dir: Path | None
     cache_dir: Path
+    gemini: Gemini | None = None
+    """For writing questions, where the user allows that."""
+    limit: int | None = None
+    seed: int = 0
+    questions: Path | None = None
+    """A question file, for a task with `takes_questions: true`."""
+    notes: dict[str, JsonValue] = field(default_factory=dict)
+    """For the loader to record what shaped its rows, such as who wrote the questions. Results keep them."""
 
 
-class Selection(Settings):
+class Selection(GeminiChoice):
     data_dir: Folder | None = None
     data_name: Name | None = None
     """What results call the local copy, in place of its folder's name."""
@@ -31,6 +40,10 @@ class Selection(Settings):
     group_by: str | None = None
     gen_kwargs: dict[str, Any] = {}
     """Overrides the task's `generation_kwargs`."""
+    scorer: str | None = None
+    """Overrides the task's."""
+    questions: Folder | None = None
+    """A question file from `harness synthesize`."""
 
     @field_validator("gen_kwargs")
     @classmethod
@@ -42,3 +55,27 @@ class Selection(Settings):
         if self.data_name and not self.data_dir:
             raise ValueError("--data_name names a local copy, so it needs --data_dir")
         return self
+
+    def scorer_of(self, task: Task) -> str:
+        return self.scorer or task.scorer
+
+    def is_public(self, task: Task) -> bool:
+        """A local copy or a question file is the user's own data, whatever the task."""
+        return task.public and not self.data_dir and not self.questions
+
+    def where(self, task: Task) -> Where:
+        if self.data_dir and not self.data_dir.is_dir():
+            raise HarnessError(f"--data_dir {self.data_dir} is not a folder")
+        if self.questions and not task.definition.takes_questions:
+            raise HarnessError(
+                f"task {task.name} reads no question file (it lacks `takes_questions: true`); leave out --questions"
+            )
+        cache_dir = self.cache_dir.resolve()
+        return Where(
+            data_dir=self.data_dir and self.data_dir.resolve(),
+            cache_dir=cache_dir,
+            gemini=self.gemini_for("questions", public=self.is_public(task), cache_dir=cache_dir),
+            limit=self.limit,
+            seed=self.seed,
+            questions=self.questions,
+        )

@@ -30,6 +30,11 @@ def load_rows(task: Task, where: Where) -> tuple[Dataset, Path]:
         root = where.data_dir or task.path.parent
     else:
         rows, root = _load(task, where)
+    if missing := [name for name in definition.dataset_columns if name not in rows.column_names]:
+        raise HarnessError(
+            f"the data has no column {' or '.join(map(repr, missing))}, only {', '.join(rows.column_names):.300}; "
+            "use a copy in the dataset's own layout"
+        )
     if definition.process_docs:
         with _library_calls(progress=False):
             rows = _call(definition.process_docs, _undecoded(rows))

@@ -1,13 +1,17 @@
 """Groups, their splits, and which of them a limit keeps. Nothing here depends on row order."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from harness.core.errors import HarnessError
 from harness.core.example import Split
 from harness.core.hashing import unit_hash
 
 _SHARES: dict[Split, int] = {"train": 3, "test": 1, "validation": 1}
+
+Sizes = Mapping[str, int]
+"""The number of questions, by group."""
 
 
 def split_of(group: str, seed: int, fold: int = 0, folds: int = 1) -> Split:
@@ -47,11 +51,14 @@ def assign_groups(images: Sequence[str], values: Sequence[str]) -> list[str]:
     return [root(value_of[image]) if image in value_of else image for image in images]
 
 
-def take_groups(sizes: Mapping[str, int], limit: int | None, seed: int) -> list[str]:
-    """The longest start of one fixed order that holds at most `limit` questions, but at least one group."""
+def take_groups(sizes: Sizes, limit: int | None, seed: int, strata: Mapping[str, Sizes] | None = None) -> list[str]:
+    """The longest start of one fixed order that holds at most `limit` questions, but at least one group.
+
+    `strata` counts each group's questions by their `stratify_by` value, which the order then covers evenly.
+    """
     taken: list[str] = []
     questions = 0
-    for group in _in_proportion(sizes, seed):
+    for group in _evenly(strata, seed) if strata and len(strata) > 1 else _in_proportion(sizes, seed):
         questions += sizes[group]
         if taken and limit is not None and questions > limit:
             break
@@ -59,12 +66,54 @@ def take_groups(sizes: Mapping[str, int], limit: int | None, seed: int) -> list[
     return taken
 
 
-def _in_proportion(sizes: Mapping[str, int], seed: int) -> list[str]:
+def _in_proportion(sizes: Sizes, seed: int) -> list[str]:
     """A seeded order in which the next group is always from the split that is furthest behind its share."""
     counts: dict[Split, int] = defaultdict(int)
     turns = {}
-    for group in sorted(sizes, key=lambda group: (unit_hash("order", seed, group), group)):
+    for group in _shuffled(sizes, seed):
         split = split_of(group, seed)
         turns[group] = (counts[split] / _SHARES[split], list(_SHARES).index(split))
         counts[split] += sizes[group]
     return sorted(turns, key=turns.__getitem__)
+
+
+def _evenly(strata: Mapping[str, Sizes], seed: int) -> Iterator[str]:
+    """A seeded order in which the next group is always from the stratum that has the fewest questions so far.
+
+    It is from the split that is furthest behind its share, in that stratum and in all of them together.
+    """
+    queues = {stratum: _by_split(sizes, seed) for stratum, sizes in strata.items()}
+    untaken: dict[str, dict[str, int]] = defaultdict(dict)
+    for stratum, sizes in strata.items():
+        for group, size in sizes.items():
+            untaken[group][stratum] = size
+    counts: dict[str, Counter[Split]] = defaultdict(Counter)
+    overall: Counter[Split] = Counter()
+    turns = [(0, place, stratum) for place, stratum in enumerate(_shuffled(strata, seed))]
+    while turns:
+        questions, place, stratum = heapq.heappop(turns)
+        if questions == counts[stratum].total():  # or else another stratum's group has added to it since
+            if not (splits := [split for split, queue in queues[stratum].items() if queue]):
+                continue
+            split = _furthest_behind(splits, counts[stratum] + overall)
+            if (group := queues[stratum][split].pop()) in untaken:
+                for value, size in untaken.pop(group).items():
+                    counts[value][split] += size
+                    overall[split] += size
+                yield group
+        heapq.heappush(turns, (counts[stratum].total(), place, stratum))
+
+
+def _by_split(groups: Iterable[str], seed: int) -> dict[Split, list[str]]:
+    queues: dict[Split, list[str]] = {split: [] for split in _SHARES}
+    for group in _shuffled(groups, seed):
+        queues[split_of(group, seed)].append(group)
+    return queues
+
+
+def _furthest_behind(splits: Iterable[Split], counts: Counter[Split]) -> Split:
+    return min(splits, key=lambda split: counts[split] * sum(_SHARES.values()) - _SHARES[split] * counts.total())
+
+
+def _shuffled(names: Iterable[str], seed: int) -> list[str]:
+    return sorted(names, key=lambda name: (unit_hash("order", seed, name), name))

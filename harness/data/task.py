@@ -17,10 +17,11 @@ from pydantic import (
     model_validator,
 )
 
+from harness.core.errors import unknown_name
 from harness.core.example import MAX_NEW_TOKENS, Decoding
 from harness.core.hashing import digest
 from harness.core.schema import Settings
-from harness.data.functions import Function
+from harness.data.functions import BUILT_IN_TASKS, Function
 
 _GREEDY = {"do_sample": False, "temperature": 0, "top_p": 1, "num_beams": 1}
 
@@ -44,10 +45,8 @@ def _field(value: object) -> str | Function:
 
 
 Name = Annotated[str, AfterValidator(_name)]
-Texts = Annotated[
-    tuple[Annotated[str, Field(min_length=1)], ...],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-]
+_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], _ONE_OR_MANY]
 Hook = Annotated[Function, PlainValidator(_function), PlainSerializer(str, return_type=str)]
 DocField = Annotated[str | Function, PlainValidator(_field), PlainSerializer(str, return_type=str)]
 
@@ -83,10 +82,14 @@ class Metadata(Settings):
     version: str = Field("0", coerce_numbers_to_str=True)
 
 
-class Definition(Settings):
+class Names(Settings):
+    task: Name
+    aliases: Annotated[tuple[Name, ...], _ONE_OR_MANY] = ()
+
+
+class Definition(Names):
     """The keys of a task file. docs/tasks.md describes each."""
 
-    task: Name
     description: str = ""
     include: None = Field(None, exclude=True)
     """Already merged in. It is a field so that a misspelling finds it."""
@@ -96,6 +99,9 @@ class Definition(Settings):
     dataset_kwargs: dict[str, JsonValue] = {}
     test_split: Texts = ()
     custom_dataset: Hook | None = None
+    takes_questions: bool = False
+    """Whether `custom_dataset` reads `where.questions`."""
+    dataset_columns: Texts = ()
     process_docs: Hook | None = None
 
     doc_to_id: DocField | None = None
@@ -107,13 +113,17 @@ class Definition(Settings):
     doc_to_words: DocField | None = None
     doc_to_twin: DocField | None = None
     doc_to_max_new_tokens: DocField | None = None
+    doc_to_structured: DocField | None = None
     post_prompt: str = ""
     tags: Texts = ()
+    report_by: Texts = ()
     group_by: str | None = None
+    stratify_by: str | None = None
 
     output_type: Literal["generate_until"] = "generate_until"
     generation_kwargs: Generation = Field(default_factory=Generation)
     scorer: str = "exact"
+    scorer_columns: Texts = ()
     synthetic: bool = False
     license: str = ""
     citation: str = ""
@@ -128,10 +138,25 @@ class Definition(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_report_by(self) -> Self:
+        for name in self.report_by:
+            if name not in self.tags:
+                raise ValueError(f"report_by takes names from tags: {unknown_name('tag', name, self.tags)}")
+        return self
+
     def digest(self) -> str:
         """Of all that shapes the examples. Prose, and where the files are installed, play no part."""
-        prose = {"description", "license", "citation"}
+        prose = {"aliases", "description", "license", "citation", "dataset_columns", "takes_questions"}
         return digest(self.model_dump(mode="json", exclude=prose, exclude_defaults=True))
+
+
+class Group(Settings):
+    """The keys of a group file."""
+
+    group: Name
+    description: str = ""
+    task: Annotated[Texts, Field(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -148,3 +173,8 @@ class Task:
     @property
     def scorer(self) -> str:
         return self.definition.scorer
+
+    @property
+    def public(self) -> bool:
+        """Whether this is a published benchmark's own file. A user's file is not, whatever it includes."""
+        return self.path.is_relative_to(BUILT_IN_TASKS) and not self.definition.synthetic
