@@ -74,6 +74,16 @@ class Fit(Settings):
     diagnostics: dict[str, Any] = {}
 
 
+class Part(Settings):
+    """The questions that share one value of a tag."""
+
+    questions: int
+    accuracy: float
+    """Over all splits, since the answers were fitted on nothing. This is the benchmark's own score."""
+    tested: int
+    a_acc: float | None
+
+
 class Result(Settings):
     format: int = RESULT_FORMAT
     identity: Identity
@@ -86,6 +96,10 @@ class Result(Settings):
     n: int
     """Questions tested."""
     metrics: dict[str, Estimate]
+    breakdown: dict[str, dict[str, Part]] = {}
+    """By tag and value, for the task's `report_by` tags."""
+    provenance: list[str] = []
+    """Who wrote the questions, extracted the answers and judged them, in words."""
     fits: list[Fit]
     failures: list[Failure]
     truncated: int = 0

@@ -11,7 +11,10 @@ from harness.core.example import Example, Failure
 from harness.core.method import Answers, Scores
 from harness.data import TaskData
 from harness.evidence import Evidence
+from harness.models import Backend
 from harness.scoring import Labeller
+
+BOX_FRAME = "box_frame"
 
 Written = dict[Need[Any], Reply | tuple[Reply, ...]]
 """One question's replies of every kind, each with its extracted answer."""
@@ -28,6 +31,8 @@ class AnswerSet:
     failures: Sequence[Failure]
     evidence: Evidence
     labeller: Labeller
+    labelled_by: dict[str, object]
+    """The labeller's identity when these labels were made."""
 
     @property
     def groups(self) -> list[str]:
@@ -63,12 +68,19 @@ def label_answers(task: TaskData, evidence: Evidence, needs: Iterable[Need[Any]]
                 failures[example.id] = value
             else:
                 written[example.id][need] = value
-    answered = sound()
+    answered = [_with_box_frame(example, evidence.collector.backend, labeller) for example in sound()]
     verdicts = labeller.label([(example, _first(written[example.id][GREEDY]).answer) for example in answered])
     failures.update((verdict.id, verdict) for verdict in verdicts if isinstance(verdict, Failure))
     labels = np.array([verdict for verdict in verdicts if not isinstance(verdict, Failure)], dtype=np.float64)
-    kept = sound()
-    return AnswerSet(task, kept, [written[each.id] for each in kept], labels, [*failures.values()], evidence, labeller)
+    kept = [example for example in answered if example.id not in failures]
+    replies = [written[example.id] for example in kept]
+    return AnswerSet(task, kept, replies, labels, [*failures.values()], evidence, labeller, labeller.identity())
+
+
+def _with_box_frame(example: Example, backend: Backend, labeller: Labeller) -> Example:
+    """Tells the scorer the model's own scale, where the reply holds boxes that are not in thousandths."""
+    frame = backend.box_frame(example.media) if labeller.scorer.reads_boxes(example.columns) else None
+    return replace(example, columns={**example.columns, BOX_FRAME: list(frame)}) if frame else example
 
 
 def _extract(

@@ -48,4 +48,4 @@ class RunConfig(Selection, ModelChoice):
         values = self.model_dump(mode="json", exclude=MACHINE_SETTINGS, exclude_defaults=True)
         for key in values.keys() & {"tasks", "include_path"}:
             values[key] = [shareable_path(path) for path in values[key]]
-        return values | ({"data_dir": shareable_path(self.data_dir)} if self.data_dir else {})
+        return values | {key: shareable_path(values[key]) for key in values.keys() & {"data_dir", "questions"}}

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from harness.core.errors import CannotFitError
 from harness.core.example import Failure
 from harness.core.files import check_writable
 from harness.core.progress import log, progress_bar
 from harness.core.result import Result
-from harness.data import TaskData, find_task, load_task
+from harness.data import TaskData, find_selected, load_task
 from harness.evaluate.answer_set import AnswerSet, label_answers
 from harness.evaluate.config import RunConfig
 from harness.evaluate.folds import Fold, make_folds, reported_places
@@ -18,7 +19,7 @@ from harness.evaluate.records import Records
 from harness.evaluate.trial import run_trial
 from harness.evidence import Collector, OnRay, Store
 from harness.models import Backend, find_backend
-from harness.scoring import Labeller
+from harness.scoring import Labeller, find_scorer
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Skipped:
 class Run:
     results: list[Result] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
-    failures: dict[str, Sequence[Failure]] = field(default_factory=dict)
+    failures: dict[str, list[Failure]] = field(default_factory=dict)
     """By task."""
 
     @property
@@ -46,8 +47,9 @@ def evaluate(config: RunConfig) -> Run:
     """Every name, setting and dataset is checked before any model loads."""
     cache_dir = config.cache_dir
     entrants = line_up(config)
-    tasks = {name: find_task(name, config.include_path) for name in config.tasks}
-    labellers = {name: Labeller(task.scorer) for name, task in tasks.items()}
+    tasks = find_selected(config.tasks, config.include_path)
+    for task_file in tasks.values():
+        find_scorer(config.scorer or task_file.scorer)
     for folder in (config.output_path, cache_dir):
         check_writable(folder)
     backend = find_backend(config, cache_dir)
@@ -56,9 +58,10 @@ def evaluate(config: RunConfig) -> Run:
     refused = refusals(entrants, backend)
     served = [entrant for entrant in entrants if entrant not in refused]
     data = {name: load_task(task, config) for name, task in tasks.items()}
+    labellers = {name: _labeller(task, config) for name, task in data.items()}
     run = Run()
-    for task in data.values():
-        _announce(task)
+    for name, task in data.items():
+        _announce(task, labellers[name])
         run.skipped += [Skipped(task.name, each.method.name, why, by_name=False) for each, why in refused.items()]
     needs = [need for entrant in served for need in entrant.method.needs()]
     prompts = (example.prompt for task in data.values() for example in task.examples)
@@ -77,7 +80,7 @@ class _TaskRun:
     run: Run
 
     def evaluate(self, answer_set: AnswerSet) -> None:
-        self.run.failures[answer_set.task.name] = answer_set.failures
+        self.run.failures.setdefault(answer_set.task.name, []).extend(answer_set.failures)
         for cause, count in Counter(failure.cause for failure in answer_set.failures).items():
             log.warning("Failed (%d question%s): %s", count, "s"[: count - 1], cause)
         folds = make_folds(answer_set.groups, self.config.seed, self.config.folds)
@@ -107,13 +110,14 @@ class _TaskRun:
         return result
 
 
-def _announce(task: TaskData) -> None:
-    synthetic = " (synthetic)" if task.synthetic else ""
-    unlabelled = f"; {task.unlabelled} without an answer are skipped" if task.unlabelled else ""
+def _labeller(task: TaskData, config: RunConfig) -> Labeller:
+    client = partial(config.gemini_for, public=task.public, cache_dir=config.cache_dir)
+    return Labeller(task.scorer, extractor=client("extract"), judge=client("judge"))
+
+
+def _announce(task: TaskData, labeller: Labeller) -> None:
+    name = task.name + (" (synthetic)" if task.synthetic else "")
+    unlabelled = f" ({task.unlabelled} without an answer are skipped)" if task.unlabelled else ""
     log.info(
-        "Task: %s%s, %d questions%s",
-        task.name,
-        synthetic,
-        len(task.examples) + len(task.failures),
-        unlabelled,
+        "Task: %s, %d questions%s; %s", name, len(task.examples) + len(task.failures), unlabelled, labeller.describe()
     )

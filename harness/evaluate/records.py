@@ -14,8 +14,9 @@ from harness.core.files import write_atomic
 from harness.core.hashing import digest
 from harness.core.method import Method
 from harness.core.result import Estimate, Fingerprints, Identity, Questions, Result
-from harness.evaluate.answer_set import AnswerSet
+from harness.evaluate.answer_set import BOX_FRAME, AnswerSet
 from harness.evaluate.bounds import BOUND_THRESHOLD, BOUNDS
+from harness.evaluate.breakdown import break_down
 from harness.evaluate.config import RunConfig
 from harness.evaluate.trial import Trial
 from harness.metrics import Outcomes, estimate
@@ -86,6 +87,11 @@ class Records:
             metrics={
                 key: Estimate(**interval._asdict()) for key, interval in estimate(outcomes, self.config.seed).items()
             },
+            breakdown={
+                tag: break_down([example.tags[tag] for example in self.answer_set.examples], self.splits, trial)
+                for tag in self.answer_set.task.report_by
+            },
+            provenance=self._provenance(),
             fits=trial.fits,
             failures=list(self.answer_set.failures),
             truncated=sum(reply.truncated for reply in self.answer_set.view().replies),
@@ -103,11 +109,12 @@ class Records:
 
     def _identity(self, name: str, parameters: dict[str, Any]) -> Identity:
         task, config = self.answer_set.task, self.config
+        boxes = {"boxes": "pixels"} if any(BOX_FRAME in each.columns for each in self.answer_set.examples) else {}
         return Identity(
             model=self.backend.name,
             model_settings=self.backend.settings(),
             task=task.name,
-            task_settings=task.settings | {"labels": self.answer_set.labeller.identity()},
+            task_settings=task.settings | {"labels": self.answer_set.labelled_by} | boxes,
             fitted_on=task.name,
             method=name,
             parameters=parameters,
@@ -116,6 +123,10 @@ class Records:
             seed=config.seed,
             limit=config.limit,
         )
+
+    def _provenance(self) -> list[str]:
+        writer = self.answer_set.task.settings.get("notes", {}).get("questions")
+        return [*([f"questions {writer}"] if writer else []), self.answer_set.labeller.describe()]
 
     @cached_property
     def _hashed(self) -> dict[str, Any]:
@@ -132,7 +143,7 @@ class Records:
             (example.id, example.prompt.identity(), example.answers, dict(example.columns))
             for example in answer_set.task.examples
         ]
-        examples = digest(asked, answer_set.labeller.identity())
+        examples = digest(asked, answer_set.labelled_by)
         replies = [reply.text for reply in answer_set.view().replies]
         answers = digest(examples, self._hashed, self.splits, replies, answer_set.labels.tolist())
         return Fingerprints(examples=examples[:16], answers=answers[:16])

@@ -67,6 +67,10 @@ class Backend(ABC):
         """Why it cannot give this kind of evidence, if it cannot."""
         return None
 
+    def box_frame(self, media: Media) -> tuple[int, int] | None:
+        """The width and height in whose pixels the model writes boxes, unless it writes thousandths."""
+        return None
+
     def stage(self, need: Need[Any]) -> "Backend":
         """The backend that collects this need. Stages run one at a time, each closed before the next."""
         return self

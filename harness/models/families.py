@@ -16,12 +16,14 @@ class Family:
     """Otherwise a video's frames are shown as images."""
     paired_frames: bool = False
     """One token covers two frames, so a lone frame is shown twice."""
+    pixel_boxes: bool = False
+    """It writes boxes in pixels of the image as its processor resized it, whatever the question asks."""
 
 
 FAMILIES = {
     "idefics3": Family(tiled=True),
     "smolvlm": Family(tiled=True, native_video=True),
-    "qwen2_5_vl": Family(native_video=True, paired_frames=True),
+    "qwen2_5_vl": Family(native_video=True, paired_frames=True, pixel_boxes=True),
     "qwen3_vl": Family(native_video=True, paired_frames=True),
     "qwen3_vl_moe": Family(native_video=True, paired_frames=True),
     "gemma3": Family(two_way_images=True, overflows_float16=True),

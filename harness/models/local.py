@@ -1,10 +1,12 @@
 """What the backends that load a checkpoint themselves have in common."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.files import shareable_path
+from harness.core.media import Media
 from harness.core.progress import log
 from harness.models.base import Backend
 from harness.models.checkpoint import resolve_checkpoint
@@ -57,6 +59,21 @@ class LocalBackend(Backend):
             "model": self.kind,
             "model_args": self.arguments.model_dump(include=shared, exclude_defaults=True),
         }
+
+    def box_frame(self, media: Media) -> tuple[int, int] | None:
+        if self.arguments.boxes == "thousandths" or (self.arguments.boxes == "auto" and not self.family.pixel_boxes):
+            return None
+        image = self.arguments.look(media).images[-1]
+        if not self.family.pixel_boxes:
+            return image.size
+        _, rows, columns = self._image_processor(images=[image])["image_grid_thw"][0]
+        return int(columns) * self._image_processor.patch_size, int(rows) * self._image_processor.patch_size
+
+    @cached_property
+    def _image_processor(self) -> Any:
+        from transformers import AutoImageProcessor
+
+        return AutoImageProcessor.from_pretrained(self.checkpoint.location, **self.loading_options())
 
     def loading_options(self) -> dict[str, Any]:
         """For every `from_pretrained`. An explicit `False` keeps transformers from asking on the terminal."""

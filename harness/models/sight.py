@@ -1,7 +1,7 @@
 """The pixels that a model is shown, under limits that are the same for every backend."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from PIL import Image
 from pydantic import Field
@@ -25,6 +25,8 @@ class SightLimits(Settings):
     max_frames: int = Field(32, ge=1, le=1024)
     max_video_pixels: int = Field(8_000_000, ge=1024)
     """Over all the frames together."""
+    boxes: Literal["auto", "thousandths", "pixels"] = "auto"
+    """The scale on which the model writes boxes. It changes how replies are scored, not the replies."""
 
     def look(self, media: Media) -> Sight:
         if not media.video:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from harness.core.evidence import Need, Samples
+from harness.core.media import Media
 from harness.models.base import Backend, Outcome, Visit
 
 
@@ -22,6 +23,9 @@ class WithSampler(Backend):
 
     def refusal(self, need: Need[Any]) -> str | None:
         return self.stage(need).refusal(need)
+
+    def box_frame(self, media: Media) -> tuple[int, int] | None:
+        return self.main.box_frame(media)
 
     def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
         raise TypeError("collect from each need's `stage`, so that the two never hold memory at once")

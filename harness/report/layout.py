@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from harness.core.result import Estimate
+from harness.report.breakdown import describe
 from harness.report.ranking import Ranking, Standing
 
 _HEADINGS = {
@@ -75,11 +76,14 @@ def _summary(ranking: Ranking) -> list[str]:
     )
     if shared := ranking.shared:
         counts += f" Accuracy {_with_interval(shared.metrics['accuracy'])}."
-    return [counts, f"Not ranked: {ranking.unranked_because}."] if ranking.unranked_because else [counts]
+    provenance = "; ".join(ranking.standings[0].result.provenance)
+    lines = [counts, f"Labels: {provenance}."] if provenance else [counts]
+    return [*lines, f"Not ranked: {ranking.unranked_because}."] if ranking.unranked_because else lines
 
 
 def _notes(ranking: Ranking) -> list[str]:
-    notes = []
+    breakdown = ranking.shared.breakdown if ranking.shared else {}
+    notes = [describe(tag, parts) for tag, parts in breakdown.items() if parts]
     if any(row.tie for row in ranking.contenders):
         notes.append("*: the best A-Acc, or cannot be told apart from it (the paired interval includes 0).")
     for row in ranking.own_answers:

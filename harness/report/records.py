@@ -44,6 +44,8 @@ def _record(ranking: Ranking, row: Standing) -> dict[str, Any]:
         "groups": ranking.groups,
         "failures": ranking.failures,
         **result.identity.model_dump(mode="json"),
+        "provenance": "; ".join(result.provenance),
+        "breakdown": result.model_dump(include={"breakdown"})["breakdown"],
         "fingerprints": result.fingerprints.model_dump(),
         "gap": (row.gap or Interval(None, None, None))._asdict(),
         "metrics": {name: estimate.model_dump() for name, estimate in result.metrics.items()},

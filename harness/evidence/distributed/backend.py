@@ -8,6 +8,7 @@ from typing import Any
 
 from harness.core.errors import HarnessError
 from harness.core.evidence import GREEDY, Need
+from harness.core.media import Media
 from harness.evidence.distributed.pool import check_device
 from harness.models import Backend, ModelChoice, Outcome, Visit
 
@@ -31,6 +32,9 @@ class OnRay(Backend):
 
     def refusal(self, need: Need[Any]) -> str | None:
         return self.inner.refusal(need)
+
+    def box_frame(self, media: Media) -> tuple[int, int] | None:
+        return self.inner.box_frame(media)
 
     def stage(self, need: Need[Any]) -> Backend:
         if (stage := self.inner.stage(need)) not in self._stages:

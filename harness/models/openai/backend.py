@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.core.evidence import FollowUp, Greedy, Internal, Need, Reprompt, Samples, TokenLogprobs
+from harness.core.media import Media
 from harness.core.progress import log
 from harness.models.base import Backend, Outcome, Visit
 from harness.models.choice import ModelChoice
@@ -46,6 +47,9 @@ class OpenAIBackend(Backend):
             case Internal():
                 return "it needs the model's states or attention, which a server does not show; use --model hf"
         return f"a server cannot give {need.kind} evidence"
+
+    def box_frame(self, media: Media) -> tuple[int, int] | None:
+        return self.arguments.look(media).images[-1].size if self.arguments.boxes == "pixels" else None
 
     def collect(self, visits: Iterable[Visit]) -> Generator[list[Outcome], None, None]:
         from harness.models.openai.collecting import collect
