@@ -33,7 +33,7 @@ class Service:
         # A redirect would take the key's header along to another host.
         self.http = httpx2.AsyncClient(follow_redirects=False, event_hooks={"request": [_limit_connecting]})
         self._client = genai.Client(
-            api_key=require_key(), vertexai=False, http_options=types.HttpOptions(httpx_async_client=self.http)
+            api_key=require_key(), enterprise=False, http_options=types.HttpOptions(httpx_async_client=self.http)
         )
         self._model = model
         self._config = types.GenerateContentConfig(

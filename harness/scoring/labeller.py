@@ -1,47 +1,125 @@
 """Turns a run's replies into answers, and its answers into the labels that methods learn from."""
 
+import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 from harness.core.errors import QuestionError
 from harness.core.example import Example, Failure
-from harness.core.text import is_refusal
-from harness.scoring import extraction
-from harness.scoring.scorers import find_scorer
+from harness.core.text import normalize
+from harness.llm import Gemini
+from harness.scoring import extraction, gemini_extraction, gemini_judge
+from harness.scoring.refusals import declines, has_negative_gold
+from harness.scoring.scorers import check_scorable, find_scorer
+
+JUDGE = "judge"
+"""The one scorer that Gemini may take over."""
+
+Value = TypeVar("Value")
 
 
 class Labeller:
     """Both steps take a batch, and give one value or `Failure` per item, in order."""
 
-    def __init__(self, scorer_name: str) -> None:
+    def __init__(self, scorer_name: str, *, extractor: Gemini | None = None, judge: Gemini | None = None) -> None:
         self.scorer = find_scorer(scorer_name)
+        self._extractor = extractor
+        self._judge = judge if scorer_name == JUDGE else None
 
     def extract(self, replies: Sequence[tuple[Example, str]]) -> list[str | Failure]:
-        return [extraction.extract_answer(reply, example.question) for example, reply in replies]
+        """A structured reply is its own answer."""
+        prose = [(example.question, reply) for example, reply in replies if not example.structured]
+        found = iter(
+            gemini_extraction.extract_answers(self._extractor, prose)
+            if self._extractor
+            else [extraction.extract_answer(reply, question) for question, reply in prose]
+        )
+        return [reply if example.structured else _or_failure(example, next(found)) for example, reply in replies]
 
     def label(self, answers: Sequence[tuple[Example, str]]) -> list[float | Failure]:
         """A label in [0, 1] for each extracted answer."""
-        return [self._label(example, answer) for example, answer in answers]
+        local = [self._label_locally(example, answer) for example, answer in answers]
+        unsettled = [pair for pair, label in zip(answers, local, strict=True) if label is None]
+        verdicts = iter(gemini_judge.judge_answers(self._judge, unsettled) if self._judge else ())
+        return [
+            _or_failure(example, next(verdicts) if label is None else label)
+            for (example, _), label in zip(answers, local, strict=True)
+        ]
 
     def identity(self) -> dict[str, object]:
-        """All that decides the labels, for a result's fingerprint."""
-        return {
+        """All that decides the labels, for a result's fingerprint. Read it after labelling."""
+        identity: dict[str, object] = {
             "scorer": self.scorer.name,
             "scorer_version": self.scorer.version,
             "extractor": "rules",
             "extractor_version": extraction.VERSION,
         }
+        if self._extractor:
+            identity |= _gemini_identity("extractor", self._extractor, gemini_extraction.VERSION)
+        if self._judge:
+            identity |= _gemini_identity("judge", self._judge, gemini_judge.VERSION)
+        elif self.scorer.name == JUDGE:
+            identity["judge"] = "lexical"
+        return identity
 
-    def _label(self, example: Example, answer: str) -> float | Failure:
-        golds = _accepted_answers(example)
-        if golds and is_refusal(answer) and not any(map(is_refusal, golds)):
-            return 0.0
+    def describe(self) -> str:
+        """Who makes the labels, for a log or a table's heading."""
+        extractor = _gemini_name(self._extractor) if self._extractor else "rules"
+        judge = _gemini_name(self._judge) if self._judge else "a lexical stand-in"
+        scoring = f"judged by {judge}" if self.scorer.name == JUDGE else f"scored by {self.scorer.name}"
+        return f"answers extracted by {extractor}, {scoring}"
+
+    def _label_locally(self, example: Example, answer: str) -> float | QuestionError | None:
+        """`None` leaves it to Gemini."""
         try:
-            return self.scorer.score(answer, golds, example.columns)
+            check_scorable(answer, example.answers)
+            if declines(example, answer) and not (self._judge and has_negative_gold(example)):
+                return 0.0
+            return _obvious_verdict(example, answer) if self._judge else self._score(example, answer)
         except QuestionError as error:
-            return Failure(example.id, "judge", str(error))
+            return error
+
+    def _score(self, example: Example, answer: str) -> float:
+        """Extraction trims what a gold may hold too, as in "Acme Ltd.", and that must cost a reply nothing."""
+        golds, wordings = list(example.answers), [answer]
+        if not example.structured:
+            trimmed = {gold: extraction.extract_answer(" ".join(gold.split()), example.question) for gold in golds}
+            if self.scorer.plain_golds:
+                golds += trimmed.values()
+            else:
+                same = {gold: core for gold, core in trimmed.items() if core and normalize(core) == normalize(answer)}
+                wordings += [gold.replace(core, answer, 1) for gold, core in same.items() if core in gold]
+        score = max(self.scorer.score(wording, golds, example.columns) for wording in dict.fromkeys(wordings))
+        if math.isnan(score):
+            raise QuestionError(f"the scorer {self.scorer.name} gave no number")
+        return min(max(score, 0.0), 1.0)
 
 
-def _accepted_answers(example: Example) -> list[str]:
-    """Each gold, also as extraction would leave it: else no reply could reach "Acme Ltd."."""
-    extracted = (extraction.extract_answer(" ".join(gold.split()), example.question) for gold in example.answers)
-    return list(dict.fromkeys((*example.answers, *extracted)))
+def _obvious_verdict(example: Example, answer: str) -> float | None:
+    if normalize(answer) in map(normalize, example.answers):
+        return 1.0
+    return None if answer.strip() else 0.0
+
+
+def _or_failure(example: Example, value: Value | QuestionError) -> Value | Failure:
+    return Failure(example.id, "judge", str(value)) if isinstance(value, QuestionError) else value
+
+
+def _gemini_identity(role: str, gemini: Gemini, prompt_version: int) -> dict[str, object]:
+    return {
+        role: "gemini",
+        f"{role}_model": gemini.model,
+        f"{role}_prompt_version": prompt_version,
+        f"{role}_model_versions": _versions(gemini),
+    }
+
+
+def _gemini_name(gemini: Gemini) -> str:
+    versions = _versions(gemini)
+    answered = "" if versions == [gemini.model] else f", answered by {' and '.join(versions)}"
+    return f"Gemini ({gemini.model}{answered})"
+
+
+def _versions(gemini: Gemini) -> list[str]:
+    """The name stands in where no call was needed, or adding a method that needs one would split the table."""
+    return sorted(gemini.versions) or [gemini.model]

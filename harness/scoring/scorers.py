@@ -9,6 +9,7 @@ from rapidfuzz.distance import Levenshtein
 from harness.core.errors import QuestionError, unknown_name
 from harness.core.text import normalize
 from harness.scoring.fields import same_field
+from harness.scoring.overlap import word_overlap
 
 MAX_CHARACTERS = 100_000
 ANLS_FLOOR = 0.5
@@ -23,15 +24,21 @@ class Scorer:
     version: int
     """Raise it when the same inputs would now get another score."""
     rule: Rule
+    plain_golds: bool = False
+    """Whether it takes the best over golds of plain text, so that adding another wording of one does no harm."""
 
     def score(self, prediction: str, answers: Sequence[str], columns: Columns | None = None) -> float:
         """`columns` holds what else the row gives its scorer."""
         golds = [answers] if isinstance(answers, str) else answers
-        if not golds:
-            raise QuestionError("there is no gold answer to score against")
-        if any(len(text) > MAX_CHARACTERS for text in (prediction, *golds)):
-            raise QuestionError(f"an answer is over the limit of {MAX_CHARACTERS:,} characters")
+        check_scorable(prediction, golds)
         return self.rule(prediction, golds, columns or {})
+
+
+def check_scorable(prediction: str, golds: Sequence[str]) -> None:
+    if not golds:
+        raise QuestionError("there is no gold answer to score against")
+    if any(len(text) > MAX_CHARACTERS for text in (prediction, *golds)):
+        raise QuestionError(f"an answer is over the limit of {MAX_CHARACTERS:,} characters")
 
 
 def _best_over_golds(compare: Callable[[str, str], float]) -> Rule:
@@ -52,9 +59,10 @@ def _anls(prediction: str, gold: str) -> float:
 SCORERS = {
     scorer.name: scorer
     for scorer in (
-        Scorer("anls", 1, _best_over_golds(_anls)),
-        Scorer("exact", 1, _best_over_golds(_exact)),
-        Scorer("field", 1, _best_over_golds(same_field)),
+        Scorer("anls", 1, _best_over_golds(_anls), plain_golds=True),
+        Scorer("exact", 1, _best_over_golds(_exact), plain_golds=True),
+        Scorer("field", 1, _best_over_golds(same_field), plain_golds=True),
+        Scorer("judge", 1, _best_over_golds(word_overlap), plain_golds=True),
     )
 }
 
