@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,11 @@ def comma_list(text: str) -> list[str]:
     if items := list(dict.fromkeys(filter(None, map(str.strip, text.split(","))))):
         return items
     raise argparse.ArgumentTypeError("expected one or more names, with commas between them")
+
+
+def task_list(text: str) -> list[str]:
+    """As `comma_list`, but a file with a comma in its name is one task."""
+    return [text] if os.path.isfile(text) else comma_list(text)  # noqa: PTH113, as Path's own raises for a long list
 
 
 def key_values(text: str) -> dict[str, str]:
@@ -59,7 +65,7 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--tasks",
         "-t",
-        type=comma_list,
+        type=task_list,
         nargs="+",
         action=JoinLists,
         metavar="TASK",

@@ -9,6 +9,8 @@ from typing import Any
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.progress import log
 from harness.data.functions import BUILT_IN_TASKS
+from harness.data.tables.formats import READERS
+from harness.data.tables.task import table_task
 from harness.data.task import Definition, Group, Names, Task
 from harness.data.yaml_file import read_yaml
 
@@ -81,6 +83,8 @@ class Catalog:
             return _parse(self._entries[name].path)
         if name in self._unlisted:  # the file is at fault, not the name
             return _parse(self._unlisted[name])
+        if Path(name).suffix and os.path.isfile(name):  # noqa: PTH113, as Path's own raises for an overlong name
+            raise HarnessError(f"{name} is neither a task file nor a table; save it as one of {' '.join(READERS)}")
         self.warn_of_broken()
         raise unknown_name("task", name, self._entries)
 
@@ -116,10 +120,12 @@ class Catalog:
 
 
 def _is_path(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    return Path(name).suffix.lower() in (*_SUFFIXES, *READERS)
 
 
 def _parse(path: Path) -> Task | GroupEntry:
+    if path.suffix.lower() in READERS:
+        return table_task(path)
     values = read_yaml(path)
     if _is_group(values):
         return _group(path, values)

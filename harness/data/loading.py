@@ -7,6 +7,7 @@ from typing import Any
 from harness.core.errors import HarnessError
 from harness.core.example import Decoding, Example, Failure
 from harness.data.selection import Selection, Where
+from harness.data.tables.task import load_table
 from harness.data.task import Task
 
 
@@ -42,11 +43,15 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     from harness.data.examples import ExampleReader, choose
     from harness.data.sources import load_rows
 
-    group_by = selection.group_by or task.definition.group_by
-    rows, root = load_rows(task, where)
+    if task.is_table:
+        task, rows, group_by = load_table(task, selection.group_by)
+        root, group_column = where.data_dir or task.path.parent, task.definition.group_by
+    else:
+        rows, root = load_rows(task, where)
+        group_by = group_column = selection.group_by or task.definition.group_by
     if not len(rows):
         raise HarnessError("the dataset holds no questions")
-    reader = ExampleReader(task.definition, rows, root, group_by)
+    reader = ExampleReader(task.definition, rows, root, group_column)
     if not (candidates := reader.candidates()):
         raise HarnessError(f"none of its {len(rows)} questions has an answer; check doc_to_target and the split")
     read = list(reader.examples(choose(candidates, selection.limit, selection.seed), selection.gen_kwargs))

@@ -161,10 +161,11 @@ class Group(Settings):
 
 @dataclass(frozen=True)
 class Task:
-    """A task file that has been validated. None of its data or code has been loaded."""
+    """A task file that has been validated, or a user's table. None of its data or code has been loaded."""
 
     path: Path
     definition: Definition
+    is_table: bool = False
 
     @property
     def name(self) -> str:
@@ -177,4 +178,4 @@ class Task:
     @property
     def public(self) -> bool:
         """Whether this is a published benchmark's own file. A user's file is not, whatever it includes."""
-        return self.path.is_relative_to(BUILT_IN_TASKS) and not self.definition.synthetic
+        return self.path.is_relative_to(BUILT_IN_TASKS) and not self.definition.synthetic and not self.is_table

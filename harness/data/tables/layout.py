@@ -1,0 +1,160 @@
+"""Turns a table's rows into questions: one per row, or one per field of each row."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.core.errors import HarnessError, unknown_name
+from harness.core.hashing import digest
+from harness.core.progress import log
+from harness.core.tables import column_name
+from harness.data.tables.cells import IMAGE, Row, Sheet
+from harness.data.tables.formats import read_sheet
+
+_NOT_A_FIELD = re.compile(
+    r"""
+      image (_(id|name|path|file|url|size|width|height))? | file_?name
+    | id | group | split | notes? | comments?
+    | index | level_0 | unnamed:_\d+ | \.\.\.\d+ | \W+  # row numbers, as pandas, R and people head them
+    | _.*
+    """,
+    re.VERBOSE,
+)
+
+
+class Question(NamedTuple):
+    id: str
+    image: str
+    question: str
+    answers: list[str]
+    """Empty where it is unlabelled."""
+    field: str
+    group: str
+
+
+class Questions(NamedTuple):
+    rows: list[Question]
+    group_by: str | None
+    """The table's column that filled `group`."""
+
+
+def read_questions(path: Path, group_by: str | None = None) -> Questions:
+    sheet = read_sheet(path)
+    if not sheet.rows:
+        raise HarnessError(f"{path} has no rows; add one per question or image")
+    try:
+        layout = _Layout.of(sheet, group_by, path.parent)
+    except HarnessError as error:
+        raise HarnessError(f"{path}: {error}") from error
+    log.info("%s: %s", path.name, layout.describe())
+    return Questions(_without_repeats(layout, path), layout.group)
+
+
+def question_about(field: str) -> str:
+    """A heading that is a question already is asked as it stands."""
+    words = " ".join(field.replace("_", " ").replace("#", " number").split()).rstrip(":* ")
+    if words.endswith(("?", "？")):
+        return words[0].upper() + words[1:]
+    words = re.sub(r"\b(no|nr|num)\.?$", "number", words.removeprefix("the "))
+    return f"What is the {words} in this image?"
+
+
+@dataclass(frozen=True)
+class _Layout:
+    sheet: Sheet
+    folder: Path
+    question: str | None
+    """The column of questions, unless each answer column is a field."""
+    answers: list[str]
+    group: str | None
+
+    @classmethod
+    def of(cls, sheet: Sheet, group_by: str | None, folder: Path) -> "_Layout":
+        columns = sheet.columns
+        if IMAGE not in columns:
+            raise HarnessError(f"there is no column {IMAGE!r}, only {', '.join(columns)[:120]!r}")
+        group = column_name(group_by) if group_by else "group" if "group" in columns else None
+        if group is not None and group not in columns:
+            raise HarnessError(f"--group_by: {unknown_name('column', group, columns)}")
+        question, answer = (_singular_or_plural(name, columns) for name in ("question", "answer"))
+        if question and answer:
+            return cls(sheet, folder, question, [answer], group)
+        if question or answer:
+            missing = "answer" if question else "question"
+            raise HarnessError(
+                f"there is a column {question or answer!r} but no column {missing!r}; "
+                "a table has both, or else one column per field"
+            )
+        if not (fields := [name for name in columns if not _NOT_A_FIELD.fullmatch(name)]):
+            raise HarnessError("there is nothing to ask; add the columns question and answer, or a column per field")
+        return cls(sheet, folder, None, fields, group)
+
+    def describe(self) -> str:
+        used = {IMAGE, self.question, *self.answers, self.group, "field", "id" if self._has_ids else None}
+        unused = ", ".join(repr(name) for name in self.sheet.columns if name not in used)
+        asked = "one question per row" if self.question else f"asking for {', '.join(map(repr, self.answers))}"
+        return asked + (f"; not using {unused}" if unused else "")
+
+    def questions(self, row: Row) -> Iterator[Question]:
+        image, group = self._image(row), row.text(self.group) if self.group else ""
+        given = row.text("id") if self._has_ids else ""
+        for column in self.answers:
+            answers = row.texts(column)
+            if self.question:
+                text, field = row.text(self.question), row.text("field")
+                name = given or f"{image}-{digest(text)[:12]}"
+            else:
+                text, field = self._asked[column], column
+                name = f"{given or image}-{column}"
+            if answers and not (image and text):
+                raise HarnessError(f"the row has an answer but no {'question' if image else IMAGE}; fill or remove it")
+            yield Question(name, image, text, answers, field, group)
+
+    @cached_property
+    def _asked(self) -> dict[str, str]:
+        return {column: question_about(column) for column in self.answers}
+
+    @cached_property
+    def _has_ids(self) -> bool:
+        """Whether `id` tells all the rows apart. It may as well be an image's, and so repeat."""
+        cells = (row.cells.get("id") for row in self.sheet.rows)
+        return len({cell for cell in cells if cell and isinstance(cell, str)}) == len(self.sheet.rows)
+
+    def _image(self, row: Row) -> str:
+        """One spelling for each path, so that ids do not depend on how it was typed."""
+        typed = row.text(IMAGE).strip('"')  # Windows copies a path with quotes
+        if re.match(r"\w\w+://", typed):
+            raise HarnessError("the image is a URL; download it, and give its path relative to the table")
+        path = posixpath.normpath(typed.replace("\\", "/")) if typed else ""
+        return path.removeprefix(f"{self.folder.as_posix()}/")
+
+
+def _singular_or_plural(name: str, columns: list[str]) -> str | None:
+    return next((column for column in (name, f"{name}s") if column in columns), None)
+
+
+def _without_repeats(layout: _Layout, path: Path) -> list[Question]:
+    unlabelled: list[Question] = []
+    labelled: dict[str, tuple[Question, Row]] = {}
+    repeats = 0
+    for row in layout.sheet.rows:
+        try:
+            for question in layout.questions(row):
+                if not question.answers:
+                    unlabelled.append(question)
+                    continue
+                first, origin = labelled.setdefault(question.id, (question, row))
+                if first != question:
+                    raise HarnessError(f"{origin.place} has this image and question too, with other values; keep one")
+                repeats += origin is not row
+        except HarnessError as error:
+            raise HarnessError(f"{path}, {row.place}: {error}") from error
+    if repeats:
+        log.warning("%s: %d questions repeat an earlier row, and count once", path.name, repeats)
+    if not labelled:
+        raise HarnessError(f"{path}: every cell under {', '.join(layout.answers)} is empty; fill in some answers")
+    return [question for question, _ in labelled.values()] + unlabelled

@@ -1,0 +1,288 @@
+"""A user's own table as a task."""
+
+import csv
+import json
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from harness.core.errors import HarnessError
+from harness.data import Selection, find_task, load_task
+from harness.data.tables.cells import Unclear
+from harness.data.tables.layout import question_about, read_questions
+from harness.data.tables.number_formats import displayed
+
+CLEAN = "image,lot code,price\nscans/a.png,007,4.50\nscans/b.png,NA,\n"
+ROWS = list(csv.reader(CLEAN.splitlines()))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "scans").mkdir()
+    for shade, name in enumerate("abc"):
+        Image.new("L", (8, 8), shade).save(tmp_path / "scans" / f"{name}.png")
+    return tmp_path
+
+
+def write(folder, text, name="slips.csv"):
+    (folder / name).write_bytes(text.encode())
+    return folder / name
+
+
+def workbook(folder, rows, edit=lambda sheet: None):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    edit(book.active)
+    book.save(folder / "slips.xlsx")
+    return folder / "slips.xlsx"
+
+
+def parquet(folder, columns):
+    pyarrow.parquet.write_table(pa.table(columns), folder / "slips.parquet")
+    return folder / "slips.parquet"
+
+
+def answers(path):
+    return [question.answers for question in read_questions(path).rows if question.answers]
+
+
+def load(path, **selection):
+    return load_task(find_task(path), Selection(**selection))
+
+
+def test_one_column_per_field(folder):
+    data = load(write(folder, CLEAN, "My slips.CSV"))
+    assert {example.id: example.answers for example in data.examples} == {
+        "scans/a.png-lot_code": ("007",),
+        "scans/a.png-price": ("4.50",),
+        "scans/b.png-lot_code": ("NA",),
+    }
+    price = next(example for example in data.examples if example.tags == {"field": "price"})
+    assert price.question == "What is the price in this image?\nAnswer with only the text as it is printed."
+    assert (data.name, data.scorer, data.unlabelled, data.public) == ("My_slips", "field", 1, False)
+    assert (data.group_by, data.report_by) == (None, ("field",))
+
+
+def test_one_row_per_question(folder):
+    text = "id,image,question,answer,group\n1,scans/a.png,{{ x }}?,9.00,Kiosk\n2,scans/b.png,Who?,None,KIOSK\n"
+    data = load(write(folder, text + "3,scans/c.png,When?,,\n"), scorer="exact")
+    assert sorted((one.id, one.question.split("\n")[0], one.answers, one.group) for one in data.examples) == [
+        ("1", "{{ x }}?", ("9.00",), "kiosk"),
+        ("2", "Who?", ("None",), "kiosk"),
+    ]
+    assert (data.scorer, data.group_by, data.unlabelled, data.report_by) == ("exact", "group", 1, ())
+
+
+def test_a_field_can_group(folder):
+    data = load(write(folder, "image,Shop Name\nscans/a.png,Kiosk\nscans/b.png,kiosk\n"), group_by="Shop name")
+    assert ([example.group for example in data.examples], data.group_by) == (["kiosk"] * 2, "shop_name")
+    with pytest.raises(HarnessError, match="did you mean 'shop_name'"):
+        load(folder / "slips.csv", group_by="shop")
+
+
+def test_bookkeeping_columns_are_not_fields(folder, cli):
+    header = ",Unnamed: 0,#,ID,image,image id,group,split,Notes,_checked,price"
+    finished = cli("show", "-t", write(folder, f"{header}\n0,0,1,k,scans/a.png,a,g,test,torn,yes,3\n"), "--json")
+    assert json.loads(finished.out)["id"] == "k-price"
+    assert "asking for 'price'; not using 'unnamed:_0', '#', 'image_id', 'split', 'notes', '_checked'" in finished.err
+
+
+@pytest.mark.parametrize(
+    ("field", "question"),
+    [
+        ("invoice_no.", "What is the invoice number in this image?"),
+        ("order#", "What is the order number in this image?"),
+        ("due_date:", "What is the due date in this image?"),
+        ("who_signed_it?", "Who signed it?"),
+    ],
+)
+def test_a_heading_becomes_a_question(field, question):
+    assert question_about(field) == question
+
+
+SAVED = {
+    "byte-order mark": lambda folder: write(folder, "\ufeff" + CLEAN),
+    "semicolons": lambda folder: write(folder, "sep=;\n" + CLEAN.replace(",", ";")),
+    "CRLF": lambda folder: write(folder, CLEAN.replace("\n", "\r\n")),
+    "header": lambda folder: write(folder, CLEAN.replace("image,lot code,price", " Image , LOT_CODE,Price ")),
+    "empty rows": lambda folder: write(folder, "\n" + CLEAN.replace("\n", "\n,,\n\n")),
+    "title": lambda folder: write(folder, "Slips, March\nImage\n\n" + CLEAN.replace(",", ";")),
+    "backslashes": lambda folder: write(folder, CLEAN.replace("scans/", ".\\scans\\")),
+    "absolute paths": lambda folder: write(folder, CLEAN.replace("scans/", f"{folder}/scans/")),
+    "repeated row": lambda folder: write(folder, CLEAN + CLEAN),
+    "tsv": lambda folder: write(folder, CLEAN.replace(",", "\t"), "slips.tsv"),
+    "xlsx": lambda folder: workbook(folder, [["Slips"], [], *([None, *row] for row in ROWS)]),
+    "parquet": lambda folder: parquet(folder, {name: cells for name, *cells in zip(*ROWS, strict=True)}),
+    "jsonl": lambda folder: write(
+        folder,
+        '{"Image": "scans/a.png", "lot code": "007", "price": 4.50}\n\n{"lot_code": "NA", "image": "scans/b.png"}',
+        "slips.jsonl",
+    ),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_table_shows_the_same_however_it_was_saved(folder, cli, way):
+    clean = cli("show", "--tasks", write(folder, CLEAN), "--json")
+    saved = cli("show", "--tasks", SAVED[way](folder), "--json")
+    assert (saved.status, saved.out, clean.out.count("\n")) == (0, clean.out, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("t.csv", "", "is empty"),
+        ("t.csv", "image,price\n", "has no rows"),
+        ("t.csv", "photo,price\na.png,1", "no column 'image'"),
+        ("t.csv", "image\na.png", "no column beside 'image'"),
+        ("t.csv", "image,id\na.png,1", "nothing to ask"),
+        ("t.csv", "image,question,label\na.png,Who?,x", "no column 'answer'"),
+        ("t.csv", "image,price,Price\na.png,1,2", "two columns are named 'price'"),
+        ("t.csv", "image,price\na.png,1,50", "line 2: 3 cells under 2 headings"),
+        ("t.csv", "image,price\na.png,1\n,2", "line 3: the row has an answer but no image"),
+        ("t.csv", "image,question,answer\na.png,,1", "line 2: the row has an answer but no question"),
+        ("t.csv", "image,price\na.png,1\n./a.png,2", "line 3: line 2 has this image and question too"),
+        ("t.csv", "image,price\na.png,", "every cell under price is empty"),
+        ("t.csv", "image,price\nhttps://example.org/a.png,1", "is a URL"),
+        ("t.jsonl", '[{"image": "a.png"}]', "line 1: not an object"),
+        ("t.jsonl", '{"image": "a.png", "price": 1, "price": 2}', "two columns are named 'price'"),
+        ("t.jsonl", '{"image": "a.png", "price": {"net": 1}}', "column 'price' holds an object"),
+        ("t.jsonl", '{"image": "a.png", "price": "\\ud83d"}', "surrogate"),
+        pytest.param("t.jsonl", "[" * 100_000, "line 1", id="deep"),
+        ("t.xlsx", CLEAN, "as XLSX"),
+        ("t.parquet", CLEAN, "as Parquet"),
+        ("t.xls", CLEAN, "save it as one of .csv"),
+    ],
+)
+def test_a_mistake_is_one_line(folder, cli, name, text, message):
+    finished = cli("show", "--tasks", write(folder, text, name))
+    assert (finished.status, finished.out) == (2, "")
+    assert message in finished.err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("way", ["CRLF", "xlsx", "parquet", "jsonl"])
+@pytest.mark.parametrize("limit", ["harness.core.tables.MAX_CELLS", "harness.data.tables.cells.MAX_BYTES"])
+def test_size_limits(folder, monkeypatch, way, limit):
+    monkeypatch.setattr(limit, 5)
+    with pytest.raises(HarnessError, match="over the limit of 5 "):
+        read_questions(SAVED[way](folder))
+
+
+def test_typed_values_read_as_they_were_typed(folder):
+    line = '{"image": "a", "question": "Q", "answers": [9.00, 1e3, 0, true, null, NaN], "extra": {}}'
+    assert answers(write(folder, line, "slips.jsonl")) == [["9.00", "1e3", "0", "true"]]
+    columns = {
+        "image": ["a"],
+        "small": pa.array([60.3], pa.float32()),
+        "whole": [12345678901234.0],
+        "missing": [float("nan")],
+        "money": [Decimal("9.00")],
+        "day": [datetime(2031, 2, 3)],
+        "__index_level_0__": [5],
+    }
+    assert answers(parquet(folder, columns)) == [["60.3"], ["12345678901234"], ["9.00"], ["2031-02-03"]]
+    with pytest.raises(HarnessError, match="each image as a path"):
+        answers(parquet(folder, {"image": [{"bytes": b"x", "path": "a"}], "price": ["1"]}))
+
+
+@given(st.text(st.characters(exclude_categories=["C"]), min_size=1).filter(str.strip), st.sampled_from(",;\t"))
+def test_any_text_survives_a_csv_file(tmp_path_factory, text, delimiter):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=delimiter).writerows([["image", "price"], ["a.png", text]])
+    assert answers(path) == [[text.strip()]]
+
+
+def test_a_workbook_reads_as_displayed(folder, cli):
+    def edit(sheet):
+        sheet["B2"].number_format, sheet["C2"].number_format, sheet["D2"].number_format = "000", "0.00", "mm-dd-yy"
+        sheet.merge_cells("A2:A3")
+        sheet.parent.create_sheet("Read me").append(["Checked twice"])
+
+    rows = [["image", "lot", "price", "day", "notes"], ["scans/a.png", 7, 9, date(2031, 2, 3), "=1+1"]]
+    path = workbook(folder, [*rows, [None, None, None, None, "torn"]], edit)
+    assert answers(path) == [["007"], ["9.00"], ["2031-02-03"]]
+    assert {question.image for question in read_questions(path).rows} == {"scans/a.png"}
+    assert "1 dates are displayed by each computer's own settings" in cli("show", "-t", path).err
+
+
+@pytest.mark.parametrize(
+    ("value", "edit", "message"),
+    [
+        ("=1+1", lambda sheet: None, "row 2: column 'price' holds a formula with no stored value"),
+        ("#DIV/0!", lambda sheet: None, "holds the error #DIV/0!"),
+        (4111111111111111, lambda sheet: None, "over 15 digits"),
+        (1, lambda sheet: sheet.parent.copy_worksheet(sheet), "the sheets 'Sheet', 'Sheet Copy' each have"),
+    ],
+)
+def test_an_unclear_workbook_is_refused(folder, value, edit, message):
+    with pytest.raises(HarnessError, match=message):
+        read_questions(workbook(folder, [["image", "price"], ["a.png", value]], edit))
+
+
+ACCOUNTING = '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)'
+MOMENT = datetime(2031, 2, 3, 16, 5, 9)
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "text"),
+    [
+        (0.1 + 0.2, "General", "0.3"),
+        (123456789012345, "General", "123456789012345"),
+        (-0.00001, "General", "-0.00001"),
+        (12, "@", "12"),
+        (0, "0.00", "0.00"),
+        (2.675, "0.00", "2.68"),
+        (0.5, "#.0#", ".5"),
+        (0.5, ".00", ".50"),
+        (-1234567.5, "#,##0.00", "-1,234,567.50"),
+        (0.125, "0.0%", "12.5%"),
+        (-3, '"kr"\\ 0.00;[Red]\\("kr"\\ 0.00\\)', "(kr 3.00)"),
+        (3, "#,##0.00\\ [$€-407]", "3.00 €"),
+        (1200, ACCOUNTING, "$ 1,200.00"),
+        (0, ACCOUNTING, "$ -"),
+        (5550100, "\\(000\\)\\ 000\\-0000", "(000) 555-0100"),
+        (42, '"K-"0000', "K-0042"),
+        (True, "General", "TRUE"),
+        (MOMENT, "dd/mm/yyyy;@", "03/02/2031"),
+        (MOMENT, "DD.MM.YY", "03.02.31"),
+        (MOMENT, "[$-409]ddd\\,\\ d\\-mmm\\-yy", "Mon, 3-Feb-31"),
+        (MOMENT, "m/d/yyyy h:mm:ss AM/PM", "2/3/2031 4:05:09 PM"),
+        (time(7, 30), "hh:mm", "07:30"),
+    ],
+)
+def test_number_formats(value, number_format, text):
+    assert displayed(value, number_format) == text
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format"),
+    [
+        (1.5, "# ?/?"),
+        (1500, "0.00E+00"),
+        (1500, '#,##0,"k"'),
+        (5, "[<10]0;0.0"),
+        (MOMENT, "[$-407]d. mmmm yyyy"),
+        (timedelta(hours=30), "[h]:mm"),
+    ],
+)
+def test_an_unusual_format_is_not_guessed_at(value, number_format):
+    assert isinstance(displayed(value, number_format), Unclear)
+
+
+def test_real_receipts(shared_data):
+    path = shared_data / "sroie" / "receipts.csv"
+    with path.open(newline="", encoding="utf-8") as file:
+        typed = {f"{row['image']}-{key}": row[key].strip() for row in csv.DictReader(file) for key in list(row)[1:]}
+    data = load(path, group_by="company")
+    assert {one.id: one.answers[0] for one in data.examples} == {key: text for key, text in typed.items() if text}
+    assert len(data.examples) + data.unlabelled == 4 * 502
+    assert len({example.group for example in data.examples}) < 502
