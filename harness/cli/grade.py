@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", type=Path, metavar="FILE.jsonl", help="one object per line, with `prediction` and `answers`"
     )
-    parser.add_argument("--scorer", required=True, help="exact, anls or field")
+    parser.add_argument("--scorer", required=True, help="such as exact, anls, field or ocrbench_v2")
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -1,0 +1,103 @@
+"""Answers that are looked for inside the reply: words, options, counts and formulas."""
+
+import re
+from collections.abc import Iterable
+
+from rapidfuzz.distance import Levenshtein
+
+from harness.scoring.ocrbench.pages import page
+from harness.scoring.ocrbench.row import Row, malformed
+
+FLOOR = 0.5
+LONG_GOLD_WORDS = 5
+LONG_GOLD_COMMAS = 3
+
+_UNSET = (None, "None")
+_ESSAY = "简答"
+_OPTION_JOINERS = ("", ".", ". ", ",", ", ", "、", ";", "; ", " ", "和")
+_LATEX_TEXT = re.compile(r"\\text\{([^{}]*+)\}")
+
+
+def vqa(prediction: str, row: Row) -> float:
+    if row.columns.get("eval") in _UNSET:
+        return caseless_match(prediction, row.golds)
+    return _by_eval(prediction, row)
+
+
+def chinese_vqa(prediction: str, row: Row) -> float:
+    if row.columns.get("eval") not in _UNSET:
+        return _by_eval(prediction, row)
+    reply = _squeezed(prediction.lower())
+    golds = (_squeezed(gold.lower()) for gold in row.golds)
+    return max(_match(reply, gold, long=gold.count(",") >= LONG_GOLD_COMMAS) for gold in golds)
+
+
+def caseless_match(prediction: str, golds: Iterable[str]) -> float:
+    return _cased_match(prediction.lower(), (gold.lower() for gold in golds))
+
+
+def count(prediction: str, row: Row) -> float:
+    match row.column("eval"):
+        case "exact match":
+            return any(_one_line(gold.lower()) in prediction for gold in row.golds)
+        case "regression":
+            return max(_closeness(prediction, gold.strip()) for gold in row.golds)
+    raise malformed("eval", "'exact match' or 'regression' for a counting question")
+
+
+def formula(prediction: str, row: Row) -> float:
+    reply = _squeezed(prediction)
+    return any(_squeezed(gold) in reply for gold in row.golds)
+
+
+def chinese_formula(prediction: str, row: Row) -> float:
+    reply, *golds = (_LATEX_TEXT.sub(r"\1", text) for text in (prediction, *row.golds))
+    found = formula(reply, Row(golds, row.columns))
+    return 0 if prediction.lower() == "nan" else found
+
+
+def handwriting(prediction: str, row: Row) -> float:
+    """An essay is scored as a page. Anything else is the options that a pupil chose, in order."""
+    if _ESSAY in row.text("question"):
+        return page(prediction, row)
+    return any(joiner.join(gold) in prediction for gold in row.golds for joiner in _OPTION_JOINERS)
+
+
+def _by_eval(prediction: str, row: Row) -> float:
+    match row.column("eval"):
+        case "multiple choice":
+            return "".join(filter(str.isalpha, prediction)) in row.golds
+        case "case sensitive":
+            return _cased_match(prediction, row.golds)
+    raise malformed("eval", "'multiple choice', 'case sensitive' or 'None' for this type")
+
+
+def _cased_match(prediction: str, golds: Iterable[str]) -> float:
+    reply = _one_line(prediction)
+    return max(_match(reply, _one_line(gold), long=len(gold.split()) >= LONG_GOLD_WORDS) for gold in golds)
+
+
+def _match(reply: str, gold: str, *, long: bool) -> float:
+    if not long:
+        return gold in reply
+    similarity = Levenshtein.normalized_similarity(reply, gold)
+    return similarity if similarity >= FLOOR else 0
+
+
+def _closeness(prediction: str, gold: str) -> float:
+    if not gold.isdecimal():
+        raise malformed("answers", "a whole number when 'eval' is 'regression'")
+    digits = re.search(r"\d+", prediction)
+    expected = float(gold)  # unlike int, float takes any number of digits
+    if not digits or not expected:
+        return 0
+    closeness = 1 - abs(float(digits[0]) - expected) / expected
+    return closeness if closeness > FLOOR else 0
+
+
+def _one_line(text: str) -> str:
+    return text.strip().replace("\n", " ")
+
+
+def _squeezed(text: str) -> str:
+    return _one_line(text).replace(" ", "")
