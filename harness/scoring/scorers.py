@@ -1,4 +1,4 @@
-"""The rules that turn a prediction and its gold answers into a score in [0, 1]."""
+"""The rules that turn a prediction and its gold answers into a score: 1 is right, and 0 or less is wrong."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from rapidfuzz.distance import Levenshtein
 
 from harness.core.errors import QuestionError, unknown_name
 from harness.core.text import normalize
+from harness.scoring import ocrbench
+from harness.scoring.choices import score_choice
 from harness.scoring.fields import same_field
 from harness.scoring.overlap import word_overlap
 
@@ -24,6 +26,8 @@ class Scorer:
     version: int
     """Raise it when the same inputs would now get another score."""
     rule: Rule
+    reads_boxes: Callable[[Columns], bool] = lambda _columns: False
+    """Whether a row's reply holds boxes. If they are in pixels, give the row `box_frame: [width, height]`."""
     plain_golds: bool = False
     """Whether it takes the best over golds of plain text, so that adding another wording of one does no harm."""
 
@@ -60,9 +64,11 @@ SCORERS = {
     scorer.name: scorer
     for scorer in (
         Scorer("anls", 1, _best_over_golds(_anls), plain_golds=True),
+        Scorer("choice", 1, score_choice),
         Scorer("exact", 1, _best_over_golds(_exact), plain_golds=True),
         Scorer("field", 1, _best_over_golds(same_field), plain_golds=True),
         Scorer("judge", 1, _best_over_golds(word_overlap), plain_golds=True),
+        Scorer("ocrbench_v2", 1, ocrbench.score, reads_boxes=ocrbench.reads_boxes),
     )
 }
 
