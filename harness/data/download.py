@@ -1,11 +1,15 @@
 """Downloads into the cache. What lies at a download's final path is complete and has passed its check."""
 
 import gzip
+import hashlib
 import shutil
 import tarfile
+import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +22,9 @@ from harness.core.hashing import digest
 from harness.core.progress import log, progress_bar
 
 STALL_SECONDS = 60.0
+MAX_UNZIPPED_BYTES = 20_000_000_000
+
+_HUB_CONNECTIONS = 8
 
 Check = Callable[[Path], object]
 """Raises `WrongContentError` unless the file or folder holds what the task needs."""
@@ -52,6 +59,51 @@ def download_archive(url: str, cache_dir: Path, check: Check) -> Path:
                 check(staging)
                 staging.replace(target)
     return target
+
+
+def download_hub_files(repository: str, names: Sequence[str], revision: str | None = None) -> list[Path]:
+    """Single files of a dataset repository, in the Hub's own cache. One that is there costs no request."""
+    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    cached = {name: try_to_load_from_cache(repository, name, revision=revision, repo_type="dataset") for name in names}
+    paths = {name: Path(path) for name, path in cached.items() if isinstance(path, str)}
+    if missing := [name for name in cached if name not in paths]:
+        log.info("Downloading %d files from %s", len(missing), repository)
+        with (
+            disable_progress_bars(),
+            progress_bar("Downloading", len(missing), "file") as bar,
+            ThreadPoolExecutor(_HUB_CONNECTIONS) as pool,
+        ):
+            for name, path in zip(missing, pool.map(partial(_hub_file, repository, revision), missing), strict=True):
+                paths[name] = path
+                bar.update()
+    return [paths[name] for name in names]
+
+
+def unzip(archive: Path, cache_dir: Path) -> Path:
+    """The cached folder that holds the files of a local zip archive."""
+    with archive.open("rb") as file:
+        target = _folder_for(hashlib.file_digest(file, "sha256").hexdigest(), cache_dir) / "unpacked"
+    if not target.exists():
+        with _sole_download(archive.name, target.parent):
+            if not target.exists():
+                staging = target.with_name("unpacked.partial")
+                _unzip(archive, staging)
+                staging.replace(target)
+    return target
+
+
+def _hub_file(repository: str, revision: str | None, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, name, repo_type="dataset", revision=revision))
+    except Exception as error:  # the library raises many kinds
+        raise HarnessError(
+            f"cannot download {name} from {repository}: {one_line(error):.300}; "
+            "run the command again, or point --data_dir at a local copy"
+        ) from error
 
 
 def _folder_for(url: str, cache_dir: Path) -> Path:
@@ -150,3 +202,19 @@ def _extract(members: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) ->
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         shutil.copyfileobj(content, file)
+
+
+def _unzip(archive: Path, folder: Path) -> None:
+    """`zipfile` keeps every member inside `folder`, writes no links, and stops at a member's stated size."""
+    folder.mkdir()
+    try:
+        with zipfile.ZipFile(archive) as members:
+            size = sum(member.file_size for member in members.infolist())
+            if size > MAX_UNZIPPED_BYTES:
+                raise HarnessError(f"{archive} unpacks to over {MAX_UNZIPPED_BYTES:,} bytes; unpack it yourself")
+            with progress_bar("Unpacking", size, "B") as bar:
+                for member in members.infolist():
+                    members.extract(member, folder)
+                    bar.update(member.file_size)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise HarnessError(f"{archive} is not a whole zip archive ({one_line(error)}); get the file again") from error

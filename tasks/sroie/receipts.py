@@ -8,7 +8,6 @@ from datasets import Dataset, concatenate_datasets
 
 from harness.core.errors import HarnessError
 from harness.core.example import Box, Word
-from harness.data.docs import require_columns
 from harness.data.regions import find_regions
 
 Doc = Mapping[str, Any]
@@ -27,7 +26,6 @@ _OTHER_LABEL = re.compile(r"sub\W*total|excl|paid|tender", re.IGNORECASE)
 
 def one_row_per_field(receipts: Dataset) -> Dataset:
     """The four copies are views of one table, so no image is copied."""
-    require_columns(receipts, ["image", "entities"])
     if not isinstance(receipts.features["entities"], Mapping):
         raise HarnessError(f"the column 'entities' must hold objects with the keys {', '.join(QUESTIONS)}")
     companies = [(entities or {}).get("company") for entities in receipts["entities"]]

@@ -3,6 +3,7 @@ description: "Scanned receipts: one question each for the company, date, address
 
 dataset_path: jsdnrs/ICDAR2019-SROIE
 test_split: [train, test]
+dataset_columns: [image, entities]
 process_docs: !function receipts.one_row_per_field
 
 doc_to_id: !function receipts.question_id

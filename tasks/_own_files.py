@@ -1,0 +1,83 @@
+"""Reads the files that a benchmark's authors distribute: questions in JSON, beside a folder of images."""
+
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from harness.core.errors import HarnessError, one_line
+from harness.core.files import read_text
+
+_DEPTHS = ("", "*/", "*/*/")
+"""Archives unpack into a folder or two of their own."""
+
+
+class Record(BaseModel):
+    """The columns that a task needs of one question. Others are ignored."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+def find_file(folder: Path | None, *patterns: str) -> Path | None:
+    """The match that is nearest to the top of `folder`."""
+    if folder is None:
+        return None
+    matches = (path for depth in _DEPTHS for pattern in patterns for path in sorted(folder.glob(depth + pattern)))
+    return next((path for path in matches if path.is_file() and not path.name.startswith(".")), None)
+
+
+def folder_holding(root: Path, names: Collection[str]) -> Path | None:
+    """The folder, at or under `root`, with the most of these files."""
+    folders = [root, *(path for depth in _DEPTHS[1:] for path in sorted(root.glob(depth)))]
+    wanted = set(names)
+    counts = {folder: sum(path.name in wanted for path in folder.glob("*")) for folder in folders}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
+
+
+def locate_images(root: Path, names: Sequence[str], source: str) -> list[str]:
+    """Each image's path. `source` says where a user gets the images from."""
+    files = [Path(name).name for name in names]
+    if (folder := folder_holding(root, files)) is None:
+        raise HarnessError(f"{root} holds none of the images, such as {files[0]}; unpack {source} there")
+    return [str(folder / name) for name in files]
+
+
+def read_records(path: Path, record: type[AnyRecord]) -> list[AnyRecord]:
+    """The questions: a list, which may lie under `data` in an object or in a list of one object."""
+    rows = _read_json(path)
+    wrapper = rows[0] if isinstance(rows, list) and len(rows) == 1 else rows
+    if isinstance(wrapper, dict):
+        rows = wrapper.get("data", rows)
+    if not isinstance(rows, list) or not rows:
+        raise HarnessError(f"{path} holds no list of questions")
+    try:
+        return TypeAdapter(list[record]).validate_python(rows)  # type: ignore[valid-type]
+    except ValidationError as error:
+        raise HarnessError(f"{path}, {_first_problem(error)}") from error
+
+
+def _read_json(path: Path) -> Any:
+    """A `.jsonl` file gives the list of its lines."""
+    text = read_text(path)
+    try:
+        if path.suffix == ".jsonl":
+            return [json.loads(line) for line in text.split("\n") if line.strip()]
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise HarnessError(f"{path} is not valid JSON ({one_line(error)}); get the file again") from error
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors(include_input=False)[0]
+    index, *inside = problem["loc"]
+    row = f"row {int(index) + 1}"
+    if not inside:
+        return f"{row}: each question must be one JSON object"
+    if problem["type"] == "missing":
+        return f"{row}: the column {inside[0]!r} is missing"
+    return f"{row}, column {inside[0]!r}: {problem['msg']}"

@@ -1,0 +1,1 @@
+"""EgoTextVQA's outdoor part."""

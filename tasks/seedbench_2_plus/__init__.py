@@ -1,0 +1,1 @@
+"""SEED-Bench-2-Plus."""
