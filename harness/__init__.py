@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from harness.report import load_results as load_results
     from harness.report import render as render
     from harness.scoring import grade as grade
+    from harness.synthesis import synthesize as synthesize
 
 _HOMES = {
     "Answers": "harness.core.method",
@@ -29,6 +30,7 @@ _HOMES = {
     "load_results": "harness.report",
     "render": "harness.report",
     "run": "harness.evaluate",
+    "synthesize": "harness.synthesis",
 }
 
 

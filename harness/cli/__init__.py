@@ -20,6 +20,7 @@ COMMANDS = {
     "grade": "Score predictions that were made elsewhere.",
     "metrics": "Compute the metrics for confidences that were made elsewhere.",
     "report": "Print tables from stored results.",
+    "synthesize": "Write questions from OCR annotations, and review them.",
 }
 
 

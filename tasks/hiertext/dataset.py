@@ -1,53 +1,88 @@
-"""One row per question about HierText's test set."""
+"""One row per question about HierText's test set, newly written or from a question file."""
 
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from datasets import Dataset
+from pydantic import JsonValue
 
-from harness.core.errors import HarnessError
-from harness.core.progress import log, progress_bar
+from harness.core.errors import HarnessError, QuestionError
+from harness.core.hashing import digest
+from harness.core.progress import log
 from harness.data import Where
-from harness.data.questions import Annotation, RuleWriter
-from harness.tasks.hiertext.files import downloaded_copy, local_copy
+from harness.data.questions import Question
+from harness.data.questions.question_file import QuestionFile, Writer
+from harness.tasks.hiertext.files import annotated_images, image_path, open_image
+from harness.tasks.hiertext.options import Options
+from harness.tasks.hiertext.writing import report, write
 
-REPOSITORY = "https://raw.githubusercontent.com/google-research-datasets/hiertext"
-COMMIT = "70b6620b2b112597d8219e11eee9773a1403827c"
-
-
-class Options(RuleWriter):
-    annotations_url: str = f"{REPOSITORY}/{COMMIT}/gt/test.jsonl.gz"
-    images_url: str = "https://open-images-dataset.s3.amazonaws.com/ocr/test.tgz"
+Row = dict[str, object]
 
 
 def load(where: Where, **settings: object) -> Dataset:
     options = Options.parse(settings, "dataset_kwargs")
-    if where.data_dir is None:
-        annotations, images = downloaded_copy(options.annotations_url, options.images_url, where.cache_dir)
-    else:
-        annotations, images = local_copy(where.data_dir)
-    rows = []
-    with progress_bar("Writing questions", len(annotations), "image") as bar:
-        for annotation in annotations:
-            rows += _rows(annotation, images, options)
-            bar.update()
-    if not rows:
-        raise HarnessError("no annotated text is legible and distinct enough to ask about")
-    used = len({row["image"] for row in rows})
-    log.info("hiertext: %d rule-written questions about %d of %d images", len(rows), used, len(annotations))
-    return Dataset.from_list(rows)
+    rows = _from_file(where.questions, where, options) if where.questions else _newly_written(where, options)
+    return Dataset.from_list(list(rows))
 
 
-def _rows(annotation: Annotation, images: Path, writer: RuleWriter) -> list[dict[str, object]]:
-    return [
-        {
-            "id": f"{annotation.image_id}/{question.rule}",
-            "image": str(images.absolute() / f"{annotation.image_id}.jpg"),
-            "question": question.text,
-            "answer": question.answer,
-            "region": list(question.region),
-            "twin": question.twin,
-            "level": question.level,
-            "rule": question.rule,
-        }
-        for question in writer.write(annotation)
-    ]
+def _newly_written(where: Where, options: Options) -> Iterator[Row]:
+    annotations, images = annotated_images(where, options)
+    written = write(annotations, images, where, options)
+    report(written, len(annotations))
+    where.notes.update(_notes(written.writer, written.writer.phrase))
+    if written.writer.model:
+        where.notes["questions_rejected"] = dict(Counter(written.rejected.values()))
+        where.notes["questions_failed"] = len(written.failed)
+    for image_id, questions in written.questions.items():
+        for question in questions:
+            yield _row(question.id_in(image_id), image_path(images, image_id), question, written.writer.status)
+
+
+def _from_file(path: Path, where: Where, options: Options) -> Iterator[Row]:
+    file = QuestionFile.read(path)
+    file.check_answers_fit(options)
+    if not (kept := file.kept):
+        raise HarnessError(f"every question in {path} was rejected")
+    _, images = annotated_images(where, options)
+    _check_images(file, images)
+    log.info("hiertext: %d questions from %s, %s", len(kept), path, file.phrase)
+    where.notes.update(_notes(file.writer, file.phrase), questions_file=digest(file.model_dump(mode="json"))[:16])
+    for entry in kept:
+        wording, status = entry.wording, "reviewed" if entry.review else file.writer.status
+        question = Question(wording.question, wording.answer, entry.region, wording.twin, entry.level, entry.rule)
+        yield _row(entry.id, image_path(images, entry.image_id), question, status)
+
+
+def _check_images(file: QuestionFile, images: Path) -> None:
+    """An image that is merely missing fails its own questions later, as in any task."""
+    same, changed = set(), set()
+    for image_id, sha256 in {(entry.image_id, entry.image_sha256) for entry in file.kept}:
+        try:
+            (same if open_image(images, image_id).sha256 == sha256 else changed).add(image_id)
+        except QuestionError:
+            continue
+    fix = f"give --data_dir the copy that they were written from, {file.dataset!r}"
+    if changed:
+        example = image_path(images, min(changed))
+        raise HarnessError(f"{len(changed)} images differ from the questions' hashes, such as {example}; {fix}")
+    if not same:
+        raise HarnessError(f"{images} holds none of the questions' images; {fix}")
+
+
+def _notes(writer: Writer, phrase: str) -> dict[str, JsonValue]:
+    return {"questions": phrase, "questions_writer": writer.model_dump(mode="json")}
+
+
+def _row(name: str, image: Path, question: Question, status: str) -> Row:
+    return {
+        "id": name,
+        "image": str(image),
+        "question": question.text,
+        "answer": question.answer,
+        "region": list(question.region),
+        "twin": question.twin,
+        "level": question.level,
+        "rule": question.rule,
+        "status": status,
+    }

@@ -9,8 +9,11 @@ from pathlib import Path
 from pydantic import BaseModel, Field, ValidationError
 
 from harness.core.errors import HarnessError, one_line
+from harness.core.media import Media
+from harness.data import Where
 from harness.data.download import WrongContentError, download_archive, download_file
 from harness.data.questions import Annotation
+from harness.tasks.hiertext.options import Options
 
 GROUND_TRUTH_NAMES = ("test.jsonl.gz", "gt/test.jsonl.gz", "test.jsonl", "gt/test.jsonl")
 
@@ -21,8 +24,23 @@ class GroundTruth(BaseModel):
     annotations: list[Annotation] = Field(min_length=1)
 
 
-def local_copy(data_dir: Path) -> tuple[list[Annotation], Path]:
+def annotated_images(where: Where, options: Options) -> tuple[list[Annotation], Path]:
     """The annotations, and the folder of images."""
+    if where.data_dir:
+        return _local_copy(where.data_dir)
+    return _downloaded_copy(options.annotations_url, options.images_url, where.cache_dir)
+
+
+def image_path(images: Path, image_id: str) -> Path:
+    return images.absolute() / f"{image_id}.jpg"
+
+
+def open_image(images: Path, image_id: str) -> Media:
+    path = image_path(images, image_id)
+    return Media.of(path.name, path)
+
+
+def _local_copy(data_dir: Path) -> tuple[list[Annotation], Path]:
     path = next((data_dir / name for name in GROUND_TRUTH_NAMES if (data_dir / name).is_file()), None)
     if path is None or not (data_dir / "test").is_dir():
         raise HarnessError(
@@ -35,8 +53,7 @@ def local_copy(data_dir: Path) -> tuple[list[Annotation], Path]:
         raise HarnessError(f"{path}: {error}; it should be ground truth in HierText's format") from error
 
 
-def downloaded_copy(annotations_url: str, images_url: str, cache_dir: Path) -> tuple[list[Annotation], Path]:
-    """The annotations, and the folder of images."""
+def _downloaded_copy(annotations_url: str, images_url: str, cache_dir: Path) -> tuple[list[Annotation], Path]:
     path = download_file(annotations_url, cache_dir, check=_read)
     try:
         annotations = _read(path)

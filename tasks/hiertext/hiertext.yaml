@@ -1,6 +1,7 @@
 task: hiertext
-description: Words, lines and paragraphs in photos, with questions written by rule from HierText's test set.
+description: Words, lines and paragraphs in photos, with questions written from HierText's test set.
 custom_dataset: !function dataset.load
+takes_questions: true
 post_prompt: &instruction "\nGive a very brief answer."
 dataset_kwargs:  # annotations_url and images_url can name a mirror
   seed: 0
@@ -13,7 +14,7 @@ doc_to_text: question
 doc_to_target: answer
 doc_to_region: region
 doc_to_twin: twin
-tags: [level, rule]
+tags: [level, rule, status]
 generation_kwargs:
   max_new_tokens: 64
 scorer: anls

@@ -149,4 +149,4 @@ def test_real_photos_give_complete_examples(shared_data):
         assert len(answer.encode()) < example.decoding.max_new_tokens
         assert example.region is not None
         assert example.twin.splitlines()[1] == example.question.splitlines()[1]
-        assert set(example.tags) == {"level", "rule"}
+        assert set(example.tags) == {"level", "rule", "status"}

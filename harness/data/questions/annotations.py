@@ -5,6 +5,9 @@ from typing import Annotated
 from pydantic import Field, FiniteFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
+ImageId = Annotated[str, Field(pattern=r"^[^/\\\x00]+$")]
+"""A file name without its suffix, which cannot lead out of the folder of images."""
+
 Vertices = Annotated[tuple[tuple[FiniteFloat, FiniteFloat], ...], Field(min_length=3)]
 """A polygon in pixels, clockwise from the text's own top left."""
 
@@ -36,7 +39,7 @@ class Paragraph:
 
 @dataclass(frozen=True, slots=True)
 class Annotation:
-    image_id: Annotated[str, Field(pattern=r"^[^/\\\x00]+$")]
+    image_id: ImageId
     image_width: PositiveInt
     image_height: PositiveInt
     paragraphs: tuple[Paragraph, ...]

@@ -1,39 +1,20 @@
 """The rule-based question writer."""
 
 from collections import Counter
-from dataclasses import dataclass
 from random import Random
 
 from pydantic import Field
 
-from harness.core.example import Box
 from harness.core.hashing import derive_seed
-from harness.core.schema import Settings
 from harness.data.questions.annotations import Annotation
 from harness.data.questions.decoys import decoy
-from harness.data.questions.page import Level, Page, bare
+from harness.data.questions.page import Page, bare
+from harness.data.questions.question import Question, WriterSettings
 from harness.data.questions.rules import RULES, Match, Rule
 
 
-@dataclass(frozen=True)
-class Question:
-    text: str
-    answer: str
-    region: Box
-    twin: str
-    """A like question about text that is not in the image."""
-    level: Level
-    rule: str
-    """How the question points at its answer. An image uses a rule at most once."""
-
-
-class RuleWriter(Settings):
-    seed: int = 0
+class RuleWriter(WriterSettings):
     questions_per_image: int = Field(4, ge=1)
-    max_answer_bytes: int = Field(60, ge=1)
-    """In UTF-8. A token holds at least a byte, so a `max_new_tokens` above this fits every answer."""
-    instruction: str = ""
-    """What will follow each question. Like the question, it must not hold the answer."""
 
     def write(self, annotation: Annotation) -> list[Question]:
         """Questions spread over the levels. They depend on these settings and this image alone."""
@@ -54,7 +35,7 @@ class RuleWriter(Settings):
         for match in rule.find(page, rule.level, rng):
             answer, region = match.target.text, page.region(match.target)
             text = rule.wording.format(f'"{match.anchor}"' if match.anchor else "in the image")
-            fresh = bare(answer) not in taken and bare(answer) not in bare(text + self.instruction)
+            fresh = bare(answer) not in taken and not self.gives_away(text, answer)
             if not (region and fresh and self._can_answer(rule, match)):
                 continue
             if absent := decoy(page, match.anchor or answer.split()[0], rng):
@@ -66,4 +47,4 @@ class RuleWriter(Settings):
         answer = match.target.text
         # A lone word makes a line only where a neighbour points at it, and a lone line is no block.
         whole = rule.level == "word" or len(match.target.parts) > 1 or (rule.level == "line" and match.anchor)
-        return bool(whole) and len(bare(answer)) >= 2 and len(answer.encode()) <= self.max_answer_bytes
+        return bool(whole) and len(bare(answer)) >= 2 and self.fits(answer)

@@ -1,0 +1,138 @@
+"""The shareable file of written questions, with what people decided about each."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, AwareDatetime, Field, JsonValue, model_validator
+
+from harness.core.errors import HarnessError
+from harness.core.example import Box
+from harness.core.hashing import digest
+from harness.core.schema import Settings
+from harness.data.questions.annotations import ImageId
+from harness.data.questions.documents import Document
+from harness.data.questions.page import Level
+from harness.data.questions.question import WriterSettings
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it must hold some text")
+    return text.strip()
+
+
+def _inside(box: Box) -> Box:
+    if not (0 <= box.left < box.right <= 1 and 0 <= box.top < box.bottom <= 1):
+        raise ValueError("a region is [left, top, right, bottom], in fractions of the image")
+    return box
+
+
+Text = Annotated[str, AfterValidator(_filled)]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Writer(WriterSettings):
+    model: str | None
+    """The Gemini model that was asked, or None for the rules."""
+    versions: tuple[str, ...] = ()
+    """The model versions that answered."""
+
+    @property
+    def status(self) -> str:
+        return "model-written" if self.model else "rule-written"
+
+    @property
+    def phrase(self) -> str:
+        return f"{self.status} by {self.model}" if self.model else self.status
+
+    def identity(self) -> dict[str, JsonValue]:
+        return self.model_dump(exclude={"versions"})
+
+
+class Wording(Settings):
+    question: Text
+    answer: Text
+    twin: Annotated[str, AfterValidator(str.strip)]
+    """Empty if there is none."""
+
+
+class Review(Settings):
+    """What a person decided."""
+
+    decision: Literal["accept", "edit", "reject"]
+    decided_at: AwareDatetime
+    edited: Wording | None = None
+
+    @model_validator(mode="after")
+    def _check_edit(self) -> Self:
+        if (self.decision == "edit") != (self.edited is not None):
+            raise ValueError("`edited` belongs with the decision 'edit', and with no other")
+        return self
+
+
+class Entry(Wording):
+    """A question as it was written. A review never changes that."""
+
+    id: Text
+    image_id: ImageId
+    image_sha256: Sha256
+    region: Annotated[Box, AfterValidator(_inside)]
+    level: Level
+    rule: Text
+    reviews: tuple[Review, ...] = ()
+
+    @property
+    def review(self) -> Review | None:
+        """The latest, which is the one that counts."""
+        return max(reversed(self.reviews), key=lambda review: review.decided_at, default=None)
+
+    @property
+    def rejected(self) -> bool:
+        return self.review is not None and self.review.decision == "reject"
+
+    @property
+    def wording(self) -> Wording:
+        return (self.review and self.review.edited) or self
+
+
+class QuestionFile(Document):
+    format: str = "harness-questions"
+    dataset: str
+    license: str
+    citation: str = ""
+    writer: Writer
+    questions: tuple[Entry, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check_ids(self) -> Self:
+        [(name, count)] = Counter(entry.id for entry in self.questions).most_common(1)
+        if count > 1:
+            raise ValueError(f"{count} questions share the id {name!r}")
+        return self
+
+    @property
+    def kept(self) -> list[Entry]:
+        return [entry for entry in self.questions if not entry.rejected]
+
+    @property
+    def phrase(self) -> str:
+        """For a table's heading."""
+        kept = self.kept
+        reviewed = sum(entry.review is not None for entry in kept)
+        if not reviewed:
+            return self.writer.phrase
+        if reviewed == len(kept):
+            return f"reviewed (first {self.writer.phrase})"
+        return f"{self.writer.phrase} ({reviewed:,} of {len(kept):,} reviewed)"
+
+    def fingerprint(self, entry: Entry) -> str:
+        """Ties a decision to the very question that it was about, however the file grows."""
+        return digest(self.writer.identity(), entry.model_dump(mode="json", exclude={"reviews"}))[:32]
+
+    def check_answers_fit(self, settings: WriterSettings) -> None:
+        for entry in self.kept:
+            if not settings.fits(entry.wording.answer):
+                raise HarnessError(
+                    f"the answer to {entry.id!r} is longer than max_answer_bytes ({settings.max_answer_bytes}), "
+                    "so a reply might be cut short; shorten it or reject the question"
+                )

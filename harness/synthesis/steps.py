@@ -1,0 +1,84 @@
+"""The command's two jobs: writing questions, and reading decisions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.core.errors import HarnessError
+from harness.core.media import Media
+from harness.data import Task, find_task
+from harness.data.functions import BUILT_IN_TASKS
+from harness.data.questions import Question
+from harness.data.questions.question_file import Entry, QuestionFile
+from harness.synthesis.config import ReviewConfig, WritingConfig
+from harness.synthesis.folder import OutputFolder
+from harness.tasks.hiertext.files import annotated_images
+from harness.tasks.hiertext.options import Options
+from harness.tasks.hiertext.writing import report, within_limit, write, writer_for
+
+
+@dataclass(frozen=True)
+class Synthesis:
+    file: QuestionFile
+    questions_path: Path
+    page_path: Path
+    rejected: Mapping[str, str] = field(default_factory=dict)
+    """Why Gemini's question was not kept, by image id."""
+    failed: Mapping[str, str] = field(default_factory=dict)
+    """Why there was no reply or no image, by image id."""
+
+
+def write_questions(config: WritingConfig) -> Synthesis:
+    task, folder = find_task(config.tasks), OutputFolder(config.output_path)
+    where, options = config.selection().where(task), _options(task, config.seed)
+    dataset = f"{task.name}@{config.data_name or where.data_dir.name}" if where.data_dir else task.name
+    folder.check_takes(dataset, writer_for(where, options))  # before anything is downloaded or paid for
+    annotations, image_folder = annotated_images(where, options)
+    written = write(annotations, image_folder, where, options)
+    sizes = {image_id: len(questions) for image_id, questions in written.questions.items()}
+    images = within_limit(sizes, image_folder, where, written)
+    written.questions = {image_id: written.questions[image_id] for image_id in images}
+    report(written, len(annotations))
+    new = QuestionFile(
+        dataset=dataset,
+        license=_license(task, local=where.data_dir is not None),
+        citation="" if where.data_dir else task.definition.citation,
+        writer=written.writer,
+        questions=tuple(_entry(one, name, images[name]) for name in images for one in written.questions[name]),
+    )
+    file = folder.add_questions(new, images)
+    return Synthesis(file, folder.questions_path, folder.page_path, written.rejected, written.failed)
+
+
+def read_decisions(config: ReviewConfig) -> Synthesis:
+    folder = OutputFolder(config.output_path)
+    return Synthesis(folder.add_decisions(config.review), folder.questions_path, folder.page_path)
+
+
+def _options(task: Task, seed: int | None) -> Options:
+    loader = task.definition.custom_dataset
+    if loader is None or loader.folder != BUILT_IN_TASKS / "hiertext":
+        raise HarnessError(f"task {task.name} has no OCR annotations; use hiertext, or a task file that includes it")
+    return Options.parse(task.definition.dataset_kwargs | ({} if seed is None else {"seed": seed}), "dataset_kwargs")
+
+
+def _license(task: Task, *, local: bool) -> str:
+    """A local copy may hold other data in HierText's layout, so its terms are known only if a task file gives them."""
+    given = task.definition.license
+    if local and given == find_task("hiertext").definition.license:
+        return f"That of the annotations that these questions were written from. If they are HierText's: {given}"
+    return given
+
+
+def _entry(question: Question, image_id: str, image: Media) -> Entry:
+    return Entry(
+        id=question.id_in(image_id),
+        image_id=image_id,
+        image_sha256=image.sha256,
+        question=question.text,
+        answer=question.answer,
+        twin=question.twin,
+        region=question.region,
+        level=question.level,
+        rule=question.rule,
+    )
