@@ -20,11 +20,11 @@ class Gemini:
         self._cache = ReplyCache(cache_dir)
 
     def ask(self, calls: Sequence[Call], schema: type[Shape], purpose: str) -> list[Shape | QuestionError]:
-        """One value or error per call, in order. `purpose` labels the progress, as in "Judging answers".
+        """One value or error per call, in order. `purpose` labels the progress, as in "judging answers".
 
         Raises `HarnessError` if no call can succeed. What has arrived by then is cached.
         """
-        shape = digest(schema.model_json_schema())
+        shape, purpose = digest(schema.model_json_schema()), purpose.capitalize()
         keys = [digest(self.model, call.identity(), shape) for call in calls]
         distinct = dict(zip(keys, calls, strict=True))
         outcomes: dict[str, Reply | QuestionError] = {key: kept for key in distinct if (kept := self._cache.get(key))}

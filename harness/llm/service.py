@@ -1,7 +1,6 @@
 """Sends requests through google-genai, and tells one call's failure from a service that can answer nothing."""
 
 import random
-import re
 from typing import Any
 
 import anyio
@@ -12,7 +11,8 @@ from google.genai import errors, types
 from harness.core.errors import HarnessError, QuestionError
 from harness.llm.cache import Reply
 from harness.llm.faults import Fault, describe
-from harness.llm.key import require_key, without_key
+from harness.llm.key import require_key
+from harness.llm.response import read_reply
 
 TIMEOUT = 120.0
 CONNECT_TIMEOUT = 10
@@ -23,9 +23,6 @@ MAX_OUTPUT_TOKENS = 16_384
 THINKING = {"gemini-3.8-flash": types.ThinkingLevel.LOW}
 """Models differ in the levels that they take, so any other keeps its own default."""
 CHECK_PROMPT = "This is a connection check. Reply with the shortest JSON that fits the schema."
-
-# The last three are what google-genai raises for a body that is not the API's.
-_REQUEST_ERRORS = (errors.APIError, httpx2.HTTPError, TimeoutError, ValueError, TypeError, AttributeError)
 
 
 class Service:
@@ -43,6 +40,7 @@ class Service:
             thinking_config=types.ThinkingConfig(thinking_level=THINKING[model]) if model in THINKING else None,
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
             automatic_continuation=False,
+            should_return_http_response=True,
         )
         self._answered = 0
         self._checking = anyio.Lock()
@@ -91,8 +89,8 @@ class Service:
                 response = await self._client.aio.models.generate_content(
                     model=self._model, contents=types.Content(role="user", parts=parts), config=self._config
                 )
-            reply = _read(response)
-        except _REQUEST_ERRORS as error:
+            reply = read_reply((response.sdk_http_response and response.sdk_http_response.body) or "")
+        except (errors.APIError, httpx2.HTTPError, TimeoutError, ValueError) as error:
             return describe(error, self._model)
         self._answered += 1
         return reply
@@ -105,27 +103,3 @@ class Service:
 async def _limit_connecting(request: httpx2.Request) -> None:
     """google-genai sets one timeout for all stages, and a dead network should not take that long to show."""
     request.extensions["timeout"] = httpx2.Timeout(None, connect=CONNECT_TIMEOUT).as_dict()
-
-
-def _read(response: types.GenerateContentResponse) -> Reply:
-    version = re.sub(r"[^\w.*/@-]", "", without_key(response.model_version or ""))[:100].removeprefix("models/")
-    fault = _fault(response)
-    return Reply(version=version or "unreported", text="" if fault else without_key(response.text or ""), fault=fault)
-
-
-def _fault(response: types.GenerateContentResponse) -> str | None:
-    if response.prompt_feedback and (block := response.prompt_feedback.block_reason):
-        return f"Gemini blocked the prompt ({_known_name(block)})"
-    if not response.candidates:
-        if not (response.model_version or response.usage_metadata):
-            raise ValueError("some other JSON, which is no reply to keep")
-        return "Gemini's reply is empty"
-    finish = response.candidates[0].finish_reason
-    if finish in (types.FinishReason.MAX_TOKENS, types.FinishReason.CONTINUATION):
-        return "Gemini's reply was cut off"
-    return None if finish == types.FinishReason.STOP else f"Gemini did not finish its reply ({_known_name(finish)})"
-
-
-def _known_name(reason: types.BlockedReason | types.FinishReason | None) -> str:
-    """google-genai lets any text through as a reason."""
-    return reason.name if reason and reason.name in type(reason).__members__ else "no known reason"

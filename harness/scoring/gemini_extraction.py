@@ -48,7 +48,7 @@ def extract_answers(gemini: Gemini, replies: Sequence[tuple[str, str]]) -> list[
     answers: list[str | QuestionError] = [extract_answer(reply, question) for question, reply in replies]
     open_rows = [row for row, (_, reply) in enumerate(replies) if not _is_settled(reply, str(answers[row]))]
     calls = [Call(PROMPT + _material(*replies[row])) for row in open_rows]
-    for row, found in zip(open_rows, gemini.ask(calls, Extracted, "Extracting answers"), strict=True):
+    for row, found in zip(open_rows, gemini.ask(calls, Extracted, "extracting answers"), strict=True):
         answers[row] = found if isinstance(found, QuestionError) else _checked(found, replies[row][1])
     return answers
 

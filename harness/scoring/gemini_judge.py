@@ -37,7 +37,7 @@ class Verdict(BaseModel, defer_build=True):
 
 def judge_answers(gemini: Gemini, answers: Sequence[tuple[Example, str]]) -> list[float | QuestionError]:
     calls = [Call(PROMPT + _material(example, answer)) for example, answer in answers]
-    verdicts = gemini.ask(calls, Verdict, "Judging answers")
+    verdicts = gemini.ask(calls, Verdict, "judging answers")
     return [verdict if isinstance(verdict, QuestionError) else float(verdict.correct) for verdict in verdicts]
 
 

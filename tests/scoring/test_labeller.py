@@ -6,19 +6,19 @@ from hypothesis import strategies as st
 
 from harness.core.example import Example, Failure
 from harness.core.media import InMemory, Media
-from harness.scoring import SCORERS, Labeller, extract_answer
+from harness.scoring import SCORERS, Labeller, Scorer, extract_answer
 
 SIGN = "What does the store sign say?"
 TOTAL = "What is the total?"
 ADDRESS = "What is the address?"
 
 
-def example(*answers, question=SIGN):
-    return Example("q1", "g1", Media.of("sign.png", InMemory(b"")), question, answers)
+def example(*answers, question=SIGN, **fields):
+    return Example("q1", "g1", Media.of("sign.png", InMemory(b"")), question, answers, **fields)
 
 
-def label(scorer, reply, *answers):
-    labeller, asked = Labeller(scorer), example(*answers)
+def label(scorer, reply, *answers, **fields):
+    labeller, asked = Labeller(scorer), example(*answers, **fields)
     [answer] = labeller.extract([(asked, reply)])
     return labeller.label([(asked, answer)])[0]
 
@@ -70,7 +70,7 @@ def test_a_runaway_reply_is_simply_wrong(piece):
     assert label("field", "The word is " + piece * 10_000, "OPEN") == 0
 
 
-@pytest.mark.parametrize("scorer", SCORERS)
+@pytest.mark.parametrize("scorer", [name for name, scorer in SCORERS.items() if scorer.plain_golds])
 @pytest.mark.parametrize("gold", ["Acme Ltd.", '"Fresh"', "The word is out", "U.S.A.", "OPEN\nLATE"])
 def test_a_reply_that_copies_the_gold_is_right(scorer, gold):
     assert label(scorer, gold, gold) == 1
@@ -97,3 +97,49 @@ def test_what_cannot_be_scored_fails_alone():
 
 def test_identity_tells_scorers_apart():
     assert len({json.dumps(Labeller(name).identity()) for name in SCORERS}) == len(SCORERS)
+
+
+@pytest.fixture
+def scored_by(monkeypatch):
+    """Registers a rule as a scorer that takes its golds as given."""
+
+    def register(rule):
+        monkeypatch.setitem(SCORERS, "own", Scorer("own", 1, rule))
+        return "own"
+
+    return register
+
+
+def test_other_scorers_get_their_golds_as_given(scored_by):
+    golds = ("10", "10", "Acme Ltd.", '"90"')
+    assert label(scored_by(lambda prediction, given, columns: tuple(given) == golds), "Acme Ltd.", *golds) == 1
+
+
+@pytest.mark.parametrize(("reply", "expected"), [("Acme Ltd.", 1), ("Answer: Acme Ltd.", 1), ("ACME LTD.", 0)])
+def test_extraction_costs_nothing_under_those_scorers_either(scored_by, reply, expected):
+    assert label(scored_by(lambda prediction, golds, columns: golds[0] in prediction), reply, "Acme Ltd.") == expected
+
+
+def test_a_structured_reply_and_its_gold_are_used_as_they_are():
+    page = "The word is out.\n\nThis is page two."
+    assert Labeller("exact").extract([(example(page, structured=True), page)]) == [page]
+    assert label("exact", "Acme Ltd", "Acme Ltd.", structured=True) == 0
+
+
+@pytest.mark.parametrize(
+    ("reply", "gold", "expected"),
+    [
+        ("Chapter 1\nI don't know, she said.", "Chapter 1", 1),
+        ("I don't know, she said.", "Chapter 1\nI don't know, she said.", 1),
+        ("I don't know, she said. " + "And so on. " * 30, "Chapter 1", 1),
+        ("I cannot read this page.", "Chapter 1", 0),
+    ],
+)
+def test_a_page_is_no_refusal_for_holding_the_words_of_one(scored_by, reply, gold, expected):
+    assert label(scored_by(lambda *_: 1), reply, gold, structured=True) == expected
+
+
+def test_labels_lie_between_zero_and_one(scored_by):
+    assert label(scored_by(lambda *_: -0.4), "a", "b") == 0
+    assert label(scored_by(lambda *_: 1.0001), "a", "b") == 1
+    assert isinstance(label(scored_by(lambda *_: float("nan")), "a", "b"), Failure)
