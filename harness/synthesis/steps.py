@@ -66,7 +66,7 @@ def _license(task: Task, *, local: bool) -> str:
     """A local copy may hold other data in HierText's layout, so its terms are known only if a task file gives them."""
     given = task.definition.license
     if local and given == find_task("hiertext").definition.license:
-        return f"That of the annotations that these questions were written from. If they are HierText's: {given}"
+        return "That of the annotations that these questions were written from: CC BY-SA 4.0 if they are HierText's."
     return given
 
 

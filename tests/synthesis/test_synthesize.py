@@ -80,6 +80,14 @@ def test_decisions_give_one_file_in_any_order_and_however_often(done, out):
     assert (file.questions[0].rejected, file.questions[1].wording.answer) == (False, "Mere")
 
 
+def test_a_time_zone_makes_no_new_decision(done, out):
+    path = decisions(done, "a.json", {0: "accept"})
+    path.write_text(path.read_text().replace("10:00:00.000Z", "15:30:00+05:30"))
+    file = harness.synthesize(review=[path, decisions(done, "b.json", {0: "accept"})], output_path=out).file
+    [review] = file.questions[0].reviews
+    assert review.decided_at.isoformat() == "2030-01-01T10:00:00+00:00"
+
+
 def test_writing_again_keeps_reviews_and_decisions_that_are_not_read_yet(done, photos, out):
     harness.synthesize(review=decisions(done, "a.json", {0: EDITED}), output_path=out)
     unread, reviewed = decisions(done, "b.json", {1: "reject"}), done.questions_path.read_bytes()

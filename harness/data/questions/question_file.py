@@ -1,6 +1,7 @@
 """The shareable file of written questions, with what people decided about each."""
 
 from collections import Counter
+from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, Field, JsonValue, model_validator
@@ -25,6 +26,13 @@ def _inside(box: Box) -> Box:
     if not (0 <= box.left < box.right <= 1 and 0 <= box.top < box.bottom <= 1):
         raise ValueError("a region is [left, top, right, bottom], in fractions of the image")
     return box
+
+
+def _in_utc(time: datetime) -> datetime:
+    try:
+        return time.astimezone(UTC)
+    except OverflowError as error:
+        raise ValueError("the year is out of range") from error
 
 
 Text = Annotated[str, AfterValidator(_filled)]
@@ -60,7 +68,7 @@ class Review(Settings):
     """What a person decided."""
 
     decision: Literal["accept", "edit", "reject"]
-    decided_at: AwareDatetime
+    decided_at: Annotated[AwareDatetime, AfterValidator(_in_utc)]
     edited: Wording | None = None
 
     @model_validator(mode="after")

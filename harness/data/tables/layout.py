@@ -18,7 +18,7 @@ from harness.data.tables.formats import read_sheet
 _NOT_A_FIELD = re.compile(
     r"""
       image (_(id|name|path|file|url|size|width|height))? | file_?name
-    | id | group | split | notes? | comments?
+    | id | group | split | notes? | comments? | remarks?
     | index | level_0 | unnamed:_\d+ | \.\.\.\d+ | \W+  # row numbers, as pandas, R and people head them
     | _.*
     """,
