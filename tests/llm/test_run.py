@@ -72,7 +72,7 @@ def test_own_data_goes_to_gemini_only_in_the_roles_named(run, own_data, tmp_path
         assert not server.requests
         for named in roles:
             server.requests.clear()
-            assert run(**own_data[kind], gemini=named).complete
+            assert not any(run(**own_data[kind], gemini=named).failures.values())
             assert set(map(role, server.requests)) == {named}
     assert local.results[0].provenance[-1] == "answers extracted by rules, judged by a lexical stand-in"
     tables = rank(harness.load_results(tmp_path / "runs"))

@@ -17,7 +17,7 @@ def draw(seed, count=120, group_size=3):
 
 
 def take(outcomes, rows):
-    return Outcomes(*(column[rows] for column in vars(outcomes).values()))
+    return Outcomes(*(column[rows] for column in vars(outcomes).values() if column is not None))
 
 
 def width(interval):

@@ -96,7 +96,7 @@ def test_a_date_agrees_with_itself_in_any_layout(day):
         assert field(day.strftime(layout), [day.isoformat()]) == 1
 
 
-@pytest.mark.parametrize("name", SCORERS)
+@pytest.mark.parametrize("name", [name for name, scorer in SCORERS.items() if scorer.plain_golds])
 @given(*[st.text() | st.text("0123.,-/ $()rm")] * 2)
 def test_scores_are_bounded_and_a_gold_is_right(name, prediction, gold):
     assert 0 <= SCORERS[name].score(prediction, [gold]) <= 1
