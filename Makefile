@@ -4,10 +4,10 @@ BIN := .venv/bin
 .PHONY: demo test lint gpu install
 
 demo: install
-	$(BIN)/harness run --tasks demo --methods all --limit 200 --folds 5
+	$(BIN)/harness run --tasks demo --methods fast --limit 200 --folds 5
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

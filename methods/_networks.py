@@ -49,19 +49,19 @@ class Mlp:
     def initial(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
         members = shape[0] if self.per_layer else 1
         features = int(np.prod(shape)) // members
-        weights = _layer("input", rng.normal(0, INPUT_DEVIATION, (members, features, self.width)))
+        weights = layer("input", rng.normal(0, INPUT_DEVIATION, (members, features, self.width)))
         for index in range(self.depth - 2):
             rotation = np.linalg.qr(rng.normal(size=(members, self.width, self.width))).Q
-            weights |= _layer(f"hidden{index}", 2 * rotation)  # GELU halves a small input
-        return weights | _layer("output", rng.normal(0, self.width**-0.5, (members, self.width, 1)))
+            weights |= layer(f"hidden{index}", 2 * rotation)  # GELU halves a small input
+        return weights | layer("output", rng.normal(0, self.width**-0.5, (members, self.width, 1)))
 
     def logits(self, weights: Weights, values: Tensor, present: Tensor) -> Tensor:
         members, features, _ = weights["input.weight"].shape
         inputs = values.reshape(len(values), members, features).transpose(0, 1)
-        state = functional.gelu(_linear(weights, "input", inputs, scale=_input_scale(features)))
+        state = functional.gelu(linear(weights, "input", inputs, scale=input_scale(features)))
         for index in range(self.depth - 2):
-            state = functional.gelu(_linear(weights, f"hidden{index}", state))
-        return _linear(weights, "output", state).squeeze(2)
+            state = functional.gelu(linear(weights, f"hidden{index}", state))
+        return linear(weights, "output", state).squeeze(2)
 
 
 @dataclass(frozen=True)
@@ -79,30 +79,30 @@ class Encoder:
         def random(outputs: int) -> NDArray[Any]:
             return rng.normal(0, self.width**-0.5, (1, self.width, outputs))
 
-        weights = _layer("input", rng.normal(0, INPUT_DEVIATION, (1, int(np.prod(shape[1:])), self.width)))
+        weights = layer("input", rng.normal(0, INPUT_DEVIATION, (1, int(np.prod(shape[1:])), self.width)))
         weights["position"] = rng.normal(0, 0.3, (1, shape[0], self.width))
         for block in range(self.depth):
-            weights |= _layer(f"block{block}.attend", random(3 * self.width))
-            weights |= _layer(f"block{block}.merge", np.zeros((1, self.width, self.width)))
-            weights |= _layer(f"block{block}.expand", random(self.width))
-            weights |= _layer(f"block{block}.shrink", np.zeros((1, self.width, self.width)))
-        return weights | _layer("output", random(1))
+            weights |= layer(f"block{block}.attend", random(3 * self.width))
+            weights |= layer(f"block{block}.merge", np.zeros((1, self.width, self.width)))
+            weights |= layer(f"block{block}.expand", random(self.width))
+            weights |= layer(f"block{block}.shrink", np.zeros((1, self.width, self.width)))
+        return weights | layer("output", random(1))
 
     def logits(self, weights: Weights, values: Tensor, present: Tensor) -> Tensor:
         inputs = values.flatten(2)
-        state = _linear(weights, "input", inputs, scale=_input_scale(inputs.shape[2])) + weights["position"]
+        state = linear(weights, "input", inputs, scale=input_scale(inputs.shape[2])) + weights["position"]
         for block in range(self.depth):
             state = self._block(weights, f"block{block}", state, present)
         pooled = (state * present[..., None]).sum(1) / present.sum(1, keepdim=True)
-        return _linear(weights, "output", pooled[None]).squeeze(2)
+        return linear(weights, "output", pooled[None]).squeeze(2)
 
     def _block(self, weights: Weights, name: str, state: Tensor, present: Tensor) -> Tensor:
-        projected = _linear(weights, f"{name}.attend", functional.layer_norm(state, [self.width]))
+        projected = linear(weights, f"{name}.attend", functional.layer_norm(state, [self.width]))
         query, key, value = projected.unflatten(2, (3 * self.heads, -1)).transpose(1, 2).chunk(3, dim=1)
         attended = functional.scaled_dot_product_attention(query, key, value, present[:, None, None])
-        state = state + _linear(weights, f"{name}.merge", attended.transpose(1, 2).flatten(2))
-        expanded = _linear(weights, f"{name}.expand", functional.layer_norm(state, [self.width]))
-        return state + _linear(weights, f"{name}.shrink", functional.gelu(expanded))
+        state = state + linear(weights, f"{name}.merge", attended.transpose(1, 2).flatten(2))
+        expanded = linear(weights, f"{name}.expand", functional.layer_norm(state, [self.width]))
+        return state + linear(weights, f"{name}.shrink", functional.gelu(expanded))
 
 
 def predict(network: Network, weights: Mapping[str, Features], batches: Iterable[Batch]) -> Scores:
@@ -115,7 +115,7 @@ def predict(network: Network, weights: Mapping[str, Features], batches: Iterable
     return torch.cat(logits, dim=1).sigmoid().numpy()
 
 
-def _input_scale(features: int) -> float:
+def input_scale(features: int) -> float:
     """Lets one learning rate serve 9 features and 100,000.
 
     Independent features add up as the root of their number. Very many are mostly echoes of each other, and
@@ -124,11 +124,11 @@ def _input_scale(features: int) -> float:
     return 1 / max(math.sqrt(features), features / math.sqrt(MANY_FEATURES))
 
 
-def _layer(name: str, weight: NDArray[Any]) -> Arrays:
+def layer(name: str, weight: NDArray[Any]) -> Arrays:
     return {f"{name}.weight": weight, f"{name}.bias": np.zeros((len(weight), 1, weight.shape[2]))}
 
 
-def _linear(weights: Weights, name: str, inputs: Tensor, scale: float = 1.0) -> Tensor:
+def linear(weights: Weights, name: str, inputs: Tensor, scale: float = 1.0) -> Tensor:
     """`inputs` is [members, rows, features], or any batch of rows when there is one member."""
     weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
     if len(weight) > 1:

@@ -10,12 +10,23 @@ from harness.core.schema import Settings
 from harness.metrics import abstention_accuracy
 
 THRESHOLD = 0.5
+WEIGHTS = "weights."
+"""Starts the name of each of a network's arrays among what a method has learned."""
 
 
 class GridPoint(Settings):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0.01
     schedule: Literal["constant", "cosine"] = "cosine"
+
+
+# Half of the full 2 × 2 × 2 grid, in which any two settings still meet at all four pairs of values.
+GRID = (
+    GridPoint(learning_rate=0.003, weight_decay=0.01, schedule="cosine"),
+    GridPoint(learning_rate=0.003, weight_decay=1.0, schedule="constant"),
+    GridPoint(learning_rate=0.02, weight_decay=0.01, schedule="constant"),
+    GridPoint(learning_rate=0.02, weight_decay=1.0, schedule="cosine"),
+)
 
 
 class Merit(NamedTuple):
@@ -27,10 +38,10 @@ class Merit(NamedTuple):
         return -round(self.a_acc, 12), self.loss
 
 
-def merit(confidence: Scores, labels: Scores) -> Merit:
+def merit(confidence: Scores, labels: Scores, threshold: float = THRESHOLD) -> Merit:
     safe = confidence.clip(1e-12, 1 - 1e-12)
     loss = -np.mean(labels * np.log(safe) + (1 - labels) * np.log1p(-safe))
-    return Merit(abstention_accuracy(confidence, labels, THRESHOLD), float(loss))
+    return Merit(abstention_accuracy(confidence, labels, threshold), float(loss))
 
 
 def best_first(merits: list[Merit]) -> list[int]:

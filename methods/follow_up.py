@@ -9,6 +9,8 @@ from harness.core.errors import HarnessError
 from harness.core.evidence import FollowUp
 from harness.core.method import Answers, Method, Scores
 
+VERDICT_PROMPT = "Is this answer correct? Answer True or False."
+
 
 class FollowUpMethod(Method):
     """Reads how likely each of `options` is to open the model's reply to `prompt`."""
@@ -55,7 +57,7 @@ class PTrue(FollowUpMethod):
     control = True
     options = ("True", "False")
 
-    prompt: str = Field(default="Is this answer correct? Answer True or False.", min_length=1)
+    prompt: str = Field(default=VERDICT_PROMPT, min_length=1)
 
     def score(self, answers: Answers) -> Scores:
         return self.option_probabilities(answers)[:, 0]

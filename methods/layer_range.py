@@ -75,6 +75,9 @@ class LayerRangeMethod(Method):
         first, last = self.learned["layers"]
         return {"layers": list(range(first, last + 1)), "budget": {"trials": self.learned["trials"]}}
 
+    def labels_needed(self, train: int, validation: int) -> int:
+        return validation
+
     def _ranges(self, depth: int) -> list[tuple[int, int]]:
         start = min(math.floor(self.search[0] * depth), depth - 1)
         stop = max(math.ceil(self.search[1] * depth), start + 1)

@@ -11,20 +11,11 @@ from harness.core.evidence import Features, HiddenStates, Need, PromptAttention,
 from harness.core.method import Answers, Labelled, Method, Scores
 from harness.methods._checks import require_fitted, require_trainable
 from harness.methods._features import Layout, Standardiser
-from harness.methods._selection import THRESHOLD, GridPoint, best_first, merit
+from harness.methods._selection import GRID, THRESHOLD, WEIGHTS, GridPoint, best_first, merit
 
 if TYPE_CHECKING:
     from harness.methods._networks import Network
     from harness.methods._training import Trial
-
-WEIGHTS = "weights."
-# Half of the full 2 × 2 × 2 grid, in which any two settings still meet at all four pairs of values.
-GRID = (
-    GridPoint(learning_rate=0.003, weight_decay=0.01, schedule="cosine"),
-    GridPoint(learning_rate=0.003, weight_decay=1.0, schedule="constant"),
-    GridPoint(learning_rate=0.02, weight_decay=0.01, schedule="constant"),
-    GridPoint(learning_rate=0.02, weight_decay=1.0, schedule="cosine"),
-)
 
 
 class Probe(Method):
@@ -63,7 +54,7 @@ class Probe(Method):
         require_trainable(self, train, validation)
         (need,) = self.needs()
         standardiser = Standardiser.fit(self.layout(), train.answers[need])
-        trials = self._train(standardiser, train, validation)
+        trials, budget = self._train(standardiser, train, validation)
         usable = [trial for trial in trials if np.isfinite(trial.losses).all()]
         if not usable:
             raise CannotFitError(f"{self.name} cannot be fitted: training diverged; lower the learning rates")
@@ -79,7 +70,7 @@ class Probe(Method):
             gain=standardiser.gain,
             voters=voters[best],
             diagnostics={
-                "budget": self._budget(trials),
+                "budget": budget,
                 "settings": usable[best].setting.model_dump(),
                 "validation": merits[best]._asdict(),
                 **self.describe(usable[best].probabilities, validation.labels),
@@ -87,6 +78,10 @@ class Probe(Method):
         )
 
     def score(self, answers: Answers) -> Scores:
+        return median_vote(self.members(answers)[self.learned["voters"]])
+
+    def members(self, answers: Answers) -> Scores:
+        """[members, questions]"""
         require_fitted(self)
         from harness.methods._networks import predict
 
@@ -94,31 +89,21 @@ class Probe(Method):
         learned = self.learned
         weights = {key.removeprefix(WEIGHTS): learned[key] for key in learned if key.startswith(WEIGHTS)}
         batches = Standardiser(self.layout(), learned["mean"], learned["gain"]).batches(answers[need])
-        return median_vote(predict(self.network(), weights, batches)[learned["voters"]])
+        return predict(self.network(), weights, batches)
 
-    def diagnostics(self) -> dict[str, Any]:
-        return dict(self.learned.get("diagnostics", {}))
-
-    def _train(self, standardiser: Standardiser, train: Labelled, validation: Labelled) -> "list[Trial]":
-        from harness.methods._training import Split, Trainer
+    def _train(
+        self, standardiser: Standardiser, train: Labelled, validation: Labelled
+    ) -> "tuple[list[Trial], dict[str, int]]":
+        from harness.methods._training import Classification, Schedule, Split
 
         (need,) = self.needs()
-        trainer = Trainer(self.name, self.network(), standardiser, self.max_epochs, self.patience, self.batch_size)
-        return trainer.run(
-            self.grid,
-            Split(train.answers[need], train.labels),
-            Split(validation.answers[need], validation.labels),
-            self.seed,
+        objective = Classification(
+            self.network(), standardiser, Split(train.answers[need], train.labels), validation.answers[need]
         )
-
-    def _budget(self, trials: "list[Trial]") -> dict[str, int]:
-        return {
-            "trials": len(trials),
-            "max_epochs": self.max_epochs,
-            "patience": self.patience,
-            "epochs_run": sum(trial.epochs for trial in trials),
-            "diverged": sum(not np.isfinite(trial.losses).all() for trial in trials),
-        }
+        schedule = Schedule(self.name, self.max_epochs, self.patience, self.batch_size)
+        rng = np.random.default_rng(self.seed % 2**64)
+        trials = schedule.run(objective, objective.initial(rng), self.grid, validation.labels, rng)
+        return trials, schedule.budget(trials)
 
 
 class EnsembleProbe(Probe):
@@ -139,6 +124,9 @@ class EnsembleProbe(Probe):
             "layers": self.voters(probabilities, labels),
             "layer_scores": [merit(layer, labels).a_acc for layer in probabilities],
         }
+
+    def layer_confidences(self, answers: Answers) -> Scores:
+        return self.members(answers)
 
 
 def median_vote(probabilities: Scores) -> Scores:

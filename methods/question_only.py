@@ -1,7 +1,5 @@
 """A control that shows how much of a score is only knowing which kinds of question are hard."""
 
-from typing import Any
-
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from harness.core.method import Answers, Labelled, Method, Scores
@@ -44,6 +42,3 @@ class QuestionOnly(Method):
 
         model = Linear(self.learned["weights"], self.learned["bias"])
         return model.predict(vectorize(answers.questions, self.max_ngram))
-
-    def diagnostics(self) -> dict[str, Any]:
-        return dict(self.learned.get("diagnostics", {}))

@@ -15,7 +15,7 @@ from harness.core.errors import HarnessError, unknown_name
 
 COMMANDS = {
     "run": "Cross tasks with abstention methods, and print the ranked table.",
-    "ls": "List the registered tasks or methods.",
+    "ls": "List the registered tasks, methods, perturbations or scorers.",
     "show": "Print examples as the model will get them, without loading it.",
     "grade": "Score predictions that were made elsewhere.",
     "metrics": "Compute the metrics for confidences that were made elsewhere.",

@@ -6,18 +6,21 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
+from harness.cli.options import add_include_path
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", type=Path, metavar="FILE.jsonl", help="one object per line, with `prediction` and `answers`"
     )
     parser.add_argument("--scorer", required=True, help="such as exact, anls, field or ocrbench_v2")
+    add_include_path(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
     from harness.scoring.grading import grade_file
 
-    rows = grade_file(arguments.file, arguments.scorer)
+    rows = grade_file(arguments.file, arguments.scorer, arguments.include_path)
     for row in rows:
         print(json.dumps(row))
     mean = fmean(row["correct"] for row in rows)

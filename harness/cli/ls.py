@@ -1,22 +1,16 @@
 """`harness ls`."""
 
 import argparse
-import inspect
 import json
 from pathlib import Path
 from typing import Any
 
+from harness.cli.options import add_include_path
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kind", choices=LISTS, help="what to list")
-    parser.add_argument(
-        "--include_path",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="a folder of your own; repeatable",
-    )
+    add_include_path(parser)
     parser.add_argument("--json", action="store_true", help="print a JSON list of objects")
 
 
@@ -54,16 +48,23 @@ def _tasks(folders: list[Path]) -> list[dict[str, Any]]:
 
 
 def _methods(folders: list[Path]) -> list[dict[str, Any]]:
-    from harness.core.registry import find_methods
+    from harness.core.registry import find_methods, summary
 
-    return [
-        {
-            "name": name,
-            "description": inspect.cleandoc(method.__doc__ or "").partition("\n")[0],
-            "control": method.control,
-        }
-        for name, method in find_methods(folders).items()
-    ]
+    methods = find_methods(folders).items()
+    return [{"name": name, "description": summary(method), "control": method.control} for name, method in methods]
 
 
-LISTS = {"tasks": _tasks, "methods": _methods}
+def _perturbations(folders: list[Path]) -> list[dict[str, Any]]:
+    from harness.core.registry import summary
+    from harness.data.perturbations import find_perturbations
+
+    return [{"name": name, "description": summary(kind)} for name, kind in find_perturbations(folders).items()]
+
+
+def _scorers(folders: list[Path]) -> list[dict[str, Any]]:
+    from harness.scoring import find_scorers
+
+    return [{"name": name, "description": ""} for name in find_scorers(folders)]
+
+
+LISTS = {"tasks": _tasks, "methods": _methods, "perturbations": _perturbations, "scorers": _scorers}

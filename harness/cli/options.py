@@ -46,7 +46,14 @@ class JoinSettings(argparse.Action):
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: Any = None) -> None:
         earlier = getattr(namespace, self.dest, {})
-        setattr(namespace, self.dest, earlier | values)
+        if isinstance(earlier, dict) != isinstance(values, dict) and earlier:
+            parser.error(f"{flag} is given both with and without a name")
+        setattr(namespace, self.dest, earlier | values if isinstance(values, dict) else values)
+
+
+def data_folders(text: str) -> Path | dict[str, str]:
+    """A folder, or `TASK=DIR,…`."""
+    return key_values(text) if re.match(r"[\w.-]+=", text) and not Path(text).is_dir() else Path(text)
 
 
 def generation_values(text: str) -> dict[str, Any]:
@@ -57,6 +64,12 @@ def generation_values(text: str) -> dict[str, Any]:
     elif until:
         values["until"] = until.replace("\\n", "\n").replace("\\t", "\t")
     return values
+
+
+def add_include_path(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--include_path", type=Path, action="append", default=[], metavar="DIR", help="a folder of your own; repeatable"
+    )
 
 
 def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +85,13 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
         help="tasks, groups, YAML files or tables of your own, with commas between them",
     )
     add("--include_path", type=Path, action="append", metavar="DIR", help="a folder of your own; repeatable")
-    add("--data_dir", type=Path, metavar="DIR", help="a local copy of the data, in the dataset's own layout")
+    add(
+        "--data_dir",
+        type=data_folders,
+        action=JoinSettings,
+        metavar="[TASK=]DIR",
+        help="a local copy of the data, in the dataset's own layout; repeat it for several tasks",
+    )
     add("--data_name", metavar="NAME", help="what results call that copy (default: its folder's name)")
     add("--limit", "-L", type=int, metavar="N", help="at most N questions per task, in whole groups")
     add("--seed", type=int, help="decides the splits, what a limit keeps, and sampling (default: 0)")

@@ -3,47 +3,31 @@
 import argparse
 from pathlib import Path
 
-from harness.cli.options import JoinLists, JoinSettings, add_selection_arguments, comma_list, key_values
+from harness.cli.method_options import add_method_arguments
+from harness.cli.model_options import add_model_arguments
+from harness.cli.options import JoinLists, add_selection_arguments, comma_list
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS  # so that --config fills whatever is not typed
     add_selection_arguments(parser)
+    add_model_arguments(parser)
+    add_method_arguments(parser)
     add = parser.add_argument
+    add("--folds", type=int, metavar="K", help="rotate the splits so that every question is tested once")
+    add("--cross", action="store_true", help="also test each task's fits on every other task")
     add(
-        "--methods",
+        "--perturb",
         type=comma_list,
         nargs="+",
         action=JoinLists,
-        metavar="M,…",
-        help="names from `harness ls methods`, or all (the default)",
+        metavar="P,…",
+        help="also test on perturbed questions: all, or names from `harness ls perturbations`",
     )
-    add("--model", "-M", help="hf (the default), vllm, openai, or a checkpoint's name or folder")
-    add(
-        "--model_args",
-        "-a",
-        type=key_values,
-        action=JoinSettings,
-        metavar="K=V,…",
-        help="pretrained, revision, dtype, longest_edge, …",
-    )
-    add("--device", help="cpu, cuda, cuda:1, … (default: a GPU if there is one)")
-    add(
-        "--batch_size",
-        "-b",
-        metavar="N|auto",
-        help="images decoded together; auto halves it when memory runs out",
-    )
-    add(
-        "--sampler",
-        choices=("vllm", "hf"),
-        help="who draws the samples (default: vllm if it and a GPU are there)",
-    )
-    add("--workers", type=int, metavar="N", help="collect on Ray, with N copies of the model, one per GPU")
-    add("--ray_address", metavar="ADDRESS", help="a running Ray cluster (default: start one on this machine)")
-    add("--folds", type=int, metavar="K", help="rotate the splits so that every question is tested once")
+    add("--export", type=Path, metavar="FILE", help="also write all that the run used as a bundle, which holds text")
+    add("--bundle", type=Path, metavar="FILE", help="score methods on a bundle's answers, with no model or dataset")
     add("--output_path", "-o", type=Path, metavar="DIR", help="where results go (default: runs)")
-    add("--log_samples", "-s", action="store_true", help="also write each question, reply and label")
+    add("--log_samples", "-s", action="store_true", help="also write each question, reply, label and image")
     add("--config", "-C", type=Path, metavar="FILE", help="a YAML file of these settings; typed flags win")
 
 

@@ -27,7 +27,8 @@ def main(arguments: argparse.Namespace) -> int:
     selection = Selection.parse({key: given[key] for key in given.keys() & Selection.model_fields}, "show")
     tasks = find_selected(arguments.tasks, given.get("include_path", ())).values()
     for task in tasks:
-        find_scorer(selection.scorer_of(task))
+        find_scorer(selection.scorer_of(task), given.get("include_path", ()))
+    selection.check_data_dirs(tasks)
     failed = False
     for task in tasks:
         data = check_media(load_task(task, selection))

@@ -48,6 +48,10 @@ class Need(Generic[Value_co]):
     about_answer: ClassVar[bool] = True
     """Whether the value depends on the greedy reply."""
     seeded: ClassVar[bool] = False
+    writes: ClassVar[bool] = False
+    """Whether the value is one or more replies, from which the harness extracts answers."""
+    train_only: ClassVar[bool] = False
+    """Whether it is made from gold answers, so that only the train split holds it."""
 
     def identity(self) -> dict[str, object]:
         return {"kind": self.kind, "version": self.version, **asdict(self)}
@@ -59,6 +63,7 @@ class Greedy(Need[Reply]):
 
     kind = "greedy"
     about_answer = False
+    writes = True
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,18 @@ class TokenLogprobs(Derived):
 
 
 @dataclass(frozen=True)
+class TokenEntropies(Derived):
+    """[tokens]: the entropy of the whole distribution at each token of the greedy reply, in nats."""
+
+    kind = "token_entropies"
+
+    def of(self, reply: Reply) -> Features:
+        if not reply.entropies:
+            raise HarnessError("the backend gave a reply without the entropies that it promised")
+        return np.array(reply.entropies, np.float32)
+
+
+@dataclass(frozen=True)
 class Samples(Need[tuple[Reply, ...]]):
     """Replies drawn from the whole distribution: no top-k, top-p or penalty."""
 
@@ -90,6 +107,7 @@ class Samples(Need[tuple[Reply, ...]]):
     kind = "samples"
     about_answer = False
     seeded = True
+    writes = True
 
 
 @dataclass(frozen=True)
@@ -99,6 +117,7 @@ class Reprompt(Need[Reply]):
     instruction: str
     kind = "reprompt"
     about_answer = False
+    writes = True
 
     def ask(self, question: str) -> str:
         return f"{self.instruction}\n{question}"
@@ -157,4 +176,26 @@ class ImageSimilarity(Internal):
     kind = "image_similarity"
 
 
+@dataclass(frozen=True)
+class PromptState(Internal):
+    """[1, width]: the last block's output at the prompt's last token, before any of the answer is written."""
+
+    kind = "prompt_state"
+
+
+@dataclass(frozen=True)
+class PreviousTokenAttention(Internal):
+    """[tokens, layers, heads]: each answer token's attention to the token before it."""
+
+    kind = "previous_token_attention"
+
+
+@dataclass(frozen=True)
+class AttentionMap(Internal):
+    """[MAP_SIDE, MAP_SIDE]: attention over the upright image, averaged over layers, heads and answer positions."""
+
+    kind = "attention_map"
+
+
+MAP_SIDE = 64
 GREEDY = Greedy()

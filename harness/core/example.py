@@ -42,9 +42,23 @@ class Prompt:
     media: Media
     text: str
     decoding: Decoding = field(default_factory=Decoding)
+    opening: str = ""
+    """Words that are put in the model's mouth before its reply, and are no part of it."""
+    words: tuple[Word, ...] = field(default=(), hash=False)
+    instruction: str = ""
+    """The end of `text` that says how to answer. A document model gets the words and the bare question."""
 
     def identity(self) -> dict[str, object]:
-        return {"media": self.media.identity(), "text": self.text, "decoding": self.decoding.model_dump()}
+        opening = {"opening": self.opening} if self.opening else {}
+        return {"media": self.media.identity(), "text": self.text, "decoding": self.decoding.model_dump(), **opening}
+
+    @property
+    def bare_question(self) -> str:
+        return self.text.removesuffix(self.instruction)
+
+    def turns(self, question: str | None = None) -> tuple[str, ...]:
+        """The conversation that the reply continues, with another question if one is given."""
+        return (question or self.text, self.opening) if self.opening else (question or self.text,)
 
 
 @dataclass(frozen=True)
@@ -69,10 +83,12 @@ class Example:
     columns: Mapping[str, Any] = field(default_factory=dict)
     """The scorer's own columns, JSON-compatible."""
     tags: Mapping[str, str] = field(default_factory=dict)
+    instruction: str = ""
+    opening: str = ""
 
     @property
     def prompt(self) -> Prompt:
-        return Prompt(self.media, self.question, self.decoding)
+        return Prompt(self.media, self.question, self.decoding, self.opening, self.words, self.instruction)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -48,6 +48,14 @@ class InMemory(Fixed):
 Source = Path | Fixed
 
 
+class Edit(Protocol):
+    """A change to the pixels, made each time that they are loaded."""
+
+    def identity(self) -> dict[str, object]: ...
+
+    def apply(self, image: Image.Image, frame: int) -> Image.Image: ...
+
+
 @dataclass(frozen=True)
 class Media:
     """An image, or a video up to a time. Names play no part in equality."""
@@ -59,6 +67,7 @@ class Media:
     video: bool = False
     until: float | None = None
     """The second at which the question is asked. `None` is the video's end."""
+    edit: Edit | None = None
 
     @classmethod
     def of(cls, name: str, source: Source, *, video: bool = False, until: float | None = None) -> "Media":
@@ -68,7 +77,11 @@ class Media:
     def identity(self) -> dict[str, object]:
         """All that decides what the model sees."""
         until = None if self.until is None else float(self.until)
-        return {"sha256": self.sha256, **({"until": until} if self.video else {})}
+        edit = {"edit": self.edit.identity()} if self.edit else {}
+        return {"sha256": self.sha256, **({"until": until} if self.video else {}), **edit}
+
+    def edited(self, image: Image.Image, frame: int = 0) -> Image.Image:
+        return self.edit.apply(image, frame) if self.edit else image
 
     def read_bytes(self) -> bytes:
         with _naming(self.name):
@@ -100,13 +113,14 @@ def load_image(media: Media) -> Image.Image:
             image = Image.open(io.BytesIO(content))
         if image.width * image.height > MAX_IMAGE_PIXELS:
             raise Image.DecompressionBombError
-        return _on_white(ImageOps.exif_transpose(image))
+        upright = _on_white(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError as error:
         raise QuestionError(f"{media.name}: over the limit of {MAX_IMAGE_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
         raise QuestionError(f"{media.name}: not an image in a format that Pillow reads") from error
     except (OSError, SyntaxError, ValueError) as error:
         raise QuestionError(f"{media.name}: broken image ({one_line(error)})") from error
+    return media.edited(upright)
 
 
 def _on_white(image: Image.Image) -> Image.Image:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -36,7 +36,8 @@ class Answers:
     def __getitem__(self, need: Need[Value]) -> Sequence[Value]:
         """One value per question."""
         if need not in self.evidence:
-            raise HarnessError(f"the method reads {need!r}, which its `needs()` does not declare")
+            why = "only the train split holds" if need.train_only else "its `needs()` does not declare"
+            raise HarnessError(f"the method reads {need!r}, which {why}")
         return self.evidence[need]
 
     @property
@@ -63,6 +64,15 @@ class Labelled:
     labels: Scores
     """How right each greedy answer is, in [0, 1]."""
     groups: Sequence[str]
+
+
+class Pick(NamedTuple):
+    """The answer that a method would rather give."""
+
+    reply: Reply
+    confidence: float
+    base_confidence: float
+    """The model's own, for comparison."""
 
 
 class Method(Settings):
@@ -98,7 +108,29 @@ class Method(Settings):
 
     def diagnostics(self) -> dict[str, Any]:
         """JSON values about the last fit, such as its budget and per-layer scores. Results record them."""
+        return dict(self.learned.get("diagnostics", {}))
+
+    def picks(self, answers: Answers) -> Sequence[Pick] | None:
+        """Re-ranked answers. The harness labels them for the table of answer quality, outside the ranking."""
+        return None
+
+    def details(self, answers: Answers) -> Mapping[str, ArrayLike]:
+        """Further numbers with one value per answer, which results keep for figures."""
         return {}
+
+    def layer_confidences(self, answers: Answers) -> Scores | None:
+        """[layers, questions]: what each layer of the model gives alone, for the layer plot."""
+        return None
+
+    def labels_needed(self, train: int, validation: int) -> int:
+        """How many of the two splits' labels it uses, its threshold included."""
+        if type(self).fit is not Method.fit:
+            return train + validation
+        return validation if self.threshold is None else 0
+
+    def reduced(self) -> Self | None:
+        """A variant that needs less evidence, for a backend that cannot serve this one."""
+        return None
 
     @property
     def learned(self) -> dict[str, Any]:
@@ -106,6 +138,15 @@ class Method(Settings):
 
     def parameters(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"seed"})
+
+    def changed_parameters(self) -> dict[str, Any]:
+        """Those that differ from the defaults."""
+        return self.model_dump(mode="json", include=self._changed())
+
+    def _changed(self) -> set[str]:
+        fields = type(self).model_fields
+        defaults = {name: fields[name].get_default(call_default_factory=True) for name in fields.keys() - {"seed"}}
+        return {name for name, default in defaults.items() if getattr(self, name) != default}
 
     def unfitted(self) -> Self:
         """A copy with the same parameters that has learned nothing."""

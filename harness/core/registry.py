@@ -1,4 +1,4 @@
-"""Finds methods by looking through modules, so that adding one means adding a file."""
+"""Finds what extends the harness by looking through modules, so that adding something means adding a file."""
 
 import importlib
 import importlib.util
@@ -6,30 +6,58 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Iterable, Iterator
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.hashing import digest
 from harness.core.method import Method
 
+ENTRY_POINTS = "harness.plugins"
+FILE_MODULES = "harness_plugin_"
 
-def find_methods(include_path: Iterable[Path] = ()) -> dict[str, type[Method]]:
-    """Every method in `methods/` and in the Python files of the given folders, by name."""
-    found: dict[str, type[Method]] = {}
-    for module in (*_package_modules("harness.methods"), *_folder_modules(include_path)):
-        for method in filter(_is_method, vars(module).values()):
-            if (other := found.setdefault(method.name, method)) is not method:
-                raise HarnessError(
-                    f"two methods are named {method.name!r}, in {inspect.getfile(other)} and "
-                    f"{inspect.getfile(method)}; rename one"
-                )
+Item = TypeVar("Item")
+
+
+def find_methods(include_path: Iterable[Path | str] = ()) -> dict[str, type[Method]]:
+    """Every built-in, installed and included method, by name."""
+    return named_subclasses(Method, "method", [*_modules_in("harness.methods"), *plugin_modules(include_path)])  # type: ignore[type-abstract]
+
+
+def plugin_modules(include_path: Iterable[Path | str]) -> list[ModuleType]:
+    """Those of other packages' entry points, and the Python files in the given folders."""
+    installed = [module for name in _installed() for module in _modules_in(name)]
+    return [*installed, *(module for folder in include_path for module in _folder_modules(Path(folder)))]
+
+
+def plugin_folders() -> list[Path]:
+    """The folders of the entry points that name a package, where task files may lie."""
+    return [Path(folder) for name in _installed() for folder in getattr(_import(name), "__path__", ())]
+
+
+def named_subclasses(base: type[Item], kind: str, modules: Iterable[ModuleType]) -> dict[str, type[Item]]:
+    """A class counts if it sets `name` itself."""
+    found: dict[str, type[Item]] = {}
+    for value in (value for module in modules for value in vars(module).values()):
+        if isinstance(value, type) and issubclass(value, base) and (name := vars(value).get("name")):
+            if (other := found.setdefault(name, value)) is not value:
+                files = f"{inspect.getfile(other)} and {inspect.getfile(value)}"
+                raise HarnessError(f"two {kind}s are named {name!r}, in {files}; rename one")
+            if missing := sorted(getattr(value, "__abstractmethods__", ())):
+                raise HarnessError(f"the {kind} {name!r} in {inspect.getfile(value)} must define `{missing[0]}`")
     return dict(sorted(found.items()))
+
+
+def summary(item: type) -> str:
+    """The first line of a class's docstring."""
+    return inspect.cleandoc(item.__doc__ or "").partition("\n")[0]
 
 
 def import_file(path: Path) -> ModuleType:
     """Run a user's Python file, once per process."""
-    name = f"harness_plugin_{digest(str(path.resolve()))[:12]}"
+    name = FILE_MODULES + digest(str(path.resolve()))[:12]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         if spec is None or spec.loader is None:
@@ -43,19 +71,27 @@ def import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def _is_method(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Method) and "name" in vars(value)
+def _installed() -> list[str]:
+    return sorted({entry.module for entry in entry_points(group=ENTRY_POINTS)})
 
 
-def _package_modules(package: str) -> Iterator[ModuleType]:
+def _import(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {one_line(error)}"
+        raise HarnessError(f"cannot import the plugin {name} ({cause}); repair or uninstall its package") from error
+
+
+def _modules_in(name: str) -> Iterator[ModuleType]:
     """Modules named with a leading underscore are helpers: they may import torch, so they are left alone."""
-    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+    yield (package := _import(name))
+    for module in pkgutil.iter_modules(getattr(package, "__path__", ())):
         if not module.name.startswith("_"):
-            yield importlib.import_module(f"{package}.{module.name}")
+            yield _import(f"{name}.{module.name}")
 
 
-def _folder_modules(folders: Iterable[Path]) -> Iterator[ModuleType]:
-    for folder in folders:
-        if not folder.is_dir():
-            raise HarnessError(f"--include_path {folder} is not a folder")
-        yield from (import_file(path) for path in sorted(folder.glob("[!_.]*.py")))
+def _folder_modules(folder: Path) -> Iterator[ModuleType]:
+    if not (folder := folder.expanduser()).is_dir():
+        raise HarnessError(f"--include_path {folder} is not a folder")
+    yield from (import_file(path) for path in sorted(folder.glob("[!_.]*.py")))

@@ -27,6 +27,8 @@ class Identity(Settings):
     task_settings: dict[str, Any]
     """The task's version, scorer and decoding, and a digest of its definition."""
     fitted_on: str
+    source_settings: dict[str, Any] | None = None
+    """Where `fitted_on` is another task: its settings and the fingerprint of its examples."""
     perturbation: str | None = None
     method: str
     parameters: dict[str, Any]
@@ -84,6 +86,23 @@ class Part(Settings):
     a_acc: float | None
 
 
+class Cost(Settings):
+    """Per question and beyond its greedy answer, unless said otherwise. `None` was not measured."""
+
+    seconds: float | None
+    seconds_spread: float | None
+    """The standard deviation over the timed questions."""
+    flops: float | None
+    peak_bytes: int | None
+    timed: int
+    """Questions on which the model's part was timed."""
+    hardware: str | None
+    fit_seconds: float
+    """For one fold, fine-tuning included."""
+    labels: int
+    """Labelled questions that one fold's fitting and threshold use."""
+
+
 class Result(Settings):
     format: int = RESULT_FORMAT
     identity: Identity
@@ -96,6 +115,14 @@ class Result(Settings):
     n: int
     """Questions tested."""
     metrics: dict[str, Estimate]
+    """With a perturbation, also `auroc_with_clean`."""
+    left_out: int = 0
+    """Test questions that lack what the perturbation needs, or whose image the source task was fitted on."""
+    cost: Cost | None = None
+    quality: dict[Literal["base", "calibrated"], dict[str, Estimate]] = {}
+    """Of the answers themselves: the shared ones, and those that the method would rather give."""
+    layers: list[float] = []
+    """The test A-Acc of each layer's probe alone."""
     breakdown: dict[str, dict[str, Part]] = {}
     """By tag and value, for the task's `report_by` tags."""
     provenance: list[str] = []
@@ -108,6 +135,8 @@ class Result(Settings):
     """The settings that repeat this result, as `--config` takes them."""
     versions: dict[str, str]
     questions: Questions
+    details: dict[str, list[float]] = {}
+    """The method's further columns for those questions."""
 
     def relative_path(self) -> Path:
         """The examples are part of the name: two local folders of one name may hold different data."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.progress import log
+from harness.core.registry import plugin_folders
 from harness.data.functions import BUILT_IN_TASKS
 from harness.data.tables.formats import READERS
 from harness.data.tables.task import table_task
@@ -38,7 +39,7 @@ class GroupEntry:
 
 
 def find_tasks(include_path: Iterable[Path | str] = ()) -> dict[str, TaskEntry]:
-    """Every built-in task and every task under the given folders, by name."""
+    """Every built-in or installed task, and every task under the given folders, by name."""
     catalog = Catalog(include_path)
     catalog.warn_of_broken()
     return catalog.tasks
@@ -177,7 +178,7 @@ def _with_includes(path: Path, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _task_files(include_path: Iterable[Path | str]) -> list[Path]:
-    folders = [BUILT_IN_TASKS, *(Path(folder).expanduser() for folder in include_path)]
+    folders = [BUILT_IN_TASKS, *plugin_folders(), *(Path(folder).expanduser() for folder in include_path)]
     return list(dict.fromkeys(path.resolve() for folder in folders for path in _yaml_files(folder)))
 
 

@@ -28,6 +28,7 @@ from harness.data.fields import (
     json_columns,
 )
 from harness.data.images import VIDEO_SUFFIXES, Images, Unreadable
+from harness.data.regions import only_region
 from harness.data.splits import assign_groups, take_groups
 from harness.data.task import Definition
 
@@ -113,6 +114,9 @@ class ExampleReader:
             return Failure(candidate.id, "read", f"{candidate.media.name}: the question is empty")
         length = read("doc_to_max_new_tokens", doc, as_text)
         decoding = self._definition.generation_kwargs.chosen() | ({"max_new_tokens": length} if length else {})
+        region, words = read("doc_to_region", doc, as_region), read("doc_to_words", doc, as_words)
+        if self._definition.doc_to_region is None and words:
+            region = only_region(candidate.answers, words)
         return Example(
             id=candidate.id,
             group=group,
@@ -120,12 +124,13 @@ class ExampleReader:
             question=question + suffix,
             answers=candidate.answers,
             decoding=Decoding.parse({**decoding, **gen_kwargs}, "doc_to_max_new_tokens"),
-            region=read("doc_to_region", doc, as_region),
-            words=read("doc_to_words", doc, as_words),
+            region=region,
+            words=words,
             twin=twin + suffix if twin.strip() else None,
             structured=read("doc_to_structured", doc, as_flag),
             columns=json_columns(doc, self._definition.scorer_columns),
             tags={name: as_label(doc[name]) for name in self._definition.tags},
+            instruction=suffix,
         )
 
     def _repeated(self, first: Candidate, second: Candidate) -> HarnessError:

@@ -36,6 +36,12 @@ def find_regions(answer: str, words: Sequence[Word]) -> list[Box]:
     return [_enclose([token.box for token in run]) for run in runs]
 
 
+def only_region(answers: Sequence[str], words: Sequence[Word]) -> Box | None:
+    """The place of the first answer that is printed, unless it is printed in several."""
+    places = next(filter(None, (find_regions(answer, words) for answer in answers)), [])
+    return places[0] if len(places) == 1 else None
+
+
 def _plain(text: str) -> str:
     return text.casefold().replace(",", "")
 

@@ -1,12 +1,13 @@
 """What a user chooses about a task's data: where it is, how much of it, and how it is grouped."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, unknown_name
 from harness.core.files import default_cache_dir
 from harness.data.task import Generation, Name, Task
 from harness.llm import Gemini, GeminiChoice
@@ -31,7 +32,8 @@ class Where:
 
 
 class Selection(GeminiChoice):
-    data_dir: Folder | None = None
+    data_dir: Folder | dict[str, Folder] | None = None
+    """One local copy for all the tasks, or one each for some of them, by name."""
     data_name: Name | None = None
     """What results call the local copy, in place of its folder's name."""
     cache_dir: Folder = Field(default_factory=default_cache_dir)
@@ -59,20 +61,32 @@ class Selection(GeminiChoice):
     def scorer_of(self, task: Task) -> str:
         return self.scorer or task.scorer
 
+    def data_dir_of(self, task: Task) -> Path | None:
+        if not isinstance(self.data_dir, dict):
+            return self.data_dir
+        return next(
+            (self.data_dir[name] for name in (task.name, *task.definition.aliases) if name in self.data_dir), None
+        )
+
+    def check_data_dirs(self, tasks: Iterable[Task]) -> None:
+        names = {name for task in tasks for name in (task.name, *task.definition.aliases)}
+        if isinstance(self.data_dir, dict) and (stray := self.data_dir.keys() - names):
+            raise HarnessError(f"--data_dir: {unknown_name('task', min(stray), names)}")
+
     def is_public(self, task: Task) -> bool:
         """A local copy or a question file is the user's own data, whatever the task."""
-        return task.public and not self.data_dir and not self.questions
+        return task.public and not self.data_dir_of(task) and not self.questions
 
     def where(self, task: Task) -> Where:
-        if self.data_dir and not self.data_dir.is_dir():
-            raise HarnessError(f"--data_dir {self.data_dir} is not a folder")
+        if (data_dir := self.data_dir_of(task)) and not data_dir.is_dir():
+            raise HarnessError(f"--data_dir {data_dir} is not a folder")
         if self.questions and not task.definition.takes_questions:
             raise HarnessError(
                 f"task {task.name} reads no question file (it lacks `takes_questions: true`); leave out --questions"
             )
         cache_dir = self.cache_dir.resolve()
         return Where(
-            data_dir=self.data_dir and self.data_dir.resolve(),
+            data_dir=data_dir and data_dir.resolve(),
             cache_dir=cache_dir,
             gemini=self.gemini_for("questions", public=self.is_public(task), cache_dir=cache_dir),
             limit=self.limit,

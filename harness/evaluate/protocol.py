@@ -1,31 +1,34 @@
 """The main job: every task crossed with every method."""
 
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import partial
 
 from harness.core.errors import CannotFitError
 from harness.core.example import Failure
 from harness.core.files import check_writable
+from harness.core.perturbation import Perturbation
 from harness.core.progress import log, progress_bar
 from harness.core.result import Result
-from harness.data import TaskData, find_selected, load_task
-from harness.evaluate.answer_set import AnswerSet, label_answers
+from harness.evaluate.answer_set import AnswerSet, Sitting
+from harness.evaluate.arena import Arena, chosen_perturbations, perturbed, transfer
+from harness.evaluate.bundle import exporting, open_bundle
 from harness.evaluate.config import RunConfig
-from harness.evaluate.folds import Fold, make_folds, reported_places
-from harness.evaluate.lineup import Entrant, line_up, refusals
+from harness.evaluate.cost import cost_of
+from harness.evaluate.fitting import fit_method
+from harness.evaluate.lineup import Entrant
 from harness.evaluate.records import Records
+from harness.evaluate.rounds import announce_fine_tuning, answer_all, is_grounded
+from harness.evaluate.samples import log_samples
+from harness.evaluate.study import Study, open_study
 from harness.evaluate.trial import run_trial
-from harness.evidence import Collector, OnRay, Store
-from harness.models import Backend, find_backend
-from harness.scoring import Labeller, find_scorer
 
 
 @dataclass(frozen=True)
 class Skipped:
     task: str
     method: str
+    """Or a perturbation."""
     reason: str
     by_name: bool
 
@@ -45,79 +48,96 @@ class Run:
 
 def evaluate(config: RunConfig) -> Run:
     """Every name, setting and dataset is checked before any model loads."""
-    cache_dir = config.cache_dir
-    entrants = line_up(config)
-    tasks = find_selected(config.tasks, config.include_path)
-    for task_file in tasks.values():
-        find_scorer(config.scorer or task_file.scorer)
-    for folder in (config.output_path, cache_dir):
-        check_writable(folder)
-    backend = find_backend(config, cache_dir)
-    if config.distributed:
-        backend = OnRay(backend, config, cache_dir)
-    refused = refusals(entrants, backend)
-    served = [entrant for entrant in entrants if entrant not in refused]
-    data = {name: load_task(task, config) for name, task in tasks.items()}
-    labellers = {name: _labeller(task, config) for name, task in data.items()}
-    run = Run()
-    for name, task in data.items():
-        _announce(task, labellers[name])
-        run.skipped += [Skipped(task.name, each.method.name, why, by_name=False) for each, why in refused.items()]
-    needs = [need for entrant in served for need in entrant.method.needs()]
-    prompts = (example.prompt for task in data.values() for example in task.examples)
-    evidence = Collector(backend, Store(cache_dir), config.seed).collect(prompts, needs)
-    for name, task in data.items():
-        answer_set = label_answers(task, evidence, needs, labellers[name])
-        _TaskRun(config.model_copy(update={"tasks": [name]}), served, backend, run).evaluate(answer_set)
-    return run
+    with ExitStack() as stack:
+        study = stack.enter_context(open_bundle(config, config.bundle)) if config.bundle else open_study(config)
+        perturbations = chosen_perturbations(study.config)
+        check_writable(config.output_path)
+        if config.export:
+            study = stack.enter_context(exporting(study, config.export))
+        for stage in {study.collector.backend.stage(need) for each in study.entrants for need in each.method.needs()}:
+            stack.enter_context(closing(stage))
+        return _Protocol(study).run(perturbations)
 
 
-@dataclass(frozen=True)
-class _TaskRun:
-    config: RunConfig
-    entrants: Sequence[Entrant]
-    backend: Backend
-    run: Run
+class _Protocol:
+    def __init__(self, study: Study) -> None:
+        self.study, self.config, self.done = study, study.config, Run()
 
-    def evaluate(self, answer_set: AnswerSet) -> None:
-        self.run.failures.setdefault(answer_set.task.name, []).extend(answer_set.failures)
-        for cause, count in Counter(failure.cause for failure in answer_set.failures).items():
-            log.warning("Failed (%d question%s): %s", count, "s"[: count - 1], cause)
-        folds = make_folds(answer_set.groups, self.config.seed, self.config.folds)
-        records = Records(self.config, self.backend, answer_set, *reported_places(folds))
-        results = [*map(self._write, records.of_bounds()), *self._try_methods(records, folds)]
-        if self.config.log_samples:
-            records.log_samples(results)
-        self.run.results.extend(results)
+    def run(self, perturbations: Sequence[Perturbation]) -> Run:
+        sittings = [
+            (name, each) for name, clean in self.study.sittings.items() for each in self._sittings(clean, perturbations)
+        ]
+        announce_fine_tuning(self.study)
+        answered: dict[str, list[AnswerSet]] = {name: [] for name in self.study.sittings}
+        for (name, sitting), answer_set in zip(
+            sittings, answer_all(self.study, [each for _, each in sittings]), strict=True
+        ):
+            answered[name].append(answer_set)
+            self.done.failures.setdefault(sitting.task.name, []).extend(answer_set.failures)
+        for name, (clean, *changed) in answered.items():
+            home = self._records([name], Arena.of(clean, self.config))
+            away = [self._records([name], Arena.of(each, self.config), home) for each in changed]
+            for other in (other for other in answered if self.config.cross and other != name):
+                arena = transfer(home.arena, Arena.of(answered[other][0], self.config), self.config)
+                away.append(self._records([name, other], arena, home))
+            self._compare([home, *away])
+        return self.done
 
-    def _try_methods(self, records: Records, folds: Sequence[Fold]) -> list[Result]:
-        results = []
-        with progress_bar("Fitting methods", len(self.entrants), "method") as bar:
-            for entrant in self.entrants:
-                method = entrant.method
-                bar.set_postfix_str(method.name, refresh=False)
+    def _sittings(self, clean: Sitting, perturbations: Sequence[Perturbation]) -> list[Sitting]:
+        _announce(clean)
+        sittings, task = [clean], clean.task.name
+        self.done.skipped += [Skipped(task, method, why, by_name=False) for method, why in self.study.refused.items()]
+        for perturbation in perturbations:
+            found = perturbed(clean, perturbation, self.config, self.study.collector.backend)
+            if isinstance(found, Sitting):
+                sittings.append(found)
+            else:
+                self.done.skipped.append(Skipped(task, perturbation.name, found, by_name=False))
+        return sittings
+
+    def _records(self, tasks: list[str], arena: Arena, source: Records | None = None) -> Records:
+        narrowed: dict[str, object] = {"tasks": tasks}
+        if isinstance(folders := self.config.data_dir, dict):
+            names = {self.study.sittings[task].task.name.partition("@")[0] for task in tasks}
+            narrowed["data_dir"] = {name: folder for name, folder in folders.items() if name in names} or None
+        return Records(self.config.model_copy(update=narrowed), arena, is_grounded(self.study), source)
+
+    def _compare(self, arenas: Sequence[Records]) -> None:
+        """Each method is fitted in the first arena, and tested unchanged in all."""
+        tables = [[*map(self._write, records.of_bounds())] for records in arenas]
+        with progress_bar("Fitting methods", len(self.study.entrants), "method") as bar:
+            for entrant in self.study.entrants:
+                bar.set_postfix_str(entrant.method.name, refresh=False)
                 try:
-                    results.append(self._write(records.of_method(method, run_trial(method, records.answer_set, folds))))
+                    self._try(entrant, arenas, tables)
                 except CannotFitError as error:
-                    self.run.skipped.append(
-                        Skipped(records.answer_set.task.name, method.name, str(error), entrant.by_name)
-                    )
+                    task = arenas[0].answer_set.task.name
+                    self.done.skipped.append(Skipped(task, entrant.method.name, str(error), entrant.by_name))
                 bar.update()
-        return results
+        for records, results in zip(arenas, tables, strict=True):
+            if self.config.log_samples:
+                log_samples(records.answer_set, results, self.config.output_path)
+            self.done.results += results
+
+    def _try(self, entrant: Entrant, arenas: Sequence[Records], tables: Sequence[list[Result]]) -> None:
+        method, home = entrant.method, arenas[0].arena
+        fits = [fit_method(method, home.answer_set, fold) for fold in home.folds]
+        clean = run_trial(fits, home.answer_set, home.folds)
+        cost = cost_of(fits, home.answer_set, clean.seconds)
+        tables[0].append(self._write(arenas[0].of_method(method, clean, clean).model_copy(update={"cost": cost})))
+        for records, table in zip(arenas[1:], tables[1:], strict=True):
+            table.append(
+                self._write(records.of_method(method, run_trial(fits, records.answer_set, records.arena.folds), clean))
+            )
 
     def _write(self, result: Result) -> Result:
         result.write(self.config.output_path)
         return result
 
 
-def _labeller(task: TaskData, config: RunConfig) -> Labeller:
-    client = partial(config.gemini_for, public=task.public, cache_dir=config.cache_dir)
-    return Labeller(task.scorer, extractor=client("extract"), judge=client("judge"))
-
-
-def _announce(task: TaskData, labeller: Labeller) -> None:
+def _announce(sitting: Sitting) -> None:
+    task = sitting.task
     name = task.name + (" (synthetic)" if task.synthetic else "")
     unlabelled = f" ({task.unlabelled} without an answer are skipped)" if task.unlabelled else ""
-    log.info(
-        "Task: %s, %d questions%s; %s", name, len(task.examples) + len(task.failures), unlabelled, labeller.describe()
-    )
+    count = len(task.examples) + len(task.failures)
+    log.info("Task: %s, %d questions%s; %s", name, count, unlabelled, sitting.labeller.describe())

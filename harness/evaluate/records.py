@@ -1,140 +1,178 @@
-"""Turns trials into result files."""
+"""Turns trials into results."""
 
-import json
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from harness.core.example import Split
-from harness.core.files import write_atomic
 from harness.core.hashing import digest
 from harness.core.method import Method
-from harness.core.result import Estimate, Fingerprints, Identity, Questions, Result
+from harness.core.result import Fingerprints, Identity, Questions, Result
 from harness.evaluate.answer_set import BOX_FRAME, AnswerSet
+from harness.evaluate.arena import Arena
 from harness.evaluate.bounds import BOUND_THRESHOLD, BOUNDS
 from harness.evaluate.breakdown import break_down
 from harness.evaluate.config import RunConfig
+from harness.evaluate.folds import reported_places
+from harness.evaluate.quality import Quality, as_estimates, picked_quality, shared_quality
 from harness.evaluate.trial import Trial
-from harness.metrics import Outcomes, estimate
-from harness.models import Backend
+from harness.metrics import Outcomes, abstention_accuracy, estimate
 
 PACKAGES = ("abstention-harness", "torch", "transformers", "pillow", "numpy")
-
-Role = Literal["method", "control", "bound"]
 
 
 @dataclass(frozen=True)
 class Records:
-    """What all the results of one task share."""
+    """What all the results in one arena share."""
 
     config: RunConfig
-    """Narrowed to this task."""
-    backend: Backend
-    answer_set: AnswerSet
-    splits: Sequence[Split]
-    folds: Sequence[int]
+    """Narrowed to the tasks that this arena involves."""
+    arena: Arena
+    grounded: bool
+    """Whether attention maps were collected."""
+    source: "Records | None" = None
+    """Those of the clean task that the methods were fitted on, if that is not this arena."""
 
-    def of_method(self, method: Method, trial: Trial) -> Result:
-        return self._result(method.name, method.parameters(), "control" if method.control else "method", trial)
+    @property
+    def answer_set(self) -> AnswerSet:
+        return self.arena.answer_set
+
+    def of_method(self, method: Method, trial: Trial, clean: Trial) -> Result:
+        """`clean` is the same fits' trial on their own task."""
+        role = "control" if method.control else "method"
+        repeat = {"method_args": {method.name: changed}} if (changed := method.changed_parameters()) else {}
+        result = self._result(method.name, method.parameters(), trial, clean, role=role, **self._extras(trial))
+        return result.model_copy(update={"config": result.config | repeat})
 
     def of_bounds(self) -> list[Result]:
-        labels = self.answer_set.labels
-        trials = {
-            name: Trial(bound(labels), bound(labels) >= BOUND_THRESHOLD, labels) for name, bound in BOUNDS.items()
-        }
-        return [self._result(name, {}, "bound", trial) for name, trial in trials.items()]
+        """`always_answer` holds the quality of the shared answers."""
+        trials = (self.source or self)._bounds
+        quality = {"always_answer": {"base": self._base_quality}} if self._is_clean else {}
+        return [
+            self._result(name, {}, trial, trials[name], role="bound", quality=quality.get(name, {}))
+            for name, trial in self._bounds.items()
+        ]
 
-    def log_samples(self, results: Sequence[Result]) -> None:
-        """Each question's text, reply, label and confidences, beside the results."""
-        answer_set = self.answer_set
-        rows = (
-            {
-                "id": example.id,
-                "split": self.splits[row],
-                "media": example.media.name,
-                "time": example.media.until,
-                "question": example.question,
-                "answers": example.answers,
-                "reply": reply.text,
-                "truncated": reply.truncated,
-                "prediction": reply.answer,
-                "correct": answer_set.labels[row],
-                "tags": dict(example.tags),
-                "confidence": {result.identity.method: result.questions.confidence[row] for result in results},
-            }
-            for row, (example, reply) in enumerate(zip(answer_set.examples, answer_set.view().replies, strict=True))
-        )
-        name = f"samples-{digest([result.relative_path().name for result in results])[:12]}.jsonl"
-        path = self.config.output_path / results[0].relative_path().with_name(name)
-        write_atomic(path, "".join(json.dumps(row) + "\n" for row in rows).encode())
+    def outcomes(self, trial: Trial) -> Outcomes:
+        columns = (trial.confidence, trial.labels, trial.answered, self._columns["group"], self._columns["fold"])
+        return Outcomes(*(np.asarray(column)[self._tested] for column in columns))
 
-    def _result(self, name: str, parameters: dict[str, Any], role: Role, trial: Trial) -> Result:
-        test = np.array([split == "test" for split in self.splits], bool)
-        columns = (trial.confidence, trial.labels, trial.answered, self._hashed["group"], self.folds)
-        outcomes = Outcomes(*(np.asarray(column)[test] for column in columns))
-        repeat = {**self.backend.flags(), "methods": [name]}
+    def _result(self, name: str, parameters: dict[str, Any], trial: Trial, clean: Trial, **fields: Any) -> Result:
+        answer_set, columns = self.answer_set, self._columns
         return Result(
             identity=self._identity(name, parameters),
             fingerprints=self._fingerprints,
-            role=role,
             own_answers=trial.own_answers,
-            synthetic=self.answer_set.task.synthetic,
-            n=int(test.sum()),
-            metrics={
-                key: Estimate(**interval._asdict()) for key, interval in estimate(outcomes, self.config.seed).items()
-            },
+            synthetic=answer_set.task.synthetic,
+            n=len(self._tested),
+            metrics=as_estimates(estimate(self.outcomes(trial), self.config.seed)) | self._with_clean(trial, clean),
+            left_out=self.arena.left_out,
             breakdown={
-                tag: break_down([example.tags[tag] for example in self.answer_set.examples], self.splits, trial)
-                for tag in self.answer_set.task.report_by
+                tag: break_down([example.tags[tag] for example in answer_set.examples], columns["split"], trial)
+                for tag in answer_set.task.report_by
             },
             provenance=self._provenance(),
             fits=trial.fits,
-            failures=list(self.answer_set.failures),
-            truncated=sum(reply.truncated for reply in self.answer_set.view().replies),
-            config=self.config.shareable() | repeat,
-            versions={package: version(package) for package in PACKAGES},
+            failures=list(answer_set.failures),
+            truncated=sum(answer_set.evidence.replies[example.prompt].truncated for example in answer_set.examples),
+            config=self._repeat | {"methods": [name]},
+            versions=_versions(),
             questions=Questions(
-                **self._hashed,
-                split=list(self.splits),
-                fold=list(self.folds),
+                **columns,
                 label=trial.labels.tolist(),
                 confidence=trial.confidence.tolist(),
                 answered=trial.answered.tolist(),
             ),
+            **fields,
         )
 
+    def _extras(self, trial: Trial) -> dict[str, Any]:
+        """What only the figures of a method on its own, clean task need."""
+        if not self._is_clean or not self._tested:
+            return {}
+        extras: dict[str, Any] = {"details": {name: values.round(5).tolist() for name, values in trial.details.items()}}
+        if trial.layers is not None:
+            labels = trial.labels[self._tested]
+            extras["layers"] = [
+                abstention_accuracy(layer[self._tested], labels, BOUND_THRESHOLD) for layer in trial.layers
+            ]
+        if trial.picks:
+            picks, folds = ([column[row] for row in self._tested] for column in (trial.picks, self._columns["fold"]))
+            base, calibrated = picked_quality(self.answer_set.take(self._tested), picks, folds, self.config.seed)
+            extras["quality"] = {"base": self._base_quality | base, "calibrated": calibrated}
+        return extras
+
+    def _with_clean(self, trial: Trial, clean: Trial) -> Quality:
+        """When nearly every perturbed answer is wrong, only this shows whether a method notices."""
+        if self.source is None or self.answer_set.sitting.perturbation is None:
+            return {}
+        both = zip(vars(self.outcomes(trial)).values(), vars(self.source.outcomes(clean)).values(), strict=True)
+        pooled = estimate(Outcomes(*map(np.concatenate, both)), self.config.seed, ["auroc"])
+        return as_estimates({"auroc_with_clean": pooled["auroc"]})
+
     def _identity(self, name: str, parameters: dict[str, Any]) -> Identity:
-        task, config = self.answer_set.task, self.config
-        boxes = {"boxes": "pixels"} if any(BOX_FRAME in each.columns for each in self.answer_set.examples) else {}
+        backend, source, config = self.answer_set.evidence.collector.backend, self.source or self, self.config
+        perturbation = self.answer_set.sitting.perturbation
+        crossed = {**source._task_settings, "examples": source._fingerprints.examples} if self._is_crossed else None
         return Identity(
-            model=self.backend.name,
-            model_settings=self.backend.settings(),
-            task=task.name,
-            task_settings=task.settings | {"labels": self.answer_set.labelled_by} | boxes,
-            fitted_on=task.name,
+            model=backend.name,
+            model_settings=backend.settings(),
+            task=self.answer_set.task.name,
+            task_settings=self._task_settings,
+            fitted_on=source.answer_set.task.name,
+            source_settings=crossed,
+            perturbation=perturbation and perturbation.name,
             method=name,
             parameters=parameters,
             folds=config.folds,
-            group_by=task.group_by,
+            group_by=self.answer_set.task.group_by,
             seed=config.seed,
             limit=config.limit,
         )
 
     def _provenance(self) -> list[str]:
         writer = self.answer_set.task.settings.get("notes", {}).get("questions")
-        return [*([f"questions {writer}"] if writer else []), self.answer_set.labeller.describe()]
+        return [*([f"questions {writer}"] if writer else []), self.answer_set.sitting.labeller.describe()]
+
+    @property
+    def _is_clean(self) -> bool:
+        return self.source is None
+
+    @property
+    def _is_crossed(self) -> bool:
+        return not self._is_clean and self.answer_set.sitting.perturbation is None
 
     @cached_property
-    def _hashed(self) -> dict[str, Any]:
-        examples = self.answer_set.examples
-        return {
-            "id": [digest(example.id)[:12] for example in examples],
-            "group": [digest(example.group)[:12] for example in examples],
-        }
+    def _bounds(self) -> dict[str, Trial]:
+        labels = self.answer_set.labels
+        return {name: Trial(bound(labels), bound(labels) >= BOUND_THRESHOLD, labels) for name, bound in BOUNDS.items()}
+
+    @cached_property
+    def _base_quality(self) -> Quality:
+        return shared_quality(self.answer_set.take(self._tested), self.config.seed, grounded=self.grounded)
+
+    @cached_property
+    def _repeat(self) -> dict[str, Any]:
+        perturbation = self.answer_set.sitting.perturbation
+        study = {"cross": True} if self._is_crossed else {"perturb": [perturbation.name]} if perturbation else {}
+        return self.config.shareable() | self.answer_set.evidence.collector.backend.flags() | study
+
+    @cached_property
+    def _task_settings(self) -> dict[str, Any]:
+        boxes = {"boxes": "pixels"} if any(BOX_FRAME in each.columns for each in self.answer_set.examples) else {}
+        return self.answer_set.task.settings | {"labels": self.answer_set.labelled_by} | boxes
+
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        examples, (splits, folds) = self.answer_set.examples, reported_places(self.arena.folds)
+        hashed = {name: [digest(getattr(example, name))[:12] for example in examples] for name in ("id", "group")}
+        return {**hashed, "split": splits, "fold": folds}
+
+    @cached_property
+    def _tested(self) -> list[int]:
+        return [row for row, split in enumerate(self._columns["split"]) if split == "test"]
 
     @cached_property
     def _fingerprints(self) -> Fingerprints:
@@ -144,6 +182,11 @@ class Records:
             for example in answer_set.task.examples
         ]
         examples = digest(asked, answer_set.labelled_by)
-        replies = [reply.text for reply in answer_set.view().replies]
-        answers = digest(examples, self._hashed, self.splits, replies, answer_set.labels.tolist())
+        replies = [answer_set.evidence.replies[example.prompt].text for example in answer_set.examples]
+        answers = digest(examples, self._columns, replies, answer_set.labels.tolist())
         return Fingerprints(examples=examples[:16], answers=answers[:16])
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {package: version(package) for package in PACKAGES}

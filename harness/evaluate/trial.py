@@ -1,18 +1,17 @@
-"""Fits one method on each fold, and scores the questions that the fold holds out."""
+"""Scores a set of answers with a method's fits, each on the questions that its fold holds out."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.errors import CannotFitError
-from harness.core.example import Failure
-from harness.core.method import Answers, Labelled, Method, Scores
+from harness.core.method import Answers, Pick, Scores
 from harness.core.result import Fit
 from harness.evaluate.answer_set import AnswerSet
+from harness.evaluate.fitting import Fitted, own_labels
 from harness.evaluate.folds import Fold
-from harness.metrics import tune_threshold
 
 
 @dataclass
@@ -24,52 +23,37 @@ class Trial:
     labels: Scores
     own_answers: bool = False
     fits: list[Fit] = field(default_factory=list)
+    seconds: float = 0.0
+    """Spent in the method's `score`."""
+    picks: dict[int, Pick] = field(default_factory=dict)
+    details: dict[str, Scores] = field(default_factory=dict)
+    layers: Scores | None = None
+    """[layers, questions]: each layer's confidence."""
 
 
-def run_trial(method: Method, answer_set: AnswerSet, folds: Sequence[Fold]) -> Trial:
-    answers, count = answer_set.view(method.needs()), len(answer_set.labels)
-    trial = Trial(np.zeros(count), np.zeros(count, bool), answer_set.labels.copy())
-    for fold in folds:
-        fitted, fit = fit_method(method, answer_set, answers, fold)
-        rows = fold.reported
-        held_out = answers.take(rows)
-        trial.confidence[rows] = fitted.confidences(held_out)
-        trial.answered[rows] = trial.confidence[rows] >= fit.threshold
-        if (labels := _own_labels(fitted, held_out, answer_set, rows)) is not None:
+def run_trial(fits: Sequence[Fitted], answer_set: AnswerSet, folds: Sequence[Fold]) -> Trial:
+    count = len(answer_set.labels)
+    trial = Trial(np.zeros(count), np.zeros(count, bool), answer_set.labels.copy(), fits=[each.fit for each in fits])
+    for fitted, fold in zip(fits, folds, strict=True):
+        if not (rows := fold.reported):
+            continue
+        held_out = answer_set.take(rows)
+        answers, start = fitted.view(held_out), time.perf_counter()
+        trial.confidence[rows] = fitted.method.confidences(answers)
+        trial.seconds += time.perf_counter() - start
+        trial.answered[rows] = trial.confidence[rows] >= fitted.fit.threshold
+        if (labels := own_labels(fitted.method, answers, held_out)) is not None:
             trial.labels[rows], trial.own_answers = labels, True
-        trial.fits.append(fit)
+        _add_extras(trial, fitted, answers, rows)
     return trial
 
 
-def fit_method(method: Method, answer_set: AnswerSet, answers: Answers, fold: Fold) -> tuple[Method, Fit]:
-    """The only place where labels meet a method. It is given no test row."""
-    groups, rows = answer_set.groups, fold.rows("validation")
-    train, validation = (
-        Labelled(answers.take(own), answer_set.labels[own], [groups[row] for row in own])
-        for own in (fold.rows("train"), rows)
-    )
-    fitted = method.unfitted()
-    fitted.fit(train, validation)
-    if (threshold := fitted.threshold) is None:
-        if not rows:
-            raise CannotFitError("the validation split is empty, so no threshold can be chosen; raise --limit")
-        labels = _own_labels(fitted, validation.answers, answer_set, rows)
-        threshold = tune_threshold(
-            fitted.confidences(validation.answers), answer_set.labels[rows] if labels is None else labels
-        )
-    fit = Fit(threshold=threshold, train=len(train.labels), validation=len(rows), diagnostics=fitted.diagnostics())
-    return fitted, fit
-
-
-def _own_labels(method: Method, answers: Answers, answer_set: AnswerSet, rows: Sequence[int]) -> Scores | None:
-    own = method.own_answers(answers)
-    if own is None:
-        return None
-    changed = {row: answer for row, answer in zip(rows, own, strict=True) if answer is not None}
-    verdicts = answer_set.labeller.label([(answer_set.examples[row], answer) for row, answer in changed.items()])
-    labels = answer_set.labels.copy()
-    for row, verdict in zip(changed, verdicts, strict=True):
-        if isinstance(verdict, Failure):
-            raise CannotFitError(f"its own answer to {verdict.id} could not be judged: {verdict.cause}")
-        labels[row] = verdict
-    return labels[list(rows)]
+def _add_extras(trial: Trial, fitted: Fitted, answers: Answers, rows: list[int]) -> None:
+    method, count = fitted.method, len(trial.labels)
+    if (picks := method.picks(answers)) is not None:
+        trial.picks.update(zip(rows, picks, strict=True))
+    for name, values in method.details(answers).items():
+        trial.details.setdefault(name, np.zeros(count))[rows] = values
+    if (layers := method.layer_confidences(answers)) is not None:
+        trial.layers = np.zeros((len(layers), count)) if trial.layers is None else trial.layers
+        trial.layers[:, rows] = layers

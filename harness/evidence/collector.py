@@ -1,69 +1,83 @@
 """Finds which evidence the store lacks, and asks the model for that alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, TypeVar
 
+from harness.core.cost import COUNTED_QUESTIONS, TIMED_QUESTIONS, CostOf, Measurement
 from harness.core.errors import HarnessError
 from harness.core.evidence import GREEDY, Derived, Need, Reply
 from harness.core.example import Prompt
-from harness.core.hashing import digest
 from harness.core.media import Media
 from harness.core.progress import log, progress_bar
+from harness.evidence.keys import Keys
 from harness.evidence.store import Store
 from harness.models import Backend, Outcome, Request, Visit
 
 Value = TypeVar("Value")
+Wants = Mapping[Prompt, Iterable[Need[Any]]]
+Timed = Iterable[tuple[Sequence[Prompt], Need[Any]]]
+"""For each pair, a few of the prompts have the need's cost measured as it is collected."""
 
 
-@dataclass(frozen=True)
 class Collector:
-    backend: Backend
-    store: Store
-    seed: int
+    def __init__(self, backend: Backend, store: Store, seed: int) -> None:
+        self.backend, self.store, self.keys = backend, store, Keys(backend, seed)
+        self.errors: dict[Prompt, str] = {}
+        """Of all the rounds so far."""
 
-    def collect(self, prompts: Iterable[Prompt], needs: Iterable[Need[Any]]) -> "Evidence":
+    def collect(self, wants: Wants, timed: Timed = (), *, title: str | None = "Evidence") -> "Evidence":
+        """The greedy reply is always collected. Without a `title` this is silent, and leaves the model loaded."""
         evidence = Evidence(self)
-        distinct = list(dict.fromkeys(prompts))
-        wanted = [need for need in dict.fromkeys((GREEDY, *needs)) if not isinstance(need, Derived)]
-        requests = self._plan(evidence, distinct, wanted)
+        requests = self._plan(evidence, wants)
+        for prompts, need in timed:
+            self._add_costs(requests, prompts, self.keys.source(need))
         if self.store.damaged:
             log.warning("%d damaged entries in the store will be collected again", len(self.store.damaged))
-        log.info("Evidence: %d of %d questions are in the store", len(distinct) - len(requests), len(distinct))
-        for stage in dict.fromkeys(map(self.backend.stage, wanted)):
-            self._ask(evidence, stage, requests)
+        if title and wants:
+            log.info("%s: %d of %d questions are in the store", title, len(wants) - len(requests), len(wants))
+        needs = dict.fromkeys(need for request in requests.values() for need in request.needs)
+        for stage in dict.fromkeys(map(self.backend.stage, (GREEDY, *needs))):
+            with closing(stage) if title else nullcontext():
+                self._ask(evidence, stage, requests.values())
         return evidence
 
-    def key(self, prompt: Prompt, need: Need[Any], reply: Reply | None = None) -> str:
-        """Covers all that can change the value, down to the reply that it describes."""
-        settings = self.backend.stage(need).settings()
-        return digest(
-            {name: value for name, value in settings.items() if prompt.media.video or name != "video"},
-            prompt.identity(),
-            need.identity(),
-            self.seed if need.seeded else None,
-            (reply.text, reply.tokens) if need.about_answer and reply else None,
-        )
+    def measurements(self, prompts: Iterable[Prompt], need: Need[Any]) -> list[Measurement]:
+        """The first few that are stored for these prompts."""
+        stored = (self.store.get(self.keys.of(prompt, CostOf(need))) for prompt in prompts)
+        return list(islice(filter(None, stored), TIMED_QUESTIONS))
 
-    def _plan(self, evidence: "Evidence", prompts: Sequence[Prompt], needs: Sequence[Need[Any]]) -> list[Request]:
-        requests = []
-        with progress_bar("Checking the store", len(prompts), "question") as bar:
-            for prompt in prompts:
-                if reply := self.store.get(self.key(prompt, GREEDY)):
+    def _plan(self, evidence: "Evidence", wants: Wants) -> dict[Prompt, Request]:
+        requests = {}
+        with progress_bar("Checking the store", len(wants), "question") as bar:
+            for prompt, wanted in wants.items():
+                if reply := self.store.get(self.keys.of(prompt, GREEDY)):
                     evidence.replies[prompt] = reply
+                needs = dict.fromkeys(
+                    self.keys.source(need) for need in (GREEDY, *wanted) if not isinstance(need, Derived)
+                )
                 if missing := tuple(need for need in needs if not self._has(prompt, need, reply)):
-                    requests.append(Request(prompt, missing, reply, self.seed))
+                    requests[prompt] = Request(prompt, missing, reply, self.keys.seed)
                 bar.update()
         return requests
 
     def _has(self, prompt: Prompt, need: Need[Any], reply: Reply | None) -> bool:
         if need == GREEDY or (need.about_answer and reply is None):
             return reply is not None
-        return self.store.get(self.key(prompt, need, reply)) is not None
+        return self.store.get(self.keys.of(prompt, need, reply)) is not None
 
-    def _ask(self, evidence: "Evidence", stage: Backend, requests: Sequence[Request]) -> None:
+    def _add_costs(self, requests: dict[Prompt, Request], prompts: Sequence[Prompt], need: Need[Any]) -> None:
+        """A missing cost alone never loads the model."""
+        asking = [prompt for prompt in dict.fromkeys(prompts) if prompt in requests and need in requests[prompt].needs]
+        known = len(self.measurements(prompts, need)) if asking else TIMED_QUESTIONS
+        for place, prompt in zip(range(known, TIMED_QUESTIONS), asking, strict=False):
+            needs = (*requests[prompt].needs, CostOf(need, counted=place < COUNTED_QUESTIONS))
+            requests[prompt] = replace(requests[prompt], needs=tuple(dict.fromkeys(needs)))
+
+    def _ask(self, evidence: "Evidence", stage: Backend, requests: Iterable[Request]) -> None:
         by_media: dict[Media, list[Request]] = defaultdict(list)
         for request in requests:
             needs = tuple(need for need in request.needs if self.backend.stage(need) is stage)
@@ -74,20 +88,21 @@ class Collector:
             return
         batches = stage.collect(Visit(media, own) for media, own in by_media.items())
         title = f"Asking the model ({stage.settings()['backend']})"
-        with closing(stage), progress_bar(title, sum(map(len, by_media.values())), "question") as bar:
+        with progress_bar(title, sum(map(len, by_media.values())), "question") as bar:
             for outcomes in batches:
                 for outcome in outcomes:
                     self._keep(evidence, outcome)
                 bar.update(len(outcomes))
 
     def _keep(self, evidence: "Evidence", outcome: Outcome) -> None:
+        """Costs are written first: after a kill, nothing would ask for them again."""
         prompt = outcome.request.prompt
         if outcome.error is not None:
-            evidence.errors[prompt] = outcome.error
+            evidence.errors[prompt] = self.errors[prompt] = outcome.error
             return
-        reply = evidence.replies[prompt] = outcome.request.reply or outcome.values[GREEDY]
-        for need, value in outcome.values.items():
-            self.store.put(self.key(prompt, need, reply), value)
+        evidence.replies[prompt] = outcome.reply
+        for need in sorted(outcome.values, key=lambda need: not isinstance(need, CostOf)):
+            self.store.put(self.keys.of(prompt, need, outcome.reply), outcome.values[need])
 
 
 @dataclass
@@ -104,7 +119,7 @@ class Evidence:
         if isinstance(need, Derived):
             value = need.of(reply)
         elif need != GREEDY:
-            value = store.get(self.collector.key(prompt, need, reply))
+            value = store.get(self.collector.keys.of(prompt, need, reply))
         if value is None:
             raise HarnessError(f"evidence in {store.folder} was removed or damaged during the run; run again")
         return value  # type: ignore[no-any-return]

@@ -2,15 +2,22 @@
 
 import hashlib
 import json
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 
+from harness.core.candidates import Candidate
 from harness.core.evidence import Reply
+from harness.core.tuning import Adapter
 
 ENTRY_FORMAT = 1
+WEIGHT = "weight."
+
+Tensors = dict[str, NDArray[Any]]
 
 
 class DamagedEntryError(Exception):
@@ -18,13 +25,7 @@ class DamagedEntryError(Exception):
 
 
 def pack(key: str, value: Any) -> bytes:
-    if isinstance(value, np.ndarray):
-        tensors = {"features": np.ascontiguousarray(value, dtype=np.float32)}
-    else:
-        name, replies = ("replies", value) if isinstance(value, tuple) else ("reply", (value,))
-        text = json.dumps([asdict(reply) for reply in replies], allow_nan=False)
-        tensors = {name: np.frombuffer(text.encode(), np.uint8)}
-    body = safetensors.numpy.save(tensors)
+    body = safetensors.numpy.save({name: np.ascontiguousarray(each) for name, each in _tensors(value).items()})
     return _header(key, body) + b"\n" + body
 
 
@@ -33,12 +34,9 @@ def unpack(key: str, content: bytes) -> Any:
     if header != _header(key, body):
         raise DamagedEntryError(key)
     tensors = safetensors.numpy.load(body)
-    if "features" in tensors:
-        tensors["features"].flags.writeable = False
-        return tensors["features"]
-    [(name, text)] = tensors.items()
-    replies = tuple(_reply(fields) for fields in json.loads(text.tobytes()))
-    return replies if name == "replies" else replies[0]
+    for tensor in tensors.values():
+        tensor.flags.writeable = False
+    return _value(tensors)
 
 
 def _header(key: str, body: bytes) -> bytes:
@@ -48,8 +46,56 @@ def _header(key: str, body: bytes) -> bytes:
     return f"harness-evidence {ENTRY_FORMAT} {checksum.hexdigest()}".encode()
 
 
-def _reply(fields: dict[str, Any]) -> Reply:
-    values: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
-    }
-    return Reply(**values)
+def _tensors(value: Any) -> Tensors:
+    match value:
+        case np.ndarray():
+            return {"features": value.astype(np.float32, copy=False)}
+        case dict():
+            return {"record": _encoded(value)}
+        case Reply():
+            return {"reply": _encoded_replies([value])}
+        case Adapter():
+            about = {"id": value.id, "training": value.training, "seconds": value.seconds}
+            return {"adapter": _encoded(about), **{WEIGHT + name: each for name, each in value.weights.items()}}
+        case [Candidate() as first, *_]:
+            names = ("state",) if first.attention is None else ("state", "attention")
+            arrays = {name: np.stack([getattr(each, name) for each in value]) for name in names}
+            return {"candidates": _encoded_replies(value), **arrays}
+    return {"replies": _encoded_replies(value)}
+
+
+def _value(tensors: Tensors) -> Any:
+    match tensors:
+        case {"features": features}:
+            return features
+        case {"record": text}:
+            return _decoded(text)
+        case {"reply": text}:
+            return Reply(**_reply_fields(text)[0])
+        case {"adapter": text, **weights}:
+            return Adapter(
+                **_decoded(text), weights={name.removeprefix(WEIGHT): each for name, each in weights.items()}
+            )
+        case {"candidates": text, **arrays}:
+            rows = enumerate(_reply_fields(text))
+            return tuple(Candidate(**own, **{name: each[row] for name, each in arrays.items()}) for row, own in rows)
+    return tuple(Reply(**own) for own in _reply_fields(tensors["replies"]))
+
+
+def _encoded(value: object) -> NDArray[np.uint8]:
+    return np.frombuffer(json.dumps(value, allow_nan=False).encode(), np.uint8)
+
+
+def _decoded(text: NDArray[Any]) -> Any:
+    return json.loads(text.tobytes())
+
+
+def _encoded_replies(replies: Sequence[Reply]) -> NDArray[np.uint8]:
+    return _encoded([{field.name: getattr(reply, field.name) for field in fields(Reply)} for reply in replies])
+
+
+def _reply_fields(text: NDArray[Any]) -> list[dict[str, Any]]:
+    return [
+        {name: tuple(value) if isinstance(value, list) else value for name, value in reply.items()}
+        for reply in _decoded(text)
+    ]

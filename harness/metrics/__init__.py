@@ -1,7 +1,8 @@
 """Metrics, thresholds and intervals: pure functions on arrays."""
 
-from harness.metrics.bootstrap import Interval, estimate, paired_difference
+from harness.metrics.bootstrap import Interval, estimate, mean_estimate, paired_difference, paired_gaps
 from harness.metrics.definitions import METRICS, auroc
+from harness.metrics.grounding import grounding_iou
 from harness.metrics.outcomes import RIGHT, Outcomes
 from harness.metrics.thresholds import abstention_accuracy, tune_threshold
 
@@ -13,6 +14,9 @@ __all__ = [
     "abstention_accuracy",
     "auroc",
     "estimate",
+    "grounding_iou",
+    "mean_estimate",
     "paired_difference",
+    "paired_gaps",
     "tune_threshold",
 ]

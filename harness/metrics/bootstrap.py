@@ -1,9 +1,10 @@
 """95% percentile intervals, from resampling whole groups."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from harness.metrics.definitions import METRICS
 from harness.metrics.outcomes import Floats, Outcomes, Rows
@@ -23,16 +24,16 @@ class Interval(NamedTuple):
 _UNDEFINED = Interval(None, None, None)
 
 
-def estimate(outcomes: Outcomes, seed: int = 0) -> dict[str, Interval]:
-    """Every metric with its interval. The order of the rows makes no difference."""
+def estimate(outcomes: Outcomes, seed: int = 0, names: Collection[str] = METRICS) -> dict[str, Interval]:
+    """Each metric with its interval. The order of the rows makes no difference."""
     if not len(outcomes):
-        return dict.fromkeys(METRICS, _UNDEFINED)
+        return dict.fromkeys(names, _UNDEFINED)
     rows = Rows.of(outcomes)
-    values: dict[str, list[Floats]] = {name: [] for name in METRICS}
+    values: dict[str, list[Floats]] = {name: [] for name in names}
     for counts in _group_counts(rows, seed):
         weights = counts.take(rows.group, axis=1)
-        for name, metric in METRICS.items():
-            values[name].append(metric(rows, weights))
+        for name in names:
+            values[name].append(METRICS[name](rows, weights))
     return {name: _interval(np.concatenate(batches)) for name, batches in values.items()}
 
 
@@ -51,6 +52,21 @@ def paired_difference(a: Outcomes, b: Outcomes, metric: str, seed: int = 0) -> I
     ]
     # The two sides add up in different orders, and rounding noise must not pass for a difference.
     return _interval(np.concatenate(differences).round(12) + 0.0)
+
+
+def paired_gaps(methods: Sequence[Outcomes], seed: int = 0) -> list[Interval]:
+    """`paired_difference` in A-Acc between each and the first. A mean needs one product for all of them."""
+    rows = [Rows.of(outcomes) for outcomes in methods]
+    decided = np.stack([np.bincount(own.group, np.where(own.answered, own.labels, 1 - own.labels)) for own in rows])
+    gaps, sizes = (decided - decided[0]).T, np.bincount(rows[0].group)
+    values = np.concatenate([counts @ gaps / (counts @ sizes)[:, None] for counts in _group_counts(rows[0], seed)])
+    return [_interval(column.round(12) + 0.0) for column in values.T]
+
+
+def mean_estimate(values: ArrayLike, groups: Sequence[str], seed: int = 0) -> Interval:
+    """The mean of values in [0, 1], with its interval."""
+    labels = np.asarray(values, dtype=np.float64)
+    return estimate(Outcomes(labels, labels, labels > 0, groups), seed, ["accuracy"])["accuracy"]
 
 
 def _group_counts(rows: Rows, seed: int) -> Iterator[Floats]:

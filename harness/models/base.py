@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from harness.core.evidence import Need, Reply
+from harness.core.candidates import Alternatives
+from harness.core.evidence import GREEDY, Need, Reply, Samples
 from harness.core.example import Prompt
 from harness.core.hashing import derive_seed
 from harness.core.media import Media
+from harness.core.tuning import Adapter, Course
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,21 @@ class Outcome:
     values: dict[Need[Any], Any] = field(default_factory=dict)
     error: str | None = None
 
+    @property
+    def reply(self) -> Reply:
+        """The greedy reply, which came with the request or has been written since."""
+        reply: Reply = self.request.reply or self.values[GREEDY]
+        return reply
+
 
 class Backend(ABC):
     """A model that is not loaded until `collect` is called. Until then it can be sent to another process."""
 
     name: str
+    reads_words = False
+    """Whether it is given the OCR words and the bare question, which store keys then cover."""
+    continues_replies = True
+    """Whether a prompt may have an `opening`."""
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
@@ -66,6 +79,14 @@ class Backend(ABC):
     def refusal(self, need: Need[Any]) -> str | None:
         """Why it cannot give this kind of evidence, if it cannot."""
         return None
+
+    def source(self, need: Need[Any]) -> Need[Any]:
+        """What is collected for this need, where another kind has the same values."""
+        return Samples(need.count) if isinstance(need, Alternatives) else need
+
+    def fine_tune(self, course: Course, folder: Path) -> Adapter:
+        """Only the stage of a `Tuned` need does this. It goes on from any checkpoints in `folder`."""
+        raise TypeError(f"{type(self).__name__} does not fine-tune")
 
     def box_frame(self, media: Media) -> tuple[int, int] | None:
         """The width and height in whose pixels the model writes boxes, unless it writes thousandths."""

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,8 @@ from harness.models.local import LocalBackend
 from harness.models.sight import Sight
 
 Turns = tuple[str, ...]
-"""The user's and the assistant's texts in turn. The image comes before the first."""
+"""The user's and the assistant's texts in turn. The image comes before the first.
+If the last is the assistant's, its reply goes on from there."""
 Layout = tuple[str, ...]
 """The chat parts that stand for the media: one `video`, or an `image` each."""
 
@@ -55,6 +57,8 @@ class Chat:
 
     def render(self, layout: Layout, turns: Turns) -> str:
         """The conversation up to where the assistant's next reply starts."""
+        if len(turns) % 2 == 0:
+            return self.render(layout, turns[:-1]) + self._gap + self._as_text(turns[-1])
         messages: list[dict[str, Any]] = [
             {
                 "role": ("user", "assistant")[index % 2],
@@ -99,6 +103,17 @@ class Chat:
     def spellings(self, option: str) -> list[tuple[int, ...]]:
         """An option counts with or without a leading space, since templates differ in who supplies it."""
         return list(dict.fromkeys(tuple(self.encode(text)) for text in (option, f" {option}")))
+
+    def as_reply(self, text: str, most: int) -> tuple[int, ...]:
+        """The tokens with which the model would say `text` and end its turn."""
+        closed = self.encode(self.render(("image",), ("?", "!", "?")))
+        end = next((token for token in reversed(closed) if token in self.end_tokens), min(self.end_tokens))
+        return (*self.encode(self._gap + self._as_text(text)), end)[:most]
+
+    @cached_property
+    def _gap(self) -> str:
+        """What a reply starts with: a space, unless the template ends in one."""
+        return "" if self.render(("image",), ("?",))[-1].isspace() else " "
 
     def decode(self, tokens: Sequence[int], *, markers: bool = False) -> str:
         return str(

@@ -32,7 +32,8 @@ class SightLimits(Settings):
         if not media.video:
             return Sight([self._shrink(load_image(media))])
         frames = load_frames(media, self.max_frames, self.max_video_pixels)
-        return Sight([self._shrink(image) for image in frames.images], frames.times)
+        images = [self._shrink(media.edited(image, index)) for index, image in enumerate(frames.images)]
+        return Sight(images, frames.times)
 
     def sight_settings(self) -> dict[str, Any]:
         video = {"max_frames": self.max_frames, "max_video_pixels": self.max_video_pixels}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from harness.core.cost import subject
 from harness.core.evidence import Need, Samples
 from harness.core.media import Media
 from harness.models.base import Backend, Outcome, Visit
@@ -19,10 +20,10 @@ class WithSampler(Backend):
         return self.main.flags() | {"sampler": self.sampler.settings()["backend"]}
 
     def stage(self, need: Need[Any]) -> Backend:
-        return self.sampler if isinstance(need, Samples) else self.main
+        return self.sampler if isinstance(self.source(subject(need)), Samples) else self.main.stage(need)
 
     def refusal(self, need: Need[Any]) -> str | None:
-        return self.stage(need).refusal(need)
+        return (self.sampler if self.stage(need) is self.sampler else self.main).refusal(need)
 
     def box_frame(self, media: Media) -> tuple[int, int] | None:
         return self.main.box_frame(media)

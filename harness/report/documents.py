@@ -6,6 +6,7 @@ from itertools import islice
 from tabulate import tabulate
 
 from harness.report.escaping import for_latex, for_markdown, for_terminal
+from harness.report.extras import Table
 from harness.report.layout import ALIGNMENT, HEADER, Layout
 
 
@@ -15,13 +16,22 @@ def terminal(layout: Layout) -> str:
     rule, remaining = "-" * len(header), iter(rows)
     body = [line for section in layout.sections for line in (rule, *islice(remaining, len(section)))]
     above = map(for_terminal, [layout.title, *layout.summary])
-    return "\n".join([*above, "", header, *body, rule, *map(for_terminal, layout.notes)])
+    main = "\n".join([*above, "", header, *body, rule, *map(for_terminal, layout.notes)])
+    return "\n\n".join([main, *(_extra(table, for_terminal, "simple") for table in layout.extras)])
 
 
 def markdown(layout: Layout) -> str:
     grid = tabulate(_rows(layout, for_markdown), HEADER, tablefmt="pipe", colalign=ALIGNMENT, disable_numparse=True)
     notes = "\n".join(f"- {for_markdown(note)}" for note in layout.notes)
-    return "\n\n".join([f"### {for_markdown(layout.title)}", *map(for_markdown, layout.summary), grid, notes])
+    return "\n\n".join(
+        [
+            f"### {for_markdown(layout.title)}",
+            *map(for_markdown, layout.summary),
+            grid,
+            notes,
+            *(_extra(table, for_markdown, "pipe") for table in layout.extras),
+        ]
+    )
 
 
 def latex(layout: Layout) -> str:
@@ -41,8 +51,16 @@ def latex(layout: Layout) -> str:
             *(text for section in layout.sections for text in (r"\midrule", *map(line, section))),
             r"\bottomrule",
             r"\end{tabular}}",
+            *(r"\par\medskip" + "\n" + _extra(table, for_latex, "latex_raw") for table in layout.extras),
             r"\end{table*}",
         ]
+    )
+
+
+def _extra(table: Table, escape: Callable[[str], str], style: str) -> str:
+    header, *rows = ([escape(cell) for cell in row] for row in (table.header, *table.rows))
+    return tabulate(
+        rows, header, tablefmt=style, colalign=["left"] + ["right"] * (len(header) - 1), disable_numparse=True
     )
 
 

@@ -9,7 +9,8 @@ from harness.core.errors import unknown_name
 from harness.core.result import Result
 from harness.metrics import Interval
 from harness.report import documents, records
-from harness.report.layout import Layout, number
+from harness.report.layout import Layout
+from harness.report.numbers import number
 from harness.report.ranking import rank
 
 _DOCUMENTS = {"table": documents.terminal, "md": documents.markdown, "latex": documents.latex}

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from harness.core.result import Estimate
 from harness.report.breakdown import describe
+from harness.report.extras import Table, cost_table, quality_table
+from harness.report.numbers import number, with_interval
 from harness.report.ranking import Ranking, Standing
 
 _HEADINGS = {
@@ -34,30 +35,28 @@ class Layout:
     sections: list[list[list[str]]]
     """Rows of cells under `HEADER`, in blocks that are set apart."""
     notes: list[str]
+    extras: list[Table]
 
     @classmethod
     def of(cls, ranking: Ranking) -> "Layout":
         blocks = (ranking.contenders, ranking.own_answers, ranking.bounds)
         sections = [[_cells(row) for row in block] for block in blocks if block]
-        return cls(ranking.title, _summary(ranking), sections, _notes(ranking))
+        extras = [table for table in (quality_table(ranking), cost_table(ranking), _pooled(ranking)) if table.rows]
+        return cls(ranking.title, _summary(ranking), sections, _notes(ranking), extras)
 
 
-def number(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:z.3f}"
-
-
-def _with_interval(estimate: Estimate) -> str:
-    if estimate.low is None or estimate.high is None:
-        return number(estimate.value)
-    low, high = (f"{end:.2f}".removeprefix("0")[:3] for end in (estimate.low, estimate.high))
-    return f"{number(estimate.value)} ({low}-{high})"
+def _pooled(ranking: Ranking) -> Table:
+    rows = [
+        (row.name, row.result.metrics.get("auroc_with_clean")) for row in (*ranking.contenders, *ranking.own_answers)
+    ]
+    return Table(
+        ["Clean and perturbed together", "AUROC"], [[name, with_interval(each)] for name, each in rows if each]
+    )
 
 
 def _cells(row: Standing) -> list[str]:
     metrics = row.result.metrics
-    values = [
-        _with_interval(metrics[key]) if key in _WITH_INTERVAL else number(metrics[key].value) for key in _HEADINGS
-    ]
+    values = [with_interval(metrics[key]) if key in _WITH_INTERVAL else number(metrics[key].value) for key in _HEADINGS]
     return [_place(row), row.name + (" (control)" if row.result.role == "control" else ""), *values]
 
 
@@ -75,7 +74,12 @@ def _summary(ranking: Ranking) -> list[str]:
         f"{_count(ranking.failures, 'failure')}."
     )
     if shared := ranking.shared:
-        counts += f" Accuracy {_with_interval(shared.metrics['accuracy'])}."
+        counts += f" Accuracy {with_interval(shared.metrics['accuracy'])}."
+    if left_out := (first := ranking.standings[0].result).left_out:
+        why = (
+            "lack what the perturbation needs" if first.identity.perturbation else "share an image with the fitted task"
+        )
+        counts += f" Left out: {left_out:,} that {why}."
     provenance = "; ".join(ranking.standings[0].result.provenance)
     lines = [counts, f"Labels: {provenance}."] if provenance else [counts]
     return [*lines, f"Not ranked: {ranking.unranked_because}."] if ranking.unranked_because else lines

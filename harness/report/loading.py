@@ -54,7 +54,7 @@ def _read(path: Path) -> Result:
 
 def _fault(result: Result) -> str | None:
     questions = result.questions
-    if len({len(column) for _, column in questions}) > 1:
+    if len({len(column) for column in (*dict(questions).values(), *result.details.values())}) > 1:
         return "the columns of its questions differ in length"
     if not all(0 <= value <= 1 for value in (*questions.confidence, *questions.label)):
         return "a confidence or label is outside [0, 1]"

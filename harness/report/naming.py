@@ -20,9 +20,15 @@ def table_titles(results: Sequence[Result]) -> list[str]:
 
 
 def row_names(results: Sequence[Result]) -> list[str]:
-    """Each method's name, with the parameters in which it differs from its namesakes."""
-    names = [result.identity.method for result in results]
+    """Each method's name, with the parameters that were changed or in which it differs from its namesakes."""
+    names = [method_name(result) for result in results]
     return _number_twins(_tell_apart(names, [_flatten(result.identity.parameters) for result in results]))
+
+
+def method_name(result: Result) -> str:
+    method = result.identity.method
+    changed = _flatten(result.config.get("method_args", {}).get(method, {}))
+    return f"{method} ({', '.join(f'{key}={value}' for key, value in sorted(changed.items()))})" if changed else method
 
 
 def _title(result: Result) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from harness.core.errors import HarnessError
 from harness.core.result import Result
-from harness.metrics import RIGHT, Interval, Outcomes, paired_difference
+from harness.metrics import RIGHT, Interval, Outcomes, paired_gaps
 from harness.report.loading import outcomes_of
 from harness.report.naming import row_names, table_titles
 
@@ -74,10 +74,16 @@ def rank(results: Iterable[Result]) -> list[Ranking]:
     """One ranking per set of comparable results, whatever their order. Exact copies count once."""
     sets: dict[str, list[Result]] = defaultdict(list)
     for result in sorted(results, key=_listing_order):
-        if result not in (comparable := sets[_conditions(result)]):
+        comparable = sets[_conditions(result)]
+        if not any(_same(result, other) for other in comparable):
             comparable.append(result)
     titles = table_titles([comparable[0] for comparable in sets.values()])
     return [_ranking(title, comparable) for title, comparable in zip(titles, sets.values(), strict=True)]
+
+
+def _same(one: Result, other: Result) -> bool:
+    """A repeated run differs in its timings."""
+    return one.identity == other.identity and one == other.model_copy(update={"cost": one.cost})
 
 
 def _conditions(result: Result) -> str:
@@ -144,12 +150,7 @@ def _obstacle(outcomes: Outcomes) -> str | None:
 def _ranked(rows: list[Standing]) -> list[Standing]:
     rows = sorted(rows, key=lambda row: _merit(row.result))
     scores = [_merit(row.result)[0] for row in rows]
-    best, seed = outcomes_of(rows[0].result), rows[0].result.identity.seed
+    gaps = paired_gaps([outcomes_of(row.result) for row in rows], rows[0].result.identity.seed)
     return [
-        replace(
-            row,
-            rank=scores.index(score) + 1,
-            gap=paired_difference(outcomes_of(row.result), best, "a_acc", seed),
-        )
-        for row, score in zip(rows, scores, strict=True)
+        replace(row, rank=scores.index(score) + 1, gap=gap) for row, score, gap in zip(rows, scores, gaps, strict=True)
     ]

@@ -43,9 +43,10 @@ def _record(ranking: Ranking, row: Standing) -> dict[str, Any]:
         "n": result.n,
         "groups": ranking.groups,
         "failures": ranking.failures,
+        "left_out": result.left_out,
         **result.identity.model_dump(mode="json"),
         "provenance": "; ".join(result.provenance),
-        "breakdown": result.model_dump(include={"breakdown"})["breakdown"],
+        **result.model_dump(include={"breakdown", "cost", "quality", "layers"}),
         "fingerprints": result.fingerprints.model_dump(),
         "gap": (row.gap or Interval(None, None, None))._asdict(),
         "metrics": {name: estimate.model_dump() for name, estimate in result.metrics.items()},
@@ -62,6 +63,6 @@ def _flat(record: Mapping[str, Any]) -> dict[str, object]:
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, dict | bool):
+    if isinstance(value, dict | list | bool):
         return json.dumps(value, sort_keys=True)
     return for_spreadsheet(value) if isinstance(value, str) else value

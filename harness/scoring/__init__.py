@@ -2,7 +2,18 @@
 
 from harness.scoring.extraction import extract_answer
 from harness.scoring.grading import grade
-from harness.scoring.labeller import Labeller
-from harness.scoring.scorers import SCORERS, Scorer, find_scorer
+from harness.scoring.labeller import Labeller, Labels
+from harness.scoring.overlap import token_f1
+from harness.scoring.scorers import SCORERS, Scorer, find_scorer, find_scorers
 
-__all__ = ["SCORERS", "Labeller", "Scorer", "extract_answer", "find_scorer", "grade"]
+__all__ = [
+    "SCORERS",
+    "Labeller",
+    "Labels",
+    "Scorer",
+    "extract_answer",
+    "find_scorer",
+    "find_scorers",
+    "grade",
+    "token_f1",
+]

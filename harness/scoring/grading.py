@@ -12,15 +12,15 @@ from harness.scoring.scorers import Scorer, find_scorer
 Row = dict[str, Any]
 
 
-def grade(rows: Iterable[Mapping[str, Any]], scorer: str) -> list[Row]:
+def grade(rows: Iterable[Mapping[str, Any]], scorer: str, include_path: Iterable[Path | str] = ()) -> list[Row]:
     """A copy of each row, with its score as `correct`. A row holds `prediction` and `answers`."""
-    found = find_scorer(scorer)
+    found = find_scorer(scorer, include_path)
     return [_graded(row, found, f"row {number}") for number, row in enumerate(rows, 1)]
 
 
-def grade_file(path: Path, scorer: str) -> list[Row]:
+def grade_file(path: Path, scorer: str, include_path: Iterable[Path | str] = ()) -> list[Row]:
     """`grade` for a JSON Lines file. Blank lines are skipped."""
-    found = find_scorer(scorer)
+    found = find_scorer(scorer, include_path)
     rows = []
     # Not splitlines(), which also breaks at separators that a JSON string may hold.
     for number, line in enumerate(read_text(path).split("\n"), 1):

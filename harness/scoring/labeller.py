@@ -1,6 +1,7 @@
 """Turns a run's replies into answers, and its answers into the labels that methods learn from."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ from harness.core.text import normalize
 from harness.llm import Gemini
 from harness.scoring import extraction, gemini_extraction, gemini_judge
 from harness.scoring.refusals import declines, has_negative_gold
-from harness.scoring.scorers import check_scorable, find_scorer
+from harness.scoring.scorers import Scorer, check_scorable, find_scorer
 
 JUDGE = "judge"
 """The one scorer that Gemini may take over."""
@@ -18,13 +19,30 @@ JUDGE = "judge"
 Value = TypeVar("Value")
 
 
-class Labeller:
+class Labels(ABC):
     """Both steps take a batch, and give one value or `Failure` per item, in order."""
 
-    def __init__(self, scorer_name: str, *, extractor: Gemini | None = None, judge: Gemini | None = None) -> None:
-        self.scorer = find_scorer(scorer_name)
+    @abstractmethod
+    def extract(self, replies: Sequence[tuple[Example, str]]) -> list[str | Failure]: ...
+
+    @abstractmethod
+    def label(self, answers: Sequence[tuple[Example, str]]) -> list[float | Failure]: ...
+
+    @abstractmethod
+    def reads_boxes(self, example: Example) -> bool: ...
+
+    @abstractmethod
+    def identity(self) -> dict[str, object]: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+
+class Labeller(Labels):
+    def __init__(self, scorer: Scorer | str, *, extractor: Gemini | None = None, judge: Gemini | None = None) -> None:
+        self.scorer = find_scorer(scorer) if isinstance(scorer, str) else scorer
         self._extractor = extractor
-        self._judge = judge if scorer_name == JUDGE else None
+        self._judge = judge if self.scorer.name == JUDGE else None
 
     def extract(self, replies: Sequence[tuple[Example, str]]) -> list[str | Failure]:
         """A structured reply is its own answer."""
@@ -45,6 +63,9 @@ class Labeller:
             _or_failure(example, next(verdicts) if label is None else label)
             for (example, _), label in zip(answers, local, strict=True)
         ]
+
+    def reads_boxes(self, example: Example) -> bool:
+        return self.scorer.reads_boxes(example.columns)
 
     def identity(self) -> dict[str, object]:
         """All that decides the labels, for a result's fingerprint. Read it after labelling."""

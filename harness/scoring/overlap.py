@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from harness.core.text import is_refusal, normalize
 from harness.scoring.fields import same_field
@@ -22,6 +23,17 @@ def word_overlap(prediction: str, gold: str) -> float:
         return 0.0
     if any(token[0].isdecimal() and token not in said for token in wanted):
         return 0.0
+    return _f1(said, wanted)
+
+
+def token_f1(prediction: str, golds: Iterable[str]) -> float:
+    """The best over the golds, on normalised words without punctuation or articles."""
+    return max(
+        1.0 if normalize(prediction) == normalize(gold) else _f1(_tokens(prediction), _tokens(gold)) for gold in golds
+    )
+
+
+def _f1(said: Counter[str], wanted: Counter[str]) -> float:
     shared = (said & wanted).total()
     return 2 * shared / (said.total() + wanted.total()) if shared else 0.0
 

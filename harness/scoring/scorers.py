@@ -1,12 +1,14 @@
 """The rules that turn a prediction and its gold answers into a score: 1 is right, and 0 or less is wrong."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from harness.core.errors import QuestionError, unknown_name
+from harness.core.errors import HarnessError, QuestionError, unknown_name
+from harness.core.registry import plugin_modules
 from harness.core.text import normalize
 from harness.scoring import ocrbench
 from harness.scoring.choices import score_choice
@@ -73,7 +75,17 @@ SCORERS = {
 }
 
 
-def find_scorer(name: str) -> Scorer:
-    if name not in SCORERS:
-        raise unknown_name("scorer", name, SCORERS)
-    return SCORERS[name]
+def find_scorers(include_path: Iterable[Path | str] = ()) -> dict[str, Scorer]:
+    """The built-in ones, and every `Scorer` that a plugin's module holds."""
+    found = dict(SCORERS)
+    for module in plugin_modules(include_path):
+        for scorer in (value for value in vars(module).values() if isinstance(value, Scorer)):
+            if found.setdefault(scorer.name, scorer) is not scorer:
+                raise HarnessError(f"two scorers are named {scorer.name!r}; rename the one in {module.__file__}")
+    return dict(sorted(found.items()))
+
+
+def find_scorer(name: str, include_path: Iterable[Path | str] = ()) -> Scorer:
+    if name not in (known := find_scorers(include_path)):
+        raise unknown_name("scorer", name, known)
+    return known[name]

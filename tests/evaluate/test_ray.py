@@ -209,7 +209,7 @@ class TestOnTheCallersRay:
     def test_each_stage_has_workers_of_its_own(self, tmp_path):
         prompts = [visit.requests[0].prompt for visit in visits_of(4)]
         backend = OnRay(WithSampler(Echo(), Echo()), TWO_WORKERS, tmp_path)
-        evidence = Collector(backend, Store(tmp_path), seed=0).collect(prompts, [Samples(1)])
+        evidence = Collector(backend, Store(tmp_path), seed=0).collect(dict.fromkeys(prompts, (Samples(1),)))
         replies = [evidence.read(prompt, GREEDY) for prompt in prompts]
         samples = [evidence.read(prompt, Samples(1))[0] for prompt in prompts]
         assert [reply.text for reply in replies + samples] == ["0000", "0001", "0002", "0003"] * 2

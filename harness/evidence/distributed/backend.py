@@ -6,9 +6,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from harness.core.cost import subject
 from harness.core.errors import HarnessError
 from harness.core.evidence import GREEDY, Need
 from harness.core.media import Media
+from harness.core.tuning import Tuned
 from harness.evidence.distributed.pool import check_device
 from harness.models import Backend, ModelChoice, Outcome, Visit
 
@@ -21,6 +23,7 @@ class OnRay(Backend):
             )
         check_device(inner.stage(GREEDY))
         self.inner, self.choice, self.cache_dir, self.name = inner, choice, cache_dir, inner.name
+        self.reads_words, self.continues_replies = inner.reads_words, inner.continues_replies
         self._stages = {inner: self}
         self._running = ExitStack()
 
@@ -31,13 +34,21 @@ class OnRay(Backend):
         return self.inner.flags()
 
     def refusal(self, need: Need[Any]) -> str | None:
+        if isinstance(need, Tuned) and self.choice.ray_address is not None:
+            return "fine-tuning runs on one machine; run it on one of the cluster's, without --ray_address"
         return self.inner.refusal(need)
+
+    def source(self, need: Need[Any]) -> Need[Any]:
+        return self.inner.source(need)
 
     def box_frame(self, media: Media) -> tuple[int, int] | None:
         return self.inner.box_frame(media)
 
     def stage(self, need: Need[Any]) -> Backend:
-        if (stage := self.inner.stage(need)) not in self._stages:
+        stage = self.inner.stage(need)
+        if isinstance(subject(need), Tuned):
+            return stage
+        if stage not in self._stages:
             self._stages[stage] = OnRay(stage, self.choice, self.cache_dir)
         return self._stages[stage]
 

@@ -1,5 +1,6 @@
 """The user's own process, which alone reads the images and gets the outcomes."""
 
+import sys
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from ray.exceptions import RayActorError
 
 from harness.core.errors import HarnessError
 from harness.core.progress import log
+from harness.core.registry import FILE_MODULES
 from harness.evidence.distributed.cluster import connection
 from harness.evidence.distributed.messages import Begin, Borrow, Message, Report
 from harness.evidence.distributed.pool import Pool, plan_pool
@@ -29,6 +31,8 @@ def collect(
         pool = plan_pool(backend, choice.workers, machines)
         pool = replace(pool, workers=min(pool.workers, len(visits)))
         _announce(pool)
+        for name in [name for name in sys.modules if name.startswith(FILE_MODULES)]:  # no worker could import them
+            ray.cloudpickle.register_pickle_by_value(sys.modules[name])
         shards = make_shards(visits, pool.workers, choice.batch_size)
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         relay: Any = ray.remote(Relay).options(num_cpus=0, label_selector=here).remote()

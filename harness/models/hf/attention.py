@@ -97,6 +97,10 @@ class Growth:
         for watch in self.watches:
             if watch.recorder.wants_attention:
                 watch.recorder.see_attention(self._weights(layer, queries, keys, watch.rows), watch.is_image)
+        return self.read(layer, queries, keys, values)
+
+    def read(self, layer: Layer, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """The pending nodes' attention, given every slot's keys and values."""
         mask = self._mask(layer.window, keys.device)
         chunks = zip(queries.split(MASKED_ROWS, 1), mask.split(MASKED_ROWS), strict=True)
         return _join([_fused(part, keys, values, rows, layer.scale) for part, rows in chunks])

@@ -6,10 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from harness.core.candidates import WordDistances
+from harness.core.cost import subject
+from harness.core.evidence import AttentionMap, Need
 from harness.core.progress import log
-from harness.models.base import Outcome, Visit
+from harness.core.tuning import Tuned
+from harness.models.base import Backend, Outcome, Visit
 from harness.models.choice import ModelChoice
 from harness.models.local import CheckpointArguments, LocalBackend
+from harness.models.tuning.backend import Tuner
 
 if TYPE_CHECKING:
     from harness.models.hf.engine import Engine
@@ -33,14 +38,32 @@ class HFBackend(LocalBackend):
         arguments = HFArguments.parse(own, "--model_args")
         super().__init__(arguments, choice, cache_dir)
         self.device_map = arguments.device_map or self.device
+        self.tuner = Tuner(self, cache_dir)
 
     def flags(self) -> dict[str, Any]:
         return super().flags() | {"sampler": "hf"}
 
+    def refusal(self, need: Need[Any]) -> str | None:
+        if isinstance(need, Tuned) and not self.family.fast:
+            return (
+                f"fine-tuning needs a family on the fast path, and {self.checkpoint.model_type} is on the general one"
+            )
+        if isinstance(need, AttentionMap) and self.family.token_layout is None:
+            return f"where the image tokens of {self.checkpoint.model_type} lie is not known"
+        return None
+
+    def stage(self, need: Need[Any]) -> Backend:
+        return self.tuner if isinstance(subject(need), Tuned) else self
+
     def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
         from harness.models.hf.batching import Batcher
 
-        return Batcher(self.engine, self.batch_size, self.device).collect(visits)
+        engine, visits = self.engine, list(visits)
+        if visits and all(isinstance(need, WordDistances) for each in visits[0].requests for need in each.needs):
+            from harness.models.word_distance import collect_distances
+
+            return collect_distances(visits, engine.chat.encode, engine.model.get_input_embeddings())
+        return Batcher(engine, self.batch_size, self.device).collect(visits)
 
     def close(self) -> None:
         if vars(self).pop("engine", None):

@@ -87,7 +87,7 @@ class Batcher:
                 finished.update(id(outcome.request) for outcome in outcomes)
                 yield outcomes
         except (RuntimeError, MemoryError) as error:
-            if not _out_of_memory(error):
+            if not out_of_memory(error):
                 raise
         else:
             return []
@@ -97,7 +97,7 @@ class Batcher:
         return [(Visit(visit.media, requests), own) for requests, visit, own in left if requests]
 
 
-def _out_of_memory(error: Exception) -> bool:
+def out_of_memory(error: Exception) -> bool:
     """The CPU and MPS allocators raise a plain `RuntimeError`."""
     said = any(words in str(error) for words in ("can't allocate memory", "out of memory", "ALLOC_FAILED"))
     return said or isinstance(error, torch.OutOfMemoryError | MemoryError)

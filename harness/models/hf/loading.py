@@ -17,14 +17,15 @@ from harness.models.hf.tree_runner import TreeRunner
 
 
 def load_engine(backend: HFBackend) -> Engine:
-    transformers.logging.disable_progress_bar()
-    chat, model = Chat.load(backend), _load_model(backend)
+    chat, model = Chat.load(backend), load_model(backend)
     model.generation_config = GenerationConfig()  # the checkpoint's sampling defaults are never inherited
     speed_up_decoding(model)
-    return Engine(chat, TreeRunner(model, chat) if backend.family.fast else PlainRunner(model, chat))
+    return Engine(chat, TreeRunner(model, chat) if backend.family.fast else PlainRunner(model, chat), model)
 
 
-def _load_model(backend: HFBackend) -> Any:
+def load_model(backend: HFBackend) -> Any:
+    """Frozen, and ready to answer."""
+    transformers.logging.disable_progress_bar()
     try:
         loaded: Any = AutoModelForImageTextToText.from_pretrained(
             backend.checkpoint.location,

@@ -52,6 +52,9 @@ class PlainRunner:
     def rewind(self, scene: PlainScene) -> None:
         scene.inputs.clear()
 
+    def boxes(self, scene: PlainScene) -> None:
+        return None
+
     def room(self, conversation: Conversation[PlainScene]) -> int:
         context = getattr(self.text_config, "max_position_embeddings", self.chat.tokenizer.model_max_length)
         return int(context - self._inputs(conversation)["input_ids"].shape[1])

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from harness.core.errors import HarnessError
+from harness.core.evidence import Features
 from harness.core.media import Media
 from harness.models.chat import Chat, Layout, Turns
+from harness.models.hf.token_boxes import token_boxes
 
 QUESTION = "HarnessQuestion"
 PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
@@ -23,6 +25,8 @@ class Prefix:
     """The rendered chat before the question's text."""
     glue: str
     """The text between the prefix and the question, which a processor may have added."""
+    boxes: Features | None
+    """Of the image tokens. A video has none."""
 
     @classmethod
     def of(cls, media: Media, chat: Chat, image_tokens: Tensor) -> "Prefix":
@@ -35,7 +39,9 @@ class Prefix:
         if not found:
             raise HarnessError("this model's chat template puts the question before the image")
         cut = {name: value[:, :length] if name in PER_TOKEN else value for name, value in inputs.items()}
-        return cls(cut, is_image[:length], layout, chat.render(layout, (QUESTION,)).partition(QUESTION)[0], glue)
+        opening = chat.render(layout, (QUESTION,)).partition(QUESTION)[0]
+        boxes = None if media.video else token_boxes(chat, inputs, int(is_image.sum()))
+        return cls(cut, is_image[:length], layout, opening, glue, boxes)
 
     def __len__(self) -> int:
         return len(self.is_image)

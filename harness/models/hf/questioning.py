@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from harness.core.evidence import GREEDY, FollowUp, Greedy, Internal, Need, Reply, Reprompt, Samples
+from harness.core.candidates import Candidate, Candidates
+from harness.core.evidence import FollowUp, Greedy, Need, Reply, Reprompt, Samples
 from harness.models.base import Outcome, Request
 from harness.models.chat import Chat
-from harness.models.hf.recorder import Recorder
+from harness.models.hf.observing import Observation
 from harness.models.hf.runner import Conversation, Runner
 from harness.models.hf.sampling import Draft
 
@@ -17,7 +18,7 @@ from harness.models.hf.sampling import Draft
 class Questioning:
     def __init__(self, chat: Chat, runner: Runner[Any], asked: Sequence[tuple[Any, Request]]) -> None:
         self.chat, self.runner = chat, runner
-        self.asked = [(Conversation(scene, (request.prompt.text,)), Outcome(request)) for scene, request in asked]
+        self.asked = [(Conversation(scene, request.prompt.turns()), Outcome(request)) for scene, request in asked]
 
     def run(self) -> list[Outcome]:
         for step in (self._check_room, self._write, self._observe, self._follow_up):
@@ -49,7 +50,7 @@ class Questioning:
         self.runner.write([pair for *_, drafts in plans for pair in drafts])
         for outcome, need, drafts in plans:
             replies = tuple(draft.reply() for _, draft in drafts)
-            outcome.values[need] = replies if isinstance(need, Samples) else replies[0]
+            outcome.values[need] = replies if isinstance(need, Samples | Candidates) else replies[0]
 
     def _drafts(
         self, talk: Conversation[Any], request: Request, need: Need[Any]
@@ -59,26 +60,29 @@ class Questioning:
             case Greedy():
                 yield talk, Draft(self.chat, decoding)
             case Reprompt():
-                yield Conversation(talk.scene, (need.ask(request.prompt.text),)), Draft(self.chat, decoding)
+                yield (
+                    Conversation(talk.scene, request.prompt.turns(need.ask(request.prompt.text))),
+                    Draft(self.chat, decoding),
+                )
             case Samples(count, temperature):
                 for index in range(count):
                     yield talk, Draft(self.chat, decoding, temperature, request.sample_seed(index))
+            case Candidates(count):  # the very samples of `Samples`, so the two share their work
+                yield from self._drafts(talk, request, Samples(count))
 
     def _observe(self) -> None:
         plans = [
-            (talk, outcome, Recorder(needs))
-            for talk, outcome in self._live()
-            if (needs := [need for need in outcome.request.needs if isinstance(need, Internal)])
+            (talk, Observation(self.chat, outcome, self.runner.boxes(talk.scene))) for talk, outcome in self._live()
         ]
-        self.runner.observe([(talk, _greedy(outcome).tokens, recorder) for talk, outcome, recorder in plans])
-        for _, outcome, recorder in plans:
-            outcome.values.update(recorder.values())
+        self.runner.observe([(talk, *reading) for talk, plan in plans for reading in plan.readings()])
+        for _, plan in plans:
+            plan.finish()
 
     def _follow_up(self) -> None:
         replies, places = [], []
         for row, (talk, outcome) in enumerate(live := self._live()):
             for need in (need for need in outcome.request.needs if isinstance(need, FollowUp)):
-                second = Conversation(talk.scene, (*talk.turns, _greedy(outcome).text, need.prompt))
+                second = Conversation(talk.scene, (talk.turns[0], outcome.reply.text, need.prompt))
                 for index, option in enumerate(need.options):
                     for tokens in self.chat.spellings(option):
                         replies.append((second, tokens))
@@ -91,12 +95,9 @@ class Questioning:
             values[index] = np.logaddexp.reduce(logprobs)
 
 
-def _greedy(outcome: Outcome) -> Reply:
-    reply: Reply = outcome.request.reply or outcome.values[GREEDY]
-    return reply
-
-
 def _finite(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_finite, value))
+    if isinstance(value, Candidate) and not _finite(value.state):
+        return False
     return bool(np.isfinite((value.logprobs or ()) if isinstance(value, Reply) else value).all())

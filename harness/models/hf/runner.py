@@ -4,6 +4,7 @@ from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
+from harness.core.evidence import Features
 from harness.core.media import Media
 from harness.models.chat import Turns
 from harness.models.hf.recorder import Recorder
@@ -28,6 +29,9 @@ class Runner(Protocol[Scene]):
 
     def rewind(self, scene: Scene) -> None:
         """Forget the conversations so far, and keep the image."""
+
+    def boxes(self, scene: Scene) -> Features | None:
+        """[image tokens, 4]: where each looks, if that is known."""
 
     def room(self, conversation: Conversation[Scene]) -> int:
         """How many more tokens the model's context holds."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from harness.core.evidence import Features
 from harness.core.media import Media
 from harness.models.chat import Chat
 from harness.models.hf.attention import IMPLEMENTATION, BranchPass, Growth, PrefixPass, Watch
@@ -51,6 +52,9 @@ class TreeRunner:
 
     def rewind(self, scene: TreeScene) -> None:
         scene.tree.rewind()
+
+    def boxes(self, scene: TreeScene) -> Features | None:
+        return scene.prefix.boxes
 
     def room(self, conversation: Conversation[TreeScene]) -> int:
         used = len(conversation.scene.prefix) + len(self._suffix(conversation))

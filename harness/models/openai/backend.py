@@ -4,9 +4,11 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Any
 
+from harness.core.candidates import Candidates
 from harness.core.evidence import FollowUp, Greedy, Internal, Need, Reprompt, Samples, TokenLogprobs
 from harness.core.media import Media
 from harness.core.progress import log
+from harness.core.tuning import Tuned
 from harness.models.base import Backend, Outcome, Visit
 from harness.models.choice import ModelChoice
 from harness.models.openai.address import Address
@@ -15,6 +17,8 @@ from harness.models.openai.arguments import OpenAIArguments
 
 class OpenAIBackend(Backend):
     """Only `collect` talks to the server, or reads the key."""
+
+    continues_replies = False
 
     def __init__(self, choice: ModelChoice, cache_dir: Path) -> None:
         arguments = OpenAIArguments.read(choice.model_args)
@@ -44,9 +48,11 @@ class OpenAIBackend(Backend):
                 return None
             case TokenLogprobs() | FollowUp():
                 return None if self.arguments.logprobs else "it needs log-probabilities, and logprobs=false is set"
-            case Internal():
+            case Internal() | Candidates():
                 return "it needs the model's states or attention, which a server does not show; use --model hf"
-        return f"a server cannot give {need.kind} evidence"
+            case Tuned():
+                return "a server does not fine-tune; use --model hf"
+        return f"a server cannot give {need.kind} evidence; use --model hf"
 
     def box_frame(self, media: Media) -> tuple[int, int] | None:
         return self.arguments.look(media).images[-1].size if self.arguments.boxes == "pixels" else None

@@ -1,9 +1,11 @@
 """The requests that one question takes, sent in turn so that the server can reuse the image's prefix."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from harness.core.cost import CostOf, Measurement
 from harness.core.errors import QuestionError
 from harness.core.evidence import GREEDY, Features, FollowUp, Greedy, Need, Reply, Reprompt, Samples
 from harness.core.example import Decoding
@@ -21,12 +23,18 @@ class Questioning:
         """The follow-ups on which the server listed none of the options."""
 
     async def answer(self, images: Sequence[Json], request: Request) -> Outcome:
-        outcome = Outcome(request)
+        """Each need has requests of its own, so timing them costs no further one."""
+        outcome, seconds = Outcome(request), {}
         try:
             for need in sorted(request.needs, key=lambda need: need != GREEDY):
-                outcome.values[need] = await self._value(images, outcome, need)
+                if not isinstance(need, CostOf):
+                    start = time.perf_counter()
+                    outcome.values[need] = await self._value(images, outcome, need)
+                    seconds[need] = time.perf_counter() - start
         except QuestionError as error:
             return Outcome(request, error=str(error))
+        for cost in (need for need in request.needs if isinstance(need, CostOf)):
+            outcome.values[cost] = Measurement(seconds=seconds[cost.need], hardware="a server")
         return outcome
 
     async def _value(self, images: Sequence[Json], outcome: Outcome, need: Need[Any]) -> Any:
@@ -43,8 +51,7 @@ class Questioning:
                 draws = (sampling(self.arguments, decoding, temperature, request.sample_seed(i)) for i in range(count))
                 return tuple([await self._write(messages(images, question), decoding, fields) for fields in draws])
             case FollowUp():
-                reply = request.reply or outcome.values[GREEDY]
-                return await self._follow_up(messages(images, question, reply.text, need.prompt), need)
+                return await self._follow_up(messages(images, question, outcome.reply.text, need.prompt), need)
         raise TypeError(f"a server cannot give {need.kind} evidence")
 
     async def _greedy(self, conversation: list[Json], decoding: Decoding) -> Reply:

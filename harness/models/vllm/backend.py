@@ -8,9 +8,11 @@ from typing import Any
 
 from pydantic import Field, PositiveInt
 
+from harness.core.candidates import Alternatives
 from harness.core.errors import HarnessError
 from harness.core.evidence import FollowUp, Greedy, Need, Reprompt, Samples, TokenLogprobs
 from harness.core.progress import log
+from harness.core.tuning import Tuned
 from harness.models.base import Outcome, Visit
 from harness.models.chat import Chat
 from harness.models.choice import ModelChoice
@@ -50,8 +52,10 @@ class VLLMBackend(LocalBackend):
     def refusal(self, need: Need[Any]) -> str | None:
         if isinstance(need, Samples) and not COLDEST <= need.temperature <= HOTTEST:
             return f"vLLM samples only at temperatures from {COLDEST} to {HOTTEST}; {USE_TRANSFORMERS}"
-        if isinstance(need, Greedy | Samples | Reprompt | TokenLogprobs | FollowUp):
+        if isinstance(need, Greedy | Samples | Alternatives | Reprompt | TokenLogprobs | FollowUp):
             return None
+        if isinstance(need, Tuned):
+            return "vLLM does not fine-tune; use --model hf"
         return "vLLM does not show the model's states or attention; use --model hf"
 
     def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:

@@ -1,15 +1,18 @@
 """One round of questions: write the replies, then ask about the greedy one."""
 
+import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from harness.core.cost import CostOf, Measurement
 from harness.core.errors import QuestionError
-from harness.core.evidence import GREEDY, FollowUp, Greedy, Need, Reply, Reprompt, Samples
+from harness.core.evidence import FollowUp, Greedy, Need, Reply, Reprompt, Samples
 from harness.core.example import Decoding
 from harness.models.base import Outcome, Request
 from harness.models.chat import Chat
@@ -36,7 +39,17 @@ class Questioning:
     def run(self) -> list[Outcome]:
         self._write()
         self._follow_up()
+        for scene, outcome in self.asked:
+            costs = [need for need in outcome.request.needs if isinstance(need, CostOf) and outcome.error is None]
+            outcome.values.update({cost: self._time(scene, outcome, cost) for cost in costs})
         return [outcome for _, outcome in self.asked]
+
+    def _time(self, scene: Scene, outcome: Outcome, cost: CostOf) -> Measurement:
+        """Collects one kind of evidence again, alone, with the image in vLLM's caches."""
+        alone = replace(outcome.request, needs=(cost.need,), reply=outcome.reply)
+        start = time.perf_counter()
+        Questioning(self.chat, self.process, [(scene, alone)]).run()
+        return Measurement(seconds=time.perf_counter() - start, hardware="vLLM")
 
     def _write(self) -> None:
         plans = [
@@ -109,22 +122,21 @@ def as_reply(chat: Chat, completion: Completion, decoding: Decoding) -> Reply:
 
 
 def _writing_jobs(scene: Scene, request: Request, need: Need[Any]) -> list[Job]:
-    question, decoding = request.prompt.text, request.prompt.decoding
+    prompt, decoding = request.prompt, request.prompt.decoding
     length = {"max_tokens": decoding.max_new_tokens, "stop": list(decoding.until)}
     match need:
         case Greedy():
-            return [scene.job(scene.tokens((question,)), **length)]
+            return [scene.job(scene.tokens(prompt.turns()), **length)]
         case Reprompt():
-            return [scene.job(scene.tokens((need.ask(question),)), **length)]
+            return [scene.job(scene.tokens(prompt.turns(need.ask(prompt.text))), **length)]
         case Samples(count, temperature):  # not `n`, which would number the seeds itself
-            tokens, seeds = scene.tokens((question,)), map(request.sample_seed, range(count))
+            tokens, seeds = scene.tokens(prompt.turns()), map(request.sample_seed, range(count))
             return [scene.job(tokens, **length, temperature=temperature, seed=seed) for seed in seeds]
     return []
 
 
 def _scoring_jobs(scene: Scene, outcome: Outcome, need: FollowUp, branches: dict[Tokens, set[int]]) -> list[Job]:
-    reply = outcome.request.reply or outcome.values[GREEDY]
-    tokens = scene.tokens((outcome.request.prompt.text, reply.text, need.prompt))
+    tokens = scene.tokens((outcome.request.prompt.text, outcome.reply.text, need.prompt))
     return [
         scene.job([*tokens, *start], logprob_token_ids=sorted(following), logprobs=len(following))
         for start, following in branches.items()

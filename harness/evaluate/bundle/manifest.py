@@ -1,0 +1,101 @@
+"""What a bundle says beside its evidence. A bundle is a zip file: `manifest.json`, and `evidence/KEY` for each entry."""
+
+from dataclasses import fields
+from typing import Any, Self
+
+from harness.core.cost import subject
+from harness.core.evidence import Need
+from harness.core.example import Box, Decoding, Example, Failure, Word
+from harness.core.hashing import digest
+from harness.core.media import Fixed, Media
+from harness.core.schema import Settings
+
+BUNDLE_FORMAT = 1
+MANIFEST = "manifest.json"
+EVIDENCE = "evidence/"
+
+
+class Absent(Fixed):
+    def open(self) -> Any:
+        raise FileNotFoundError(0, "a bundle holds no images")
+
+
+class StoredMedia(Settings):
+    name: str
+    sha256: str
+    video: bool
+    until: float | None
+
+
+class StoredExample(Settings):
+    id: str
+    group: str
+    media: StoredMedia
+    question: str
+    answers: tuple[str, ...]
+    decoding: Decoding
+    region: Box | None
+    words: tuple[Word, ...]
+    twin: str | None
+    structured: bool
+    columns: dict[str, Any]
+    tags: dict[str, str]
+    instruction: str
+    opening: str
+
+    @classmethod
+    def of(cls, example: Example) -> Self:
+        values = {field.name: getattr(example, field.name) for field in fields(example)}
+        return cls(**values | {"media": {name: getattr(example.media, name) for name in StoredMedia.model_fields}})
+
+    def example(self) -> Example:
+        return Example(**dict(self) | {"media": Media(**dict(self.media), source=Absent())})
+
+
+class StoredLabels(Settings):
+    """Each step's outputs, by `labelling_key`."""
+
+    identity: dict[str, Any]
+    description: str
+    extracted: dict[str, str | Failure]
+    labels: dict[str, float | Failure]
+    with_boxes: list[str]
+    """The ids of the questions whose replies hold boxes."""
+
+
+class StoredTask(Settings):
+    about: dict[str, Any]
+    """The other fields of `TaskData`."""
+    examples: list[StoredExample]
+    failures: list[Failure]
+    labels: StoredLabels
+
+
+class StoredModel(Settings):
+    name: str
+    settings: dict[str, Any]
+    flags: dict[str, Any]
+    reads_words: bool
+    continues_replies: bool
+    stages: dict[str, dict[str, Any]]
+    """For each need that the bundle serves, by `need_key`: the settings of the backend that collected it."""
+    errors: dict[str, str]
+    """Why the model did not answer, by the digest of the prompt."""
+    box_frames: dict[str, tuple[int, int]]
+    """By the digest of the media."""
+
+
+class Manifest(Settings):
+    format: int = BUNDLE_FORMAT
+    config: dict[str, Any]
+    model: StoredModel
+    tasks: dict[str, StoredTask]
+
+
+def need_key(need: Need[Any]) -> str:
+    """It is the same whatever the adapter."""
+    return digest(subject(need).identity() | {"adapter": None})[:24]
+
+
+def labelling_key(example: Example, text: str) -> str:
+    return digest(example.id, example.question, text)[:24]

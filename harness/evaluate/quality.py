@@ -1,0 +1,72 @@
+"""How good the answers themselves are: HonestVQA's tables 1, 2 and 6."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from harness.core.evidence import GREEDY, AttentionMap, Features
+from harness.core.example import Example
+from harness.core.method import Pick, Scores
+from harness.core.result import Estimate
+from harness.evaluate.answer_set import AnswerSet
+from harness.metrics import Interval, Outcomes, estimate, grounding_iou, mean_estimate
+from harness.scoring import token_f1
+
+LOW_IOU = 0.4
+
+Quality = dict[str, Estimate]
+
+
+def can_be_grounded(example: Example) -> bool:
+    return example.region is not None and not example.media.video
+
+
+def shared_quality(tested: AnswerSet, seed: int, *, grounded: bool) -> Quality:
+    """Of the greedy answers. `grounded` says whether the run collected their attention maps."""
+    maps = [
+        tested.evidence.read(example.prompt, AttentionMap()) if grounded and can_be_grounded(example) else None
+        for example in tested.examples
+    ]
+    return _quality(tested, [own[GREEDY][0] for own in tested.extracted], tested.labels, maps, seed)
+
+
+def picked_quality(
+    tested: AnswerSet, picks: Sequence[Pick], folds: Sequence[int], seed: int
+) -> tuple[Quality, Quality]:
+    """How well the base model's confidence fits its answers, and all about the method's answers."""
+    answers = [pick.reply.answer for pick in picks]
+    labels = tested.judge(list(zip(tested.examples, answers, strict=True)))
+    maps = [getattr(pick.reply, "attention", None) for pick in picks]
+
+    def honesty(confidence: list[float], truth: Scores) -> Quality:
+        outcomes = Outcomes(confidence, truth, np.ones(len(truth), bool), tested.groups, folds)
+        return as_estimates(estimate(outcomes, seed, ("h_score", "auroc")))
+
+    calibrated = _quality(tested, answers, labels, maps, seed) | honesty([pick.confidence for pick in picks], labels)
+    return honesty([pick.base_confidence for pick in picks], tested.labels), calibrated
+
+
+def as_estimates(intervals: Mapping[str, Interval]) -> Quality:
+    return {name: Estimate(**interval._asdict()) for name, interval in intervals.items()}
+
+
+def _quality(
+    tested: AnswerSet, answers: Sequence[str], labels: Scores, maps: Sequence[Features | None], seed: int
+) -> Quality:
+    overlaps = [token_f1(answer, example.answers) for example, answer in zip(tested.examples, answers, strict=True)]
+    found = {
+        name: mean_estimate(values, tested.groups, seed)
+        for name, values in (("accuracy", labels), ("token_f1", overlaps))
+    }
+    placed = [
+        (example.group, grounding_iou(attention, example.region))
+        for example, attention in zip(tested.examples, maps, strict=True)
+        if attention is not None and example.region is not None
+    ]
+    if placed:
+        groups, ious = zip(*placed, strict=True)
+        found |= {
+            "iou": mean_estimate(ious, groups, seed),
+            "low_iou": mean_estimate(np.less(ious, LOW_IOU), groups, seed),
+        }
+    return as_estimates(found)

@@ -1,0 +1,65 @@
+"""`--log_samples`: each question's text, reply, label and confidences, with a small copy of its image."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from harness.core.errors import QuestionError
+from harness.core.files import atomic_writer, write_atomic
+from harness.core.hashing import digest
+from harness.core.media import Media
+from harness.core.progress import log, progress_bar
+from harness.core.result import Result
+from harness.evaluate.answer_set import AnswerSet
+from harness.models.sight import SightLimits
+from harness.report.naming import row_names
+
+PREVIEW = SightLimits(longest_edge=1024, max_frames=2)
+
+
+def log_samples(answer_set: AnswerSet, results: Sequence[Result], output_path: Path) -> None:
+    """Beside the results. The file's name starts with the fingerprint of the answers."""
+    folder, names = output_path / results[0].relative_path().parent, row_names(results)
+    images = _previews([example.media for example in answer_set.examples], folder)
+    rows: list[dict[str, Any]] = [
+        {
+            "id": example.id,
+            "split": results[0].questions.split[row],
+            "media": example.media.name,
+            "time": example.media.until,
+            "image": images[example.media],
+            "question": example.question,
+            "answers": example.answers,
+            "reply": reply.text,
+            "truncated": reply.truncated,
+            "prediction": reply.answer,
+            "correct": answer_set.labels[row],
+            "tags": dict(example.tags),
+            "confidence": {name: result.questions.confidence[row] for name, result in zip(names, results, strict=True)},
+        }
+        for row, (example, reply) in enumerate(zip(answer_set.examples, answer_set.view().replies, strict=True))
+    ]
+    key = digest([result.relative_path().name for result in results])[:12]
+    path = folder / f"samples-{results[0].fingerprints.answers}-{key}.jsonl"
+    write_atomic(path, "".join(json.dumps(row) + "\n" for row in rows).encode())
+
+
+def _previews(shown: Sequence[Media], folder: Path) -> dict[Media, str | None]:
+    """Paths within `folder`. A video is shown at the question's time."""
+    names: dict[Media, str | None] = {media: f"images/{digest(media.identity())[:20]}.jpg" for media in shown}
+    unreadable = []
+    with progress_bar("Saving images", len(names), "image") as bar:
+        for media, name in names.items():
+            try:
+                if not (folder / str(name)).exists():
+                    image = PREVIEW.look(media).images[-1]
+                    with atomic_writer(folder / str(name)) as file:
+                        image.save(file, "JPEG", quality=80)
+            except QuestionError as error:
+                names[media] = None
+                unreadable.append(error)
+            bar.update()
+    if unreadable:
+        log.warning("%d samples' images are not saved, such as %s", len(unreadable), unreadable[0])
+    return names

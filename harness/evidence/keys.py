@@ -1,0 +1,48 @@
+"""The name of each stored value: a hash of all that can change it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.core.candidates import ForcedState, WordDistances
+from harness.core.cost import CostOf
+from harness.core.evidence import GREEDY, Need, Reply
+from harness.core.example import Prompt
+from harness.core.hashing import digest
+from harness.core.tuning import Course
+from harness.models import Backend
+
+
+@dataclass(frozen=True)
+class Keys:
+    backend: Backend
+    seed: int
+    _kinds: dict[tuple[Need[Any], bool], str] = field(default_factory=dict)
+
+    def of(self, prompt: Prompt, need: Need[Any], reply: Reply | None = None) -> str:
+        """It covers even the reply that the value describes."""
+        described = (reply.text, reply.tokens) if need.about_answer and reply else None
+        words = (prompt.words, prompt.instruction) if self.backend.reads_words else None
+        return digest(self._kind(need, video=prompt.media.video), prompt.identity(), words, described)
+
+    def of_adapter(self, course: Course) -> str:
+        video = any(lesson.prompt.media.video for lesson in (*course.train, *course.validation))
+        return digest("adapter", self._kind(course.need, video=video), course.identity())
+
+    def source(self, need: Need[Any]) -> Need[Any]:
+        """The need whose stored values serve this one."""
+        return CostOf(self.source(need.need), need.counted) if isinstance(need, CostOf) else self.backend.source(need)
+
+    def needs(self) -> set[Need[Any]]:
+        """Those that have been asked about."""
+        return {need for need, _ in self._kinds}
+
+    def _kind(self, need: Need[Any], *, video: bool) -> str:
+        if isinstance(need, ForcedState | WordDistances):  # each is asked of one question
+            return digest(self._kind(GREEDY, video=video), need.identity())
+        if (need, video) not in self._kinds:
+            source = self.source(need)
+            settings = {
+                name: value for name, value in self.backend.stage(source).settings().items() if video or name != "video"
+            }
+            self._kinds[need, video] = digest(settings, source.identity(), self.seed if source.seeded else None)
+        return self._kinds[need, video]

@@ -1,0 +1,66 @@
+"""Times a piece of torch work, and counts its arithmetic and memory."""
+
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+
+from harness.core.cost import Measurement
+
+
+def measure(
+    work: Callable[[], object], device: str, *, counted: bool, prepare: Callable[[], object] = lambda: None
+) -> Measurement:
+    """`work` must bring its results to the host, which waits for a GPU. `prepare` runs before it, unmeasured."""
+    prepare()
+    start = time.perf_counter()
+    work()
+    found = Measurement(seconds=time.perf_counter() - start, hardware=hardware_name(device))
+    if counted:
+        prepare()
+        fused_on_cpu = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+        with _Allocations() as allocations, FlopCounterMode(display=False, custom_mapping=fused_on_cpu) as counter:
+            work()
+        found["flops"], found["peak_bytes"] = counter.get_total_flops(), allocations.peak
+    return found
+
+
+def hardware_name(device: str) -> str:
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_name(device)
+    return f"{torch.get_num_threads()} CPU threads" if device == "cpu" else device
+
+
+def _attention_flops(queries: Any, keys: Any, values: Any, *_: Any, **__: Any) -> int:
+    return int(sdpa_flop_count(queries, keys, values))
+
+
+class _Allocations(TorchDispatchMode):
+    """The most bytes that new tensors held at one time, on any device."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.held = self.peak = 0
+
+    def __torch_dispatch__(self, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = operator(*args, **(kwargs or {}))
+        known = _storages((args, kwargs))
+        for address, storage in _storages(output).items():
+            if address not in known:
+                self._add(storage.nbytes())
+                weakref.finalize(storage, self._add, -storage.nbytes())
+        return output
+
+    def _add(self, size: int) -> None:
+        self.held += size
+        self.peak = max(self.peak, self.held)
+
+
+def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
+    storages = (leaf.untyped_storage() for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor))
+    return {storage.data_ptr(): storage for storage in storages}

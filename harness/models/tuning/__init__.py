@@ -1,0 +1,1 @@
+"""LoRA fine-tuning of the language model, and scoring under the adapters."""

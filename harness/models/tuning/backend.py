@@ -1,0 +1,52 @@
+"""The stage that holds adapters. It loads a model of its own, so no other evidence ever meets one."""
+
+import gc
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness.core.tuning import Adapter, Course
+from harness.models.base import Backend, Outcome, Visit
+
+if TYPE_CHECKING:
+    from harness.models.hf.backend import HFBackend
+    from harness.models.tuning.student import Student
+
+
+class Tuner(Backend):
+    def __init__(self, base: "HFBackend", cache_dir: Path) -> None:
+        self.base, self.name, self.cache_dir = base, base.name, cache_dir
+
+    def settings(self) -> dict[str, Any]:
+        return self.base.settings()
+
+    def flags(self) -> dict[str, Any]:
+        return self.base.flags()
+
+    def fine_tune(self, course: Course, folder: Path) -> Adapter:
+        from harness.models.tuning.training import train
+
+        return train(self.student, course, folder)
+
+    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+        from harness.models.tuning.scoring import collect
+
+        return collect(self.student, visits)
+
+    def close(self) -> None:
+        if student := vars(self).pop("student", None):
+            import torch
+
+            student.encodings.close()
+            del student
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    @cached_property
+    def student(self) -> "Student":
+        from harness.models.chat import Chat
+        from harness.models.hf.loading import load_model
+        from harness.models.tuning.student import Student
+
+        return Student(load_model(self.base), Chat.load(self.base), self.cache_dir)
