@@ -1,12 +1,15 @@
 """From the user's flags to a backend."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.progress import log
 from harness.models.base import Backend
+from harness.models.checkpoint import resolve_checkpoint
 from harness.models.choice import ModelChoice
+from harness.models.documents.backend import DOCUMENT_BACKENDS
 from harness.models.hf.backend import HFBackend
 from harness.models.local import CheckpointArguments
 from harness.models.openai.backend import OpenAIBackend
@@ -18,6 +21,8 @@ def find_backend(choice: ModelChoice, cache_dir: Path) -> Backend:
     """The backend that the user chose, checked and pinned to its revision, but not loaded."""
     if choice.model not in BACKENDS:
         choice = _as_checkpoint(choice)
+    if choice.model == "hf":
+        choice = _by_model_type(choice, cache_dir)
     if choice.sampler not in (None, choice.model) and choice.model != "hf":
         raise HarnessError(f"--model {choice.model} draws its own samples; leave out --sampler")
     return BACKENDS[choice.model](choice, cache_dir)
@@ -29,6 +34,18 @@ def _as_checkpoint(choice: ModelChoice) -> ModelChoice:
     if "pretrained" in choice.model_args:
         raise HarnessError("--model and --model_args pretrained=… both name a checkpoint; keep one")
     return choice.model_copy(update={"model": "hf", "model_args": {**choice.model_args, "pretrained": choice.model}})
+
+
+def _by_model_type(choice: ModelChoice, cache_dir: Path) -> ModelChoice:
+    """A document model goes to its own backend. The revision is pinned, so that the Hub is asked only once."""
+    known = {key: value for key, value in choice.model_args.items() if key in CheckpointArguments.model_fields}
+    named = CheckpointArguments.parse(known, "--model_args")
+    if not named.pretrained:
+        return choice
+    checkpoint = resolve_checkpoint(named.pretrained, named.revision, cache_dir)
+    kind = next((each.kind for each in DOCUMENT_BACKENDS if each.model_type == checkpoint.model_type), choice.model)
+    arguments = {**choice.model_args, "revision": checkpoint.hub_revision}
+    return choice.model_copy(update={"model": kind, "model_args": arguments})
 
 
 def _transformers(choice: ModelChoice, cache_dir: Path) -> Backend:
@@ -54,4 +71,9 @@ def _default_sampler(main: HFBackend) -> str:
     return "vllm"
 
 
-BACKENDS = {"hf": _transformers, "vllm": VLLMBackend, "openai": OpenAIBackend}
+BACKENDS: dict[str, Callable[[ModelChoice, Path], Backend]] = {
+    "hf": _transformers,
+    "vllm": VLLMBackend,
+    "openai": OpenAIBackend,
+    **{backend.kind: backend for backend in DOCUMENT_BACKENDS},
+}

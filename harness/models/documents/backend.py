@@ -1,0 +1,168 @@
+"""The backends of the document models: their arguments, and which evidence each can give."""
+
+import gc
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import Field, PositiveInt
+
+from harness.core import candidates, evidence
+from harness.core.cost import subject
+from harness.core.errors import HarnessError
+from harness.core.evidence import Need
+from harness.core.progress import log
+from harness.core.tuning import Tuned
+from harness.models.base import Outcome, Visit
+from harness.models.choice import ModelChoice
+from harness.models.documents.ocr import Tesseract
+from harness.models.local import CheckpointArguments, LocalBackend
+
+if TYPE_CHECKING:
+    from harness.models.documents.reader import Reader
+
+Reasons = dict[type[Need[Any]], str]
+
+SERVED = (
+    evidence.Greedy,
+    evidence.TokenLogprobs,
+    evidence.TokenEntropies,
+    evidence.Samples,
+    evidence.HiddenStates,
+    evidence.PromptState,
+    evidence.PromptAttention,
+    evidence.VisualAttention,
+    evidence.FirstTokenAttention,
+    evidence.PreviousTokenAttention,
+    evidence.ImageSimilarity,
+    evidence.AttentionMap,
+    candidates.Alternatives,
+    candidates.Candidates,
+    candidates.Marked,
+    candidates.ForcedState,
+    candidates.WordDistances,
+)
+"""Unless the backend has a reason against it."""
+NO_CHAT: Reasons = {
+    evidence.FollowUp: "takes one question about a page, and no second turn",
+    evidence.Reprompt: "takes a bare question, and follows no instruction",
+    Tuned: "is no chat model, which fine-tuning needs",
+}
+TWO_STACKS: Reasons = {
+    **NO_CHAT,
+    evidence.ImageSimilarity: "has the image in its encoder and the answer in its decoder: the states do not compare",
+}
+
+
+class DocumentBackend(LocalBackend):
+    reads_words = True
+    continues_replies = False
+
+    model_type: ClassVar[str]
+    schema: ClassVar[type[CheckpointArguments]] = CheckpointArguments
+    reasons: ClassVar[Reasons]
+
+    def __init__(self, choice: ModelChoice, cache_dir: Path) -> None:
+        arguments = self.schema.parse(choice.model_args, "--model_args")
+        if not arguments.pretrained:
+            raise HarnessError(
+                f"--model {self.kind} has no default checkpoint; name one that is fine-tuned for question answering "
+                "with --model_args pretrained=…"
+            )
+        super().__init__(arguments, choice, cache_dir)
+        if self.checkpoint.model_type != self.model_type:
+            raise HarnessError(
+                f"{self.name} is of type {self.checkpoint.model_type}, and --model {self.kind} runs {self.model_type}"
+            )
+        self.own = arguments.model_dump(exclude=set(CheckpointArguments.model_fields))
+        self.ocr = Tesseract(arguments.ocr_language, cache_dir) if isinstance(arguments, WordArguments) else None
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | self.own | ({"tesseract": self.ocr.version} if self.ocr else {})
+
+    def flags(self) -> dict[str, Any]:
+        arguments = {**super().flags()["model_args"], **self.own, "pretrained": self.arguments.pretrained}
+        return {"model": self.kind, "model_args": arguments}
+
+    def refusal(self, need: Need[Any]) -> str | None:
+        need = subject(need)
+        if reason := next((reason for kind, reason in self.reasons.items() if isinstance(need, kind)), None):
+            return f"{self.kind} {reason}"
+        return None if isinstance(need, SERVED) else f"{self.kind} does not give evidence of the kind {need.kind}"
+
+    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+        return self.reader.collect(list(visits))
+
+    def close(self) -> None:
+        if vars(self).pop("reader", None):
+            import torch
+
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    @cached_property
+    def reader(self) -> "Reader":
+        log.info("Loading %s", self.name)
+        return self.load()
+
+    @abstractmethod
+    def load(self) -> "Reader": ...
+
+
+class DonutArguments(CheckpointArguments):
+    pretrained: str | None = "naver-clova-ix/donut-base-finetuned-docvqa"
+
+
+class DonutBackend(DocumentBackend):
+    kind, model_type, schema = "donut", "vision-encoder-decoder", DonutArguments
+    reasons = TWO_STACKS | dict.fromkeys(
+        (evidence.VisualAttention, evidence.FirstTokenAttention),
+        "puts all of its cross-attention on the image, so that share never varies",
+    )
+
+    def load(self) -> "Reader":
+        from harness.models.documents.donut import Donut
+
+        return Donut(self)
+
+
+class WordArguments(CheckpointArguments):
+    ocr_language: str = Field("eng", min_length=1)
+
+
+class UdopArguments(WordArguments):
+    max_input_tokens: PositiveInt = 1024
+    """Of the question and the words together. UDOP's positions are relative, so it has no limit of its own."""
+
+
+class UdopBackend(DocumentBackend):
+    kind, model_type, schema = "udop", "udop", UdopArguments
+    reasons = TWO_STACKS
+
+    def load(self) -> "Reader":
+        from harness.models.documents.udop import Udop
+
+        return Udop(self)
+
+
+class LayoutLMv3Arguments(WordArguments):
+    max_answer_words: int = Field(32, ge=1, le=512)
+
+
+class LayoutLMv3Backend(DocumentBackend):
+    kind, model_type, schema = "layoutlmv3", "layoutlmv3", LayoutLMv3Arguments
+    reasons = NO_CHAT | {evidence.PreviousTokenAttention: "picks a span at once, and writes no token after another"}
+
+    def source(self, need: Need[Any]) -> Need[Any]:
+        """Its alternatives are the next best spans, not samples."""
+        return need
+
+    def load(self) -> "Reader":
+        from harness.models.documents.layoutlmv3 import LayoutLMv3
+
+        return LayoutLMv3(self)
+
+
+DOCUMENT_BACKENDS = (DonutBackend, UdopBackend, LayoutLMv3Backend)

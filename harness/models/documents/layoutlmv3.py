@@ -1,0 +1,135 @@
+"""LayoutLMv3 picks its answer from the words. A long page is read in overlapping windows."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, takewhile
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import LayoutLMv3ForQuestionAnswering, LayoutLMv3Processor
+
+from harness.core.errors import HarnessError, QuestionError
+from harness.core.evidence import Features, Need, Reply
+from harness.core.example import Prompt, Word
+from harness.models.base import Request
+from harness.models.documents.backend import DocumentBackend
+from harness.models.documents.reader import OVERFLOW, Reader
+from harness.models.documents.reading import Draw, Reading, Tokens, observed
+from harness.models.documents.spans import Logs, Scored, Spans
+from harness.models.documents.wording import BOX_SCALE
+from harness.models.grounding import grid_boxes
+from harness.models.hf.recorder import Recorder
+
+NO_WORD = -1
+
+
+@dataclass(frozen=True)
+class Window:
+    """One pass. Its positions are the text's tokens, a token for the whole image, and then the patches."""
+
+    scored: Scored
+    word_of: Tensor
+    """For each text token, its word's index on the page."""
+    boxes: Features
+    """Of the words' tokens, then of the patches."""
+    states: Sequence[Tensor]
+    attentions: Sequence[Tensor]
+    """The text tokens' rows, where a need reads them."""
+
+    def observe(self, first: int, last: int, needs: Collection[Need[Any]]) -> dict[Need[Any], Features]:
+        recorder, text = Recorder(needs, self.boxes), len(self.word_of)
+        rows = ((first <= self.word_of) & (self.word_of <= last)).nonzero()[:, 0].tolist()
+        on_page = torch.ones(len(self.states[0]), dtype=torch.bool)
+        on_page[:text], on_page[text] = self.word_of != NO_WORD, False
+        for layer, states in enumerate(self.states):
+            recorder.see_states(states[[0, *rows]])
+            if recorder.wants_image_states:
+                recorder.see_image_states(layer, states[text + 1 :])
+            if recorder.wants_attention:
+                recorder.see_attention([self.attentions[layer][:, [rows[0], *rows]]], on_page)
+        return recorder.values()
+
+
+@dataclass(frozen=True)
+class Extraction(Reading):
+    spans: Spans
+    windows: Sequence[Window]
+
+    def reply(self, temperature: float = 0, seed: int = 0) -> Reply:
+        return self.spans.draw(temperature, seed)
+
+    def alternatives(self, count: int, draw: Draw) -> tuple[Reply, ...]:
+        return self.spans.likeliest(1 + count)[1:]
+
+    def force(self, text: str) -> Tokens:
+        return self.spans.closest(text)
+
+    def observe(self, tokens: Tokens, needs: Collection[Need[Any]]) -> dict[Need[Any], Features]:
+        first, last = tokens
+        return self.windows[self.spans.window(first, last)].observe(first, last, needs)
+
+
+class LayoutLMv3(Reader):
+    architecture, processor_class = LayoutLMv3ForQuestionAnswering, LayoutLMv3Processor
+
+    def __init__(self, backend: DocumentBackend) -> None:
+        super().__init__(backend)
+        if not self.model.config.visual_embed:
+            raise HarnessError(f"{backend.name} takes no image; name a checkpoint with visual_embed")
+        self.longest: int = backend.own["max_answer_words"]
+
+    def read(self, page: Tensor, request: Request) -> Extraction:
+        prompt = request.prompt
+        if not (words := self.words(prompt)):
+            raise QuestionError(f"{prompt.media.name}: no words were found in it, so there is no span to pick")
+        windows = [self._pass(page, request, words, held) for held in self._cut(prompt, words)]
+        spans = Spans([word.text.strip() for word in words], [window.scored for window in windows], self.longest)
+        return Extraction(spans, windows)
+
+    def _cut(self, prompt: Prompt, words: Sequence[Word]) -> Iterator[range]:
+        """Windows of whole words. They overlap enough for the longest answer, but by at most half."""
+        config = self.model.config
+        positions = config.max_position_embeddings - config.pad_token_id - 1  # they are counted from after the pad's id
+        room = positions - self.wording.lay_out(prompt.bare_question, ())["input_ids"].shape[1]
+        sizes = [len(self.wording.encode(word.text)) for word in words]
+        if max(sizes) > room:
+            raise QuestionError(
+                f"{prompt.media.name}: the question and the longest word exceed the model's {positions} positions"
+            )
+        start = stop = 0
+        while stop < len(words):
+            stop = start + len(list(takewhile(lambda total: total <= room, accumulate(sizes[start:]))))
+            yield range(start, stop)
+            start = stop - min(self.longest - 1, (stop - start) // 2)
+
+    def _pass(self, pixels: Tensor, request: Request, words: Sequence[Word], held: range) -> Window:
+        text = self.wording.lay_out(request.prompt.bare_question, words[held.start : held.stop])
+        places = zip(text.sequence_ids(), text.word_ids(), strict=True)
+        word_of = torch.tensor([held.start + word if part == 1 else NO_WORD for part, word in places])
+        output = self.model(
+            input_ids=text["input_ids"].to(pixels.device),
+            bbox=text["bbox"].to(pixels.device),
+            pixel_values=pixels,
+            output_hidden_states=True,
+            output_attentions=Recorder(observed(request)).wants_attention,
+        )
+        grid = grid_boxes(*(side // self.model.config.patch_size for side in pixels.shape[2:]))
+        return Window(
+            Scored(held, *(_by_word(logits[0], word_of, held) for logits in (output.start_logits, output.end_logits))),
+            word_of,
+            np.concatenate([(text["bbox"][0, word_of != NO_WORD] / BOX_SCALE).numpy(), grid]),
+            [states[0] for states in output.hidden_states[1:]],
+            [weights[0, :, : len(word_of)].clone() for weights in output.attentions or ()],
+        )
+
+
+def _by_word(logits: Tensor, word_of: Tensor, held: range) -> Logs:
+    """A word has the probability of all its tokens. `<s>`, which says "not in this window", takes a share too."""
+    text, is_word = logits[: len(word_of)].cpu().double().numpy(), (word_of != NO_WORD).numpy()
+    if not np.isfinite(text).all():
+        raise QuestionError(OVERFLOW)
+    logs = np.full(len(held), -np.inf)
+    np.logaddexp.at(logs, word_of.numpy()[is_word] - held.start, text[is_word])
+    return np.asarray(logs - np.logaddexp.reduce(logs, initial=text[0]))
