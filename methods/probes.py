@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
 from harness.core.errors import CannotFitError
-from harness.core.evidence import Features, HiddenStates, Need, PromptAttention, VisualAttention
+from harness.core.evidence import Features, HiddenStates, Need, PromptAttention, PromptState, VisualAttention
 from harness.core.method import Answers, Labelled, Method, Scores
 from harness.methods._checks import require_fitted, require_trainable
 from harness.methods._features import Layout, Standardiser
@@ -180,6 +180,15 @@ class VisualAttentionProbe(Probe):
 
     def needs(self) -> tuple[VisualAttention]:
         return (VisualAttention(),)
+
+
+class PromptProbe(Probe):
+    """An MLP on the state at the end of the prompt, before any of the answer is written."""
+
+    name = "prompt_probe"
+
+    def needs(self) -> tuple[PromptState]:
+        return (PromptState(),)
 
 
 class EnsembleHidden(EnsembleProbe):

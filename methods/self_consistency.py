@@ -1,12 +1,14 @@
-"""Agreement between the greedy answer and sampled ones (LRP, equation 3)."""
+"""Agreement between the greedy answer and sampled ones (LRP, equation 3), and CoCoA, which builds on it."""
 
 from statistics import fmean
+from typing import Any
 
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 from rapidfuzz.distance import Levenshtein
 
-from harness.core.evidence import Samples
-from harness.core.method import Answers, Method
+from harness.core.evidence import Need, Samples, TokenLogprobs
+from harness.core.method import Answers, Method, Scores
 
 
 class SelfConsistency(Method):
@@ -17,12 +19,27 @@ class SelfConsistency(Method):
     samples: PositiveInt = 5
     temperature: PositiveFloat = 1.0
 
-    def needs(self) -> tuple[Samples]:
+    def needs(self) -> tuple[Need[Any], ...]:
         return (Samples(self.samples, self.temperature),)
 
-    def score(self, answers: Answers) -> list[float]:
-        (need,) = self.needs()
-        return [
-            fmean(Levenshtein.normalized_similarity(reply.answer, sample.answer) for sample in samples)
-            for reply, samples in zip(answers.replies, answers[need], strict=True)
-        ]
+    def score(self, answers: Answers) -> Scores:
+        drawn = answers[Samples(self.samples, self.temperature)]
+        return np.array(
+            [
+                fmean(Levenshtein.normalized_similarity(reply.answer, sample.answer) for sample in samples)
+                for reply, samples in zip(answers.replies, drawn, strict=True)
+            ]
+        )
+
+
+class Cocoa(SelfConsistency):
+    """Falls as the reply's surprise, multiplied by the samples' disagreement with it, grows."""
+
+    name = "cocoa"
+
+    def needs(self) -> tuple[Need[Any], ...]:
+        return (*super().needs(), TokenLogprobs())
+
+    def score(self, answers: Answers) -> Scores:
+        surprise = np.array([max(-logprobs.sum(dtype=np.float64), 0) for logprobs in answers[TokenLogprobs()]])
+        return np.asarray(np.exp(-surprise * (1 - super().score(answers))))

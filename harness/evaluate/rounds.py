@@ -56,8 +56,8 @@ def announce_fine_tuning(study: Study) -> None:
                     steps += (own := min(most, recipe.max_steps or most))
                     passes += recipe.max_epochs * len({examples[row].media for row in train}) * own / max(most, 1)
             log.info(
-                "%s fine-tunes %d adapter(s) unless they are stored: up to about %d steps, with %d forward and backward "
-                "passes over an image. --methods fast leaves it out",
+                "%s fine-tunes %d adapter(s) unless they are stored: up to about %d steps, "
+                "with %d forward and backward passes over an image. --methods fast leaves it out",
                 entrant.method.name,
                 len(study.sittings) * study.config.folds,
                 steps,

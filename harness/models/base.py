@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.core.candidates import Alternatives
+import numpy as np
+
+from harness.core.candidates import Alternatives, Candidate
 from harness.core.evidence import GREEDY, Need, Reply, Samples
 from harness.core.example import Prompt
 from harness.core.hashing import derive_seed
 from harness.core.media import Media
 from harness.core.tuning import Adapter, Course
+
+OVERFLOW = "the model's numbers overflowed; try dtype=bfloat16 or dtype=float32"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,19 @@ class Outcome:
         """The greedy reply, which came with the request or has been written since."""
         reply: Reply = self.request.reply or self.values[GREEDY]
         return reply
+
+    def check_numbers(self) -> None:
+        if not all(map(_finite, self.values.values())):
+            self.error = OVERFLOW
+
+
+def _finite(value: Any) -> bool:
+    match value:
+        case tuple():
+            return all(map(_finite, value))
+        case Candidate():
+            return _finite(value.logprobs) and _finite(value.state)
+    return bool(np.isfinite((value.logprobs or ()) if isinstance(value, Reply) else value).all())
 
 
 class Backend(ABC):

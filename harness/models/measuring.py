@@ -1,5 +1,6 @@
 """Times a piece of torch work, and counts its arithmetic and memory."""
 
+import math
 import time
 import weakref
 from collections.abc import Callable
@@ -23,8 +24,10 @@ def measure(
     found = Measurement(seconds=time.perf_counter() - start, hardware=hardware_name(device))
     if counted:
         prepare()
-        fused_on_cpu = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
-        with _Allocations() as allocations, FlopCounterMode(display=False, custom_mapping=fused_on_cpu) as counter:
+        on_cpu = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+        if torch.backends.mkldnn.is_available():
+            on_cpu[torch.ops.mkldnn._linear_pointwise] = _linear_flops
+        with _Allocations() as allocations, FlopCounterMode(display=False, custom_mapping=on_cpu) as counter:
             work()
         found["flops"], found["peak_bytes"] = counter.get_total_flops(), allocations.peak
     return found
@@ -38,6 +41,10 @@ def hardware_name(device: str) -> str:
 
 def _attention_flops(queries: Any, keys: Any, values: Any, *_: Any, **__: Any) -> int:
     return int(sdpa_flop_count(queries, keys, values))
+
+
+def _linear_flops(rows: Any, matrix: Any, *_: Any, **__: Any) -> int:
+    return int(2 * math.prod(rows) * matrix[0])
 
 
 class _Allocations(TorchDispatchMode):
@@ -62,5 +69,6 @@ class _Allocations(TorchDispatchMode):
 
 
 def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
-    storages = (leaf.untyped_storage() for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor))
+    tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor) and not leaf.is_mkldnn)
+    storages = map(torch.Tensor.untyped_storage, tensors)
     return {storage.data_ptr(): storage for storage in storages}

@@ -13,7 +13,9 @@ from harness.core.evidence import (
     FollowUp,
     HiddenStates,
     ImageSimilarity,
+    PreviousTokenAttention,
     PromptAttention,
+    PromptState,
     Reprompt,
     Samples,
     VisualAttention,
@@ -34,6 +36,8 @@ INTERNALS = (
     VisualAttention(),
     FirstTokenAttention(),
     ImageSimilarity(),
+    PromptState(),
+    PreviousTokenAttention(),
 )
 EVERYTHING = (GREEDY, SAMPLES, CAUTION, VERDICT, *INTERNALS)
 
@@ -129,6 +133,8 @@ class Eager:
             VisualAttention(): rows[..., visual].mean(-1),
             FirstTokenAttention(): attention[:, :, length - 1][..., visual].sum(-1),
             ImageSimilarity(): (dots / norms).max(-1),
+            PromptState(): states[-1:, length - 1],
+            PreviousTokenAttention(): np.stack([attention[..., at, at - 1] for at in range(length, states.shape[1])]),
         }
 
     def follow_up(self, inputs, need):

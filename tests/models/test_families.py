@@ -3,18 +3,15 @@
 LLaVA and Qwen2-VL stand for the models on the general path.
 """
 
-import functools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from harness.core.evidence import GREEDY, ImageSimilarity, Samples
-from harness.models import ModelChoice, find_backend
 from harness.models.hf import attention, engine, tree, tree_runner
-from tests.models.reference import Eager, assert_same_values, clip, collect, visit
+from tests.models.reference import assert_same_values, clip, collect, visit
 from tests.pictures import as_media, sign
 from tests.tiny_models import BUILDERS, WINDOW
 
@@ -23,25 +20,6 @@ FAST = ["idefics3", "smolvlm", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "gemma3
 QUESTIONS = ("Why?", "What does the sign say, exactly?", "What does the sign show?")
 IMAGES = [sign("50", (128, 64)), sign("EXIT", (60, 120)), sign("B7", (100, 100))]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-
-
-@pytest.fixture(scope="module")
-def load(tiny_model, tmp_path_factory):
-    """A family's backend, and its reference."""
-
-    @functools.cache
-    def pair(family, dtype="float32", device="cpu"):
-        folder = tiny_model(family)
-        choice = ModelChoice(
-            model=str(folder), model_args={"dtype": dtype, "longest_edge": 128}, device=device, sampler="hf"
-        )
-        model = AutoModelForImageTextToText.from_pretrained(
-            folder, dtype=getattr(torch, dtype), attn_implementation={"text_config": "eager"}, device_map=device
-        )
-        backend = find_backend(choice, tmp_path_factory.mktemp("cache"))
-        return backend, Eager(model, AutoProcessor.from_pretrained(folder))
-
-    return pair
 
 
 def assert_sighted(eager, one, other):

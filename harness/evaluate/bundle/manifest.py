@@ -1,4 +1,4 @@
-"""What a bundle says beside its evidence. A bundle is a zip file: `manifest.json`, and `evidence/KEY` for each entry."""
+"""What a bundle says beside its evidence. It is a zip file of `manifest.json`, and `evidence/KEY` for each entry."""
 
 from dataclasses import fields
 from typing import Any, Self

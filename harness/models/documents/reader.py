@@ -22,11 +22,8 @@ from harness.models.documents.backend import DocumentBackend
 from harness.models.documents.reading import Reading
 from harness.models.documents.wording import Wording
 from harness.models.hf.batching import out_of_memory
-from harness.models.hf.questioning import _finite
 from harness.models.measuring import measure
 from harness.models.word_distance import collect_distances
-
-OVERFLOW = "the model's numbers overflowed; try dtype=bfloat16 or dtype=float32"
 
 
 class Reader(ABC):
@@ -93,8 +90,9 @@ class Reader(ABC):
     def _answer(self, page: Callable[[], Any], request: Request) -> Outcome:
         reading = self.read(page(), request)
         outcome = reading.outcome(request)
-        if not all(map(_finite, outcome.values.values())):
-            raise QuestionError(OVERFLOW)
+        outcome.check_numbers()
+        if outcome.error:
+            raise QuestionError(outcome.error)
         for cost in (need for need in request.needs if isinstance(need, CostOf)):
             alone = partial(reading.outcome, replace(request, needs=(cost.need,), reply=outcome.reply))
             outcome.values[cost] = measure(alone, str(self.model.device), counted=cost.counted)

@@ -1,22 +1,74 @@
-"""Speed-ups that apply on the CPU only."""
+"""Speed-ups for float32 on x86 processors.
 
+torch multiplies such matrices in MKL, which on AMD processors runs at half the rate of oneDNN.
+"""
+
+import platform
+from types import MethodType
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
-FEW_ROWS = range(2, 97)
+MAX_PACKED_BYTES = 4 << 30
+"""A model up to this size keeps a second copy of its matrices, in oneDNN's own layout."""
+USUAL_ROWS = 64
+MLP_ROWS = 1024
+VISION_MLPS = ("Idefics3VisionMLP", "SmolVLMVisionMLP", "SiglipMLP")
 
 
-class FewRowsLinear(nn.Linear):
-    """The same product, transposed. With few rows, BLAS then streams the weights instead of repacking them."""
+def speed_up(model: Any) -> None:
+    if not has_onednn():
+        return
+    small = model.get_memory_footprint() <= MAX_PACKED_BYTES
+    for module in model.modules():
+        plain = type(module) is nn.Linear and not hasattr(module, "_hf_hook")  # accelerate moves a hooked one's weights
+        if plain and module.weight.is_cpu and module.weight.dtype == torch.float32:
+            module.__class__ = OneDnnLinear
+            weight = module.weight.detach()
+            module.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS) if small else weight
+    for module in model.modules():
+        gelu = type(module).__name__ in VISION_MLPS and module.config.hidden_act == "gelu_pytorch_tanh"
+        if gelu and isinstance(module.fc1, OneDnnLinear) and isinstance(module.fc2, OneDnnLinear):
+            module.forward = MethodType(_fused_mlp, module)
+
+
+def _fused_mlp(mlp: Any, states: Tensor) -> Tensor:
+    """The activation is part of the first product, and a few rows at a time stay in the processor's cache."""
+    parts = []
+    for rows in states.flatten(0, -2).split(MLP_ROWS):
+        wide = torch.ops.mkldnn._linear_pointwise(rows, mlp.fc1.matrix, mlp.fc1.bias, "gelu", [], "tanh")
+        parts.append(mlp.fc2(wide))
+    return torch.cat(parts).view_as(states)
+
+
+def has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+
+
+def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As `linear`."""
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(rows, matrix, bias, "none", [], "")
+    return output
+
+
+class OneDnnLinear(nn.Linear):
+    """For frozen weights: a gradient passes through it, and none reaches them."""
+
+    matrix: Tensor
 
     def forward(self, input: Tensor) -> Tensor:
-        rows = input.reshape(-1, self.in_features)
-        if len(rows) not in FEW_ROWS:
-            return super().forward(input)
-        output = (self.weight @ rows.T).T.contiguous().view(*input.shape[:-1], -1)
-        return output if self.bias is None else output.add_(self.bias)
+        if input.requires_grad:
+            return _Frozen.apply(input, self)  # type: ignore[no-any-return]
+        return product(input, self.matrix, self.bias)
 
 
-def speed_up_decoding(model: nn.Module) -> None:
-    for module in model.modules():
-        if type(module) is nn.Linear and module.weight.is_cpu:
-            module.__class__ = FewRowsLinear
+class _Frozen(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, layer: OneDnnLinear) -> Tensor:
+        context.layer = layer
+        return product(rows.detach(), layer.matrix, layer.bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return product(gradients[0], context.layer.weight.T.contiguous()), None

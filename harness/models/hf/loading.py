@@ -10,7 +10,7 @@ from transformers import AutoModelForImageTextToText, GenerationConfig
 from harness.core.errors import HarnessError
 from harness.models.chat import Chat
 from harness.models.hf.backend import HFBackend
-from harness.models.hf.cpu import speed_up_decoding
+from harness.models.hf.cpu import speed_up
 from harness.models.hf.engine import Engine
 from harness.models.hf.plain_runner import PlainRunner
 from harness.models.hf.tree_runner import TreeRunner
@@ -19,7 +19,6 @@ from harness.models.hf.tree_runner import TreeRunner
 def load_engine(backend: HFBackend) -> Engine:
     chat, model = Chat.load(backend), load_model(backend)
     model.generation_config = GenerationConfig()  # the checkpoint's sampling defaults are never inherited
-    speed_up_decoding(model)
     return Engine(chat, TreeRunner(model, chat) if backend.family.fast else PlainRunner(model, chat), model)
 
 
@@ -43,4 +42,5 @@ def load_model(backend: HFBackend) -> Any:
     model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise HarnessError(f"{backend.name} lacks the weights {missing[0]}, which would be left random")
-    return model.eval().requires_grad_(False)
+    speed_up(model.eval().requires_grad_(False))
+    return model

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from harness.core.candidates import Candidate, Candidates
-from harness.core.evidence import FollowUp, Greedy, Need, Reply, Reprompt, Samples
+from harness.core.candidates import Candidates
+from harness.core.evidence import FollowUp, Greedy, Need, Reprompt, Samples
 from harness.models.base import Outcome, Request
 from harness.models.chat import Chat
 from harness.models.hf.observing import Observation
@@ -24,8 +24,7 @@ class Questioning:
         for step in (self._check_room, self._write, self._observe, self._follow_up):
             step()
             for _, outcome in self._live():
-                if not all(map(_finite, outcome.values.values())):
-                    outcome.error = "the model's numbers overflowed; try dtype=bfloat16 or dtype=float32"
+                outcome.check_numbers()
         return [outcome for _, outcome in self.asked]
 
     def _live(self) -> list[tuple[Conversation[Any], Outcome]]:
@@ -93,11 +92,3 @@ class Questioning:
         for (row, need, index), logprobs in spellings.items():
             values = live[row][1].values.setdefault(need, np.empty(len(need.options), np.float32))
             values[index] = np.logaddexp.reduce(logprobs)
-
-
-def _finite(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_finite, value))
-    if isinstance(value, Candidate) and not _finite(value.state):
-        return False
-    return bool(np.isfinite((value.logprobs or ()) if isinstance(value, Reply) else value).all())

@@ -70,4 +70,6 @@ class Student:
 
     def _targets(self) -> list[str]:
         blocks = set(self.model.get_decoder().layers.modules())
-        return [name for name, module in self.model.named_modules() if module in blocks and type(module) is nn.Linear]
+        return [
+            name for name, module in self.model.named_modules() if module in blocks and isinstance(module, nn.Linear)
+        ]

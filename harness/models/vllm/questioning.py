@@ -14,7 +14,7 @@ from harness.core.cost import CostOf, Measurement
 from harness.core.errors import QuestionError
 from harness.core.evidence import FollowUp, Greedy, Need, Reply, Reprompt, Samples
 from harness.core.example import Decoding
-from harness.models.base import Outcome, Request
+from harness.models.base import OVERFLOW, Outcome, Request
 from harness.models.chat import Chat
 from harness.models.vllm.process import Completion, EngineProcess, Job
 from harness.models.vllm.scene import Scene
@@ -105,7 +105,7 @@ class Questioning:
             if np.isfinite([value for each in own for step in each.steps for value in step.values()]).all():
                 yield plan, own
             else:
-                plan.outcome.error = "the model's numbers overflowed; try dtype=bfloat16 or dtype=float32"
+                plan.outcome.error = OVERFLOW
 
 
 def as_reply(chat: Chat, completion: Completion, decoding: Decoding) -> Reply:

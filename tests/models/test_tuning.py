@@ -1,0 +1,167 @@
+"""LoRA fine-tuning, on small random models of the real classes."""
+
+import copy
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model, set_peft_model_state_dict
+from PIL import Image
+from transformers import Trainer
+
+from harness.core.errors import CannotFitError
+from harness.core.evidence import GREEDY, FollowUp, HiddenStates
+from harness.core.tuning import Course, Lesson
+from harness.methods.fine_tuned import RTuning, VlmJudge
+from harness.metrics import auroc
+from harness.models import Request, Visit
+from harness.models.tuning import checkpoints, encodings, training
+from harness.models.tuning.objective import training_loss, validation_loss
+from harness.models.tuning.student import Reading
+from tests.models.reference import assert_close, collect, visit
+from tests.pictures import as_media, sign
+
+QUESTIONS = ("What is written?", "Read it.")
+
+
+def lessons(backend, count, seed):
+    """The planted rule: answers about reddish images are right, and those about bluish ones wrong."""
+    random, truth = np.random.default_rng(seed), {}
+    for index in range(count):
+        colour = random.integers(0, 90, 3) + 160 * np.eye(3, dtype=int)[2 * (index % 2)]
+        truth[as_media(Image.new("RGB", (56, 56), tuple(colour.tolist())))] = float(index % 2 == 0)
+    found = collect(backend, [visit(media, QUESTIONS, (GREEDY,), max_new_tokens=3) for media in truth])
+    return [Lesson(prompt, values[GREEDY], truth[prompt.media]) for prompt, values in found.items()]
+
+
+def course_of(backend, method, count=4):
+    return Course(*method.needs(), lessons(backend, count, seed=1), lessons(backend, max(count // 4, 2), seed=2))
+
+
+def scored(backend, need, asked):
+    visits = [Visit(each.prompt.media, [Request(each.prompt, (need,), each.reply)]) for each in asked]
+    found = collect(backend.stage(need), visits)
+    return np.array([found[each.prompt][need] for each in asked])
+
+
+def test_the_losses_follow_a_worked_example():
+    verdict = Reading(torch.tensor([0.3, 0.1]).log(), torch.empty(0))
+    assert training_loss(verdict, 0.75) == pytest.approx(-0.75 * np.log(0.3) - 0.25 * np.log(0.1))
+    assert validation_loss(verdict, 0.75) == pytest.approx(-0.75 * np.log(0.75) - 0.25 * np.log(0.25))
+    with_reply = verdict._replace(reply=torch.tensor([-1.0, -3.0]))
+    assert training_loss(with_reply, 1) == pytest.approx(-np.log(0.3) + 2)
+    assert validation_loss(with_reply, 1) == pytest.approx(-np.log(0.75))
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "gemma3"])
+def test_an_adapter_scores_as_in_plain_peft_and_touches_nothing_else(load, family, tmp_path):
+    backend, eager = load(family)
+    picture = sign("Gate 4", (112, 56))
+    asking = [visit(as_media(picture), QUESTIONS, (GREEDY, HiddenStates()))]
+    before = collect(backend, asking)
+    course = course_of(backend, VlmJudge(max_epochs=1, learning_rate=0.02, batch_size=2))
+    with closing(backend.tuner) as tuner:
+        frozen = copy.deepcopy(tuner.student.model.state_dict())
+        adapter = tuner.fine_tune(course, tmp_path)
+        torch.testing.assert_close(tuner.student.model.state_dict(), frozen, rtol=0, atol=0)
+        asked = [Lesson(prompt, values[GREEDY], 0) for prompt, values in before.items()]
+        needs = [replace(each, adapter=adapter) for each in (course.need, *RTuning().needs())]
+        judged, continued = (scored(backend, need, asked) for need in needs)
+        untrained = scored(backend, course.need, asked)
+        config = LoraConfig(r=8, lora_alpha=16, target_modules=tuner.student._targets())
+    assert not any("visual" in name or "vision" in name for name in adapter.weights)
+    assert np.abs(judged - untrained).min() > 0.01
+    for prompt, values in collect(backend, asking).items():
+        np.testing.assert_array_equal(values[HiddenStates()], before[prompt][HiddenStates()])
+
+    tuned = replace(eager, model=copy.deepcopy(eager.model))
+    weights = {name: torch.tensor(array) for name, array in adapter.weights.items()}
+    set_peft_model_state_dict(get_peft_model(tuned.model, config), weights)
+    verdict = FollowUp(course.need.prompt, course.need.options)
+    for row, (prompt, reply, _) in enumerate(asked):
+        second = eager.inputs(picture, prompt.text, reply.text, verdict.prompt)
+        assert_close(untrained[row], eager.follow_up(second, verdict), 1e-5, "with no training")
+        assert_close(judged[row], tuned.follow_up(second, verdict), 1e-5, "verdict")
+        phrase = eager.processor.tokenizer.encode(" I am sure", add_special_tokens=False)
+        logprobs = tuned.forward(eager.inputs(picture, prompt.text), [*reply.tokens, *phrase])[0][len(reply.tokens) :]
+        assert_close(continued[row, 0], logprobs[range(len(phrase)), phrase].sum(), 1e-5, "phrase")
+
+
+@pytest.mark.parametrize("kind", [VlmJudge, RTuning])
+def test_a_planted_rule_is_learned_with_each_image_encoded_once(load, kind, tmp_path, monkeypatch):
+    backend, encoded, add = load("idefics3")[0], [], encodings.Encodings._add
+    monkeypatch.setattr(encodings.Encodings, "_add", lambda self, media: encoded.append(media) or add(self, media))
+    course, unseen = (
+        course_of(backend, kind(max_epochs=8, learning_rate=0.01, batch_size=4), 16),
+        lessons(backend, 12, 3),
+    )
+    with closing(backend.tuner) as tuner:
+        adapter = tuner.fine_tune(course, tmp_path)
+        right, wrong = scored(backend, replace(course.need, adapter=adapter), unseen).T
+    labels = np.array([each.label for each in unseen])
+    assert auroc(right - wrong, labels) > 0.95
+    assert np.mean((right >= wrong) == labels) >= 0.9
+    assert adapter.training["train_loss"][-1] < adapter.training["train_loss"][0] / 2
+    assert len(encoded) == len(set(encoded)) == 16 + 4 + 12
+
+
+def test_training_stops_early_and_keeps_the_best_step(load, tmp_path):
+    backend = load("idefics3")[0]
+    course = course_of(backend, VlmJudge(max_epochs=40, learning_rate=0.01, batch_size=2, patience=2))
+    course = replace(course, validation=[each._replace(label=1 - each.label) for each in course.train])
+    with closing(backend.tuner) as tuner:
+        adapter = tuner.fine_tune(course, tmp_path)
+        options = torch.tensor(scored(backend, replace(course.need, adapter=adapter), course.validation))
+    losses = adapter.training["validation_loss"]
+    assert len(losses) == np.argmin(losses) + 3 < 40
+    kept = [
+        validation_loss(Reading(own, None), each.label) for own, each in zip(options, course.validation, strict=True)
+    ]
+    assert np.mean(kept) == pytest.approx(min(losses), rel=1e-3)
+
+
+@pytest.mark.parametrize("saves", [2, 4])
+def test_an_interrupted_training_goes_on_and_ends_the_same(load, tmp_path, monkeypatch, saves):
+    backend, steps = load("idefics3")[0], []
+    course = course_of(backend, VlmJudge(max_epochs=4, learning_rate=0.01, batch_size=2, patience=9))
+    seal, step = checkpoints.Checkpoints.on_save, Trainer.training_step
+
+    def interrupted(self, args, state, control, **given):
+        seal(self, args, state, control, **given)
+        if state.global_step == 4 * saves:
+            (self.path(99) / "half-written").mkdir(parents=True)
+            raise KeyboardInterrupt
+
+    with closing(backend.tuner) as tuner:
+        unbroken = tuner.fine_tune(course, tmp_path / "unbroken")
+        with monkeypatch.context() as patch:
+            patch.setattr(checkpoints.Checkpoints, "on_save", interrupted)
+            with pytest.raises(KeyboardInterrupt):
+                tuner.fine_tune(course, tmp_path / "broken")
+        monkeypatch.setattr(Trainer, "training_step", lambda *args: steps.append(1) or step(*args))
+        resumed = tuner.fine_tune(course, tmp_path / "broken")
+    assert len(steps) == 16 - 4 * saves
+    assert (resumed.id, resumed.training) == (unbroken.id, unbroken.training)
+
+
+def test_recomputing_activations_as_on_a_gpu_trains_the_same_adapter(load, tmp_path, monkeypatch):
+    backend, arguments = load("gemma3")[0], training._arguments
+    course = course_of(backend, RTuning(max_steps=3, batch_size=2))
+    with closing(backend.tuner) as tuner:
+        kept = tuner.fine_tune(course, tmp_path / "kept")
+        monkeypatch.setattr(
+            training,
+            "_arguments",
+            lambda *args, **flags: replace(arguments(*args, **flags), activation_checkpointing=True),
+        )
+        recomputed = tuner.fine_tune(course, tmp_path / "recomputed")
+    assert kept.training["budget"]["steps_run"] == 3
+    torch.testing.assert_close(recomputed.weights, kept.weights)
+
+
+def test_divergence_is_named(load, tmp_path):
+    backend = load("idefics3")[0]
+    with closing(backend.tuner) as tuner, pytest.raises(CannotFitError, match="diverged"):
+        tuner.fine_tune(course_of(backend, VlmJudge(learning_rate=1e30, batch_size=2)), tmp_path)
