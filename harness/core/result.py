@@ -109,6 +109,8 @@ class Result(Settings):
     fingerprints: Fingerprints
     role: Literal["method", "control", "bound"]
     """A bound is a floor or the ceiling: shown apart and never ranked."""
+    description: str | None = None
+    """What the method does, in a plain line."""
     own_answers: bool = False
     """Whether the labels are of the method's own answers, which keeps it out of the ranking."""
     synthetic: bool = False
