@@ -8,7 +8,7 @@ from tabulate import tabulate
 from harness.core.errors import unknown_name
 from harness.core.result import Result
 from harness.metrics import Interval
-from harness.report import documents, records
+from harness.report import documents, records, transfer
 from harness.report.layout import Layout
 from harness.report.numbers import number
 from harness.report.ranking import rank
@@ -20,13 +20,14 @@ FORMATS = (*_DOCUMENTS, *_RECORDS)
 
 
 def render(results: Iterable[Result], format: str = "table") -> str:
-    """One table per set of comparable results, with no line break at the end."""
+    """One table per set of comparable results, then any transfer matrix, with no line break at the end."""
     if format not in FORMATS:
         raise unknown_name("format", format, FORMATS)
     rankings = rank(results)
     if format in _RECORDS:
         return _RECORDS[format](rankings)
-    return "\n\n".join(_DOCUMENTS[format](Layout.of(ranking)) for ranking in rankings)
+    tables = [_DOCUMENTS[format](Layout.of(ranking)) for ranking in rankings]
+    return "\n\n".join([*tables, *(transfer.as_text(matrix, format) for matrix in transfer.matrices(rankings))])
 
 
 def render_metrics(metrics: Mapping[str, Interval], as_json: bool = False) -> str:

@@ -1,0 +1,81 @@
+"""Writes the site's files, and touches no other. A hidden list holds the hash and name of each."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from harness.core.errors import HarnessError
+from harness.core.files import check_writable, read_text, write_atomic
+
+LIST = ".harness-site"
+_HEADING = "# The files that `harness leaderboard` wrote here, and may replace."
+_ENTRY = re.compile(r"([0-9a-f]{64})  ((?:downloads/|images/)?\w[\w.-]*)")
+
+Entry = tuple[str, str]
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    check_writable(folder)
+    try:
+        with FileLock(folder / f"{LIST}.lock"):
+            yield
+    except OSError as error:
+        raise HarnessError(f"cannot build the leaderboard in {folder}: {error}") from error
+
+
+def publish(folder: Path, files: Mapping[str, bytes | Path]) -> None:
+    """A path stands for its content. Nothing is written unless all of it may be."""
+    earlier = _listed(folder / LIST)
+    wanted = {name: _hash(content) for name, content in files.items()}
+    found = {name: _found(folder, name) for name in sorted({*wanted, *(name for _, name in earlier)})}
+    for name, held in found.items():
+        if name in wanted and held not in (None, wanted[name]) and (held, name) not in earlier:
+            raise HarnessError(
+                f"{folder / name} was not written by the leaderboard, or was changed since; "
+                "move it away, or choose another --output_path"
+            )
+    entries = {(held, name) for name, held in wanted.items()}
+    _write_list(folder, earlier | entries)  # so that the next build can finish an interrupted one
+    for name, content in files.items():
+        if found[name] != wanted[name]:
+            write_atomic(folder / name, _bytes(content))
+    for name, held in found.items():
+        if name not in wanted and (held, name) in earlier:
+            (folder / name).unlink()
+    _write_list(folder, entries)
+
+
+def _listed(path: Path) -> set[Entry]:
+    if not path.exists():
+        return set()
+    heading, *lines = read_text(path).splitlines() or [""]
+    entries = [(match[1], match[2]) for line in lines if (match := _ENTRY.fullmatch(line))]
+    if heading != _HEADING or len(entries) != len(lines):
+        raise HarnessError(f"{path} is not the leaderboard's list of its files; choose another --output_path")
+    return set(entries)
+
+
+def _write_list(folder: Path, entries: set[Entry]) -> None:
+    lines = [f"{held}  {name}" for held, name in sorted(entries, key=lambda entry: entry[::-1])]
+    write_atomic(folder / LIST, "\n".join([_HEADING, *lines, ""]).encode())
+
+
+def _found(folder: Path, name: str) -> str | None:
+    """The hash of what is there. A link or a folder is never the site's own, and gets one that matches nothing."""
+    path = folder / name
+    if path.is_symlink() or path.is_dir() or (path.parent != folder and path.parent.is_symlink()):
+        return ""
+    return _hash(path) if path.exists() else None
+
+
+def _hash(content: bytes | Path) -> str:
+    return hashlib.sha256(_bytes(content)).hexdigest()
+
+
+def _bytes(content: bytes | Path) -> bytes:
+    return content if isinstance(content, bytes) else content.read_bytes()

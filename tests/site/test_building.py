@@ -1,0 +1,114 @@
+"""What a build reads, writes and leaves alone."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import HarnessError, build_leaderboard, load_results
+from harness.report.site import publishing
+from tests.site.studies import Table, write
+
+
+@pytest.fixture
+def runs(tmp_path):
+    folder = write(Table().results({"token_prob": 1}), tmp_path / "runs")
+    Table().log_samples(folder / "logs", "A secret question")
+    return folder
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_command_builds_beside_the_results(cli, runs):
+    finished = cli("leaderboard", runs, "--output_path", runs / "leaderboard", "--samples")
+    assert (finished.status, finished.out) == (0, f"{runs / 'leaderboard' / 'index.html'}\n")
+    assert "token_prob" in (runs / "leaderboard" / "index.html").read_text()
+    assert not list((runs / "leaderboard").rglob("*.json*"))
+    assert len(load_results(runs)) == 4
+
+
+def test_a_build_replaces_its_own_files_and_no_others(runs, tmp_path):
+    site = build_leaderboard(runs, tmp_path / "site", samples=True).parent
+    assert b"A secret question" in b"".join(contents(site).values())
+    others = {"CNAME": b"mine", "images/logo.jpg": b"mine", "table-mine.html": b"mine"}
+    for name, content in others.items():
+        (site / name).write_bytes(content)
+    build_leaderboard(runs, site)
+    fresh = contents(build_leaderboard(runs, tmp_path / "fresh").parent)
+    assert contents(site) == fresh | others
+    assert b"secret" not in b"".join(fresh.values())
+
+
+@pytest.mark.parametrize("built_before", [False, True])
+def test_a_file_in_the_way_stops_the_build(cli, runs, tmp_path, built_before):
+    site = tmp_path / "site"
+    site.mkdir()
+    if built_before:
+        build_leaderboard(runs, site)
+    (site / "index.html").write_text("my own page")
+    before = contents(site)
+    finished = cli("leaderboard", runs, "--output_path", site, "--samples")
+    assert finished.status == 2
+    assert str(site / "index.html") in finished.err
+    assert contents(site) == before | {".harness-site.lock": b""}
+
+
+def test_the_list_of_files_cannot_lead_out_of_the_site(runs, tmp_path):
+    listed = build_leaderboard(runs, tmp_path / "site").with_name(publishing.LIST)
+    listed.write_text(listed.read_text().replace("  site.css", "  ../site.css"))
+    with pytest.raises(HarnessError, match="not the leaderboard's list"):
+        build_leaderboard(runs, tmp_path / "site")
+
+
+def test_an_interrupted_build_is_cleared_up(runs, tmp_path, monkeypatch):
+    def write_until_the_index(path, content, real=publishing.write_atomic):
+        if path.name == "index.html":
+            raise KeyboardInterrupt
+        real(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(publishing, "write_atomic", write_until_the_index)
+        with pytest.raises(KeyboardInterrupt):
+            build_leaderboard(runs, tmp_path / "site", samples=True)
+    assert contents(build_leaderboard(runs, tmp_path / "site").parent) == contents(
+        build_leaderboard(runs, tmp_path / "fresh").parent
+    )
+
+
+def test_builds_at_once_leave_one_whole_site(runs, tmp_path):
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda samples: build_leaderboard(runs, tmp_path / "site", samples=samples), [True, False, True]))
+    left = contents(tmp_path / "site")
+    assert left == contents(build_leaderboard(runs, tmp_path / "fresh", samples="mistakes.html" in left).parent)
+
+
+@pytest.mark.parametrize("text", ["{", '{"format": 1}', '{"format": 99}'])
+def test_a_bad_result_file_is_named(cli, runs, tmp_path, text):
+    (runs / "bad.json").write_text(text)
+    finished = cli("leaderboard", runs, "--output_path", tmp_path / "site")
+    assert finished.status == 2
+    assert str(runs / "bad.json") in finished.err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"image": "../private.jpg"}, "outside its folder"),
+        ({"image": "notes.txt"}, "not a JPEG"),
+        ({"id": "another"}, "lack a question"),
+        ({"question": None}, "line 1, is not a sample"),
+    ],
+)
+def test_bad_samples_are_named(runs, tmp_path, change, message):
+    (path,) = runs.rglob("samples-*.jsonl")
+    (runs / "logs" / "notes.txt").write_text("private")
+    path.write_text("\n".join(json.dumps(json.loads(line) | change) for line in path.read_text().splitlines()))
+    with pytest.raises(HarnessError, match=message):
+        build_leaderboard(runs, tmp_path / "site", samples=True)
+
+
+def test_samples_must_have_been_logged(tmp_path):
+    with pytest.raises(HarnessError, match="--log_samples"):
+        build_leaderboard(write([Table().result("probe")], tmp_path), tmp_path / "site", samples=True)

@@ -1,0 +1,90 @@
+"""The command under a figure gives back the settings of its results."""
+
+import shlex
+
+import pytest
+import yaml
+
+from harness.cli import run
+from harness.cli.parsing import Parser
+from harness.evaluate import RunConfig
+from harness.evaluate.config import MACHINE_SETTINGS
+from harness.evaluate.lineup import line_up
+from harness.report.site.commands import command, repeat
+
+EVERY_SETTING = {
+    "tasks": ["sroie", "my tasks/it's $HOME.yaml"],
+    "data_dir": {"sroie": "./a folder"},
+    "data_name": "mine",
+    "limit": 40,
+    "seed": -3,
+    "group_by": "-company; echo",
+    "gen_kwargs": {"max_new_tokens": 32, "until": ["\n", ","]},
+    "scorer": "anls",
+    "questions": "questions.json",
+    "gemini": [],
+    "gemini_model": "flash",
+    "model": "hf",
+    "model_args": {"pretrained": "acme/reader", "longest_edge": "512"},
+    "sampler": "hf",
+    "folds": 5,
+    "cross": True,
+    "perturb": ["blur", "noise"],
+    "include_path": ["one", "two,three"],
+    "methods": ["honestvqa", "svar"],
+    "method_args": {"honestvqa": {"lambda_2": 1e-05, "width": 8}, "svar": {"layers": [2, 5]}},
+}
+
+
+def parsed(text):
+    parser = Parser()
+    run.add_arguments(parser)
+    program, subcommand, *flags = shlex.split(text)
+    assert (program, subcommand) == ("harness", "run")
+    return RunConfig.from_flags(vars(parser.parse(flags)))
+
+
+def meaning(config):
+    return config.model_dump(exclude={"method_args"}), [each.method.model_dump() for each in line_up(config)]
+
+
+@pytest.mark.parametrize("changes", [{}, {"data_dir": "./a,b", "gemini": ["judge", "extract"]}])
+def test_the_parser_gives_back_every_setting(changes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in EVERY_SETTING["include_path"]:
+        (tmp_path / name).mkdir()
+    config = EVERY_SETTING | changes
+    assert config.keys() >= RunConfig.model_fields.keys() - MACHINE_SETTINGS - {"sweep", "bundle"}
+    assert meaning(parsed(command(config))) == meaning(RunConfig.from_flags(config))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"tasks": ["a,b.csv"]},
+        {"model_args": {"pretrained": "a,b=c"}},
+        {"model_args": {"extra": {"rate": 1e-05}}},
+        {"method_args": {"mine": {"prompt": "[it's] $x\n"}}},
+        {"a_later_setting": 1},
+    ],
+)
+def test_what_no_flag_carries_goes_by_config(config):
+    printf, _, text, *rest = shlex.split(command(config))
+    assert [printf, *rest] == ["printf", "|", "harness", "run", "--config", "/dev/stdin"]
+    assert yaml.safe_load(text) == config
+
+
+def test_the_commands_of_a_study_cover_its_results(results):
+    configs = [*map(parsed, repeat(results))]
+    assert len(configs) == 4  # two tasks, the cross between them, and the ablation
+    for result in (each for each in results if each.role != "bound"):
+        identity = result.identity
+        assert any(
+            set(config.tasks) == {identity.task, identity.fitted_on}
+            and identity.perturbation in (None, *config.perturb)
+            and any(
+                (each.method.name, each.method.changed_parameters()) == (identity.method, identity.parameters)
+                for each in line_up(config)
+            )
+            for config in configs
+        )

@@ -1,0 +1,146 @@
+"""What the pages and downloads say."""
+
+import csv
+import re
+
+import numpy as np
+import pytest
+from lxml import html
+
+from harness import build_leaderboard
+from harness.metrics import METRICS, estimate
+from harness.report import rank
+from harness.report.extras import QUALITY
+from harness.report.loading import outcomes_of
+from harness.report.site.curves import bins, risks
+from harness.report.site.glossary import read_data
+from harness.report.site.overall import overalls
+from tests.report.results import make_result
+from tests.site.studies import BOUNDS, Table, study, write
+
+MARKUP = r"=<script>x</script> & {{7*7}} \input{a} 5%"
+
+
+def read(path):
+    return html.fromstring(path.read_text())
+
+
+def build(results, folder):
+    return build_leaderboard(write(results, folder / "runs"), folder / "site").parent
+
+
+def test_every_link_leads_somewhere_and_every_figure_has_its_command(site):
+    pages = {path.name: read(path) for path in site.glob("*.html")}
+    for name, page in pages.items():
+        for link in set(page.xpath("//@href | //@src")) - {"data:,"}:
+            assert page.xpath("//*[@id=$id]", id=link[1:]) if link[0] == "#" else (site / link).is_file(), link
+        for section in page.xpath("//section[.//figure or .//td[@style]]"):
+            assert section.xpath("details/pre/code")[0].text.startswith("harness run --tasks "), name
+    headings = {heading for page in pages.values() for heading in page.xpath("//h2/text()")}
+    assert headings >= {
+        *("Overall, acme/reader", "Risk and coverage", "Reliability", "Quality against cost", "Layers"),
+        *("Answer quality", "Confidence and entropy", "Embedding separation", "Needless refusals"),
+    }
+    assert (
+        pages["definitions.html"].xpath("//dt[.='token_prob']/following-sibling::dd")[0].text == "What token_prob does."
+    )
+    assert "always_abstain" in pages["perturbations.html"].xpath("//svg//text()")
+
+
+def test_the_heat_map_holds_the_results_figures(site, results):
+    (table,) = read(site / "transfer.html").xpath("//table[@aria-label='A-Acc, fitted on forms']")
+    own = [each for each in results if (each.identity.fitted_on, each.identity.method) == ("forms", "token_prob")]
+    scores = {
+        each.identity.task: f"{each.metrics['a_acc'].value:.3f}" for each in own if not each.identity.perturbation
+    }
+    shown = table.xpath(".//tr[th='token_prob']/td//text()")
+    assert shown == [scores["signs"], scores["forms"], scores["signs"]]
+
+
+def test_names_stay_text_everywhere(tmp_path):
+    skills = {MARKUP: 1, f"ensemble{MARKUP}": 2}
+    site = build(study([Table(MARKUP, MARKUP), Table("forms", MARKUP)], skills, [MARKUP]), tmp_path)
+    for path in set(site.glob("*.html")) - {site / "papers.html"}:
+        page = read(path)
+        assert page.xpath("//script/@src") == ["site.js"] * len(page.xpath("//script"))
+        assert MARKUP in page.text_content()
+    for path in site.glob("downloads/*.tex"):
+        assert r"\textbackslash{}input\{a\} 5\%" in path.read_text()
+        assert r"\input" not in path.read_text()
+    for path in site.glob("downloads/*.csv"):
+        cells = {cell for row in csv.reader(path.read_text().splitlines()) for cell in row}
+        assert f"'{MARKUP}" in cells
+        assert not any(cell.startswith("=") for cell in cells)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: study([Table(questions=0), Table("forms", questions=1)], {"token_prob": 1, "prompt_abstain": 1}),
+        lambda: study([Table(), Table("forms")], {}),
+        lambda: Table(questions=1).results(),
+        lambda: [Table().result("prompt_abstain")],
+        lambda: [Table(source="forms").result("probe"), Table(perturbation="blur").result("probe")],
+        lambda: [make_result("probe", labels=(1,) * 80)],
+    ],
+    ids=["no questions", "bounds only", "one question", "own answers only", "no clean table", "all right"],
+)
+def test_degenerate_results_give_a_site(make, tmp_path):
+    results = make()
+    site = build(results, tmp_path)
+    assert len(list(site.glob("table-*.html"))) == len(rank(results))
+    assert not any(re.search(r"\b(nan|inf|None)\b", path.read_text()) for path in site.glob("*.html"))
+
+
+def test_overall_gives_nothing_for_skipping_a_task():
+    easy, hard = {"task": "easy", "fitted_on": "easy"}, {"task": "hard", "fitted_on": "hard"}
+    tables = [
+        *(make_result(name, range(count), **easy) for name, count in {"a": 8, "b": 9, "c": 30, "shirker": 0}.items()),
+        *(make_result(name, range(count), **hard) for name, count in {"a": 16, "b": 16, "c": 40}.items()),
+        make_result("a", seed=1, **easy),
+        make_result("a", task="drawn", fitted_on="drawn", synthetic=True),
+        make_result("a", task="tiny", fitted_on="tiny", labels=(1, 0)),
+        make_result("a", perturbation="blur", **hard),
+    ]
+    (overall,) = overalls(rank(tables))
+    assert [each.title for each in overall.rankings] == ["easy, acme/reader, seed 0", "hard, acme/reader, seed 0"]
+    places = {name: (score.rank, score.tie) for name, score in overall.scores.items()}
+    assert places == {"a": (1, True), "b": (2, True), "c": (3, False)}
+    value, low, high = overall.scores["a"].a_acc
+    assert value == pytest.approx((0.9 + 0.8) / 2)
+    assert low < value < high
+    assert overall.lines[-1].name == "shirker"
+
+
+def test_two_models_on_the_same_questions_do_not_narrow_the_interval():
+    tables = [make_result("a", range(16), model=model) for model in ("one", "two")]
+    (overall,) = overalls(rank(tables))
+    alone = tables[0].metrics["a_acc"]
+    assert overall.scores["a"].a_acc == pytest.approx((alone.value, alone.low, alone.high), abs=0.026)
+
+
+@pytest.mark.parametrize("result", [Table().result("probe"), make_result("tied", range(9))], ids=["folds", "ties"])
+def test_the_curves_add_up_to_their_metrics(result):
+    outcomes = outcomes_of(result)
+    size, metrics = len(outcomes) // result.identity.folds, estimate(outcomes, names=["aurc", "ece"])
+    assert risks(outcomes, np.arange(1, size + 1) / size).mean() == pytest.approx(metrics["aurc"].value)
+    gap = sum(each.share * abs(each.confidence - each.accuracy) for each in bins(outcomes))
+    assert gap == pytest.approx(metrics["ece"].value)
+
+
+def test_the_glossary_covers_every_metric_and_bound():
+    glossary = read_data("glossary")
+    assert glossary["metrics"].keys() == {*METRICS, *QUALITY, "auroc_with_clean"}
+    assert glossary["bounds"].keys() == BOUNDS.keys()
+
+
+def test_the_papers_figures_are_as_printed(shared_data):
+    def figures(row):
+        return " ".join(re.findall(r"-?\d+\.\d+|\b\d{3,4}\b", re.sub(r", 20\d\d\w?\)", "", row)))
+
+    for paper, name in zip(read_data("papers"), ("latent-representation-probes", "honestvqa"), strict=True):
+        printed = map(figures, (shared_data.parent / "papers" / f"{name}.txt").read_text().splitlines())
+        for table in paper["tables"]:
+            for row in (row for rows in table["rows"].values() for row in rows):
+                assert row.count(" | ") == table["columns"].count(" | ")
+                assert figures(row) in printed, row  # an iterator, so the order counts too
