@@ -29,8 +29,8 @@ def featured(listed: Sequence[Row]) -> list[Row]:
     for row in listed:
         if not row.result.own_answers:
             rows.setdefault(row.result.identity.method, row)
-    methods = [row for row in rows.values() if row.result.role == "method"]
-    controls = [row for row in rows.values() if row.result.role == "control"]
+    methods: list[Row] = [row for row in rows.values() if row.result.role == "method"]
+    controls: list[Row] = [row for row in rows.values() if row.result.role == "control"]
     return [*methods[:FEATURED_METHODS], *controls][: len(SERIES)]
 
 
