@@ -19,7 +19,7 @@ FEATURED_METHODS = 4
 COVERAGES = np.linspace(0.02, 1, 50)
 LEAST_MS = 0.001
 
-Row = TypeVar("Row", Standing, Line)
+Row = TypeVar("Row", bound=Standing | Line)
 Curve = list[tuple[float, float]]
 
 
@@ -29,8 +29,8 @@ def featured(listed: Sequence[Row]) -> list[Row]:
     for row in listed:
         if not row.result.own_answers:
             rows.setdefault(row.result.identity.method, row)
-    methods: list[Row] = [row for row in rows.values() if row.result.role == "method"]
-    controls: list[Row] = [row for row in rows.values() if row.result.role == "control"]
+    methods = [row for row in rows.values() if row.result.role == "method"]
+    controls = [row for row in rows.values() if row.result.role == "control"]
     return [*methods[:FEATURED_METHODS], *controls][: len(SERIES)]
 
 
