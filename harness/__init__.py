@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from harness.checking import check_method as check_method
     from harness.core.errors import HarnessError as HarnessError
     from harness.core.method import Answers as Answers
     from harness.core.method import Labelled as Labelled
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from harness.core.registry import find_methods as find_methods
     from harness.data import find_tasks as find_tasks
     from harness.evaluate import run as run
+    from harness.gate import Gate as Gate
+    from harness.gate import fit_gate as fit_gate
+    from harness.report import build_leaderboard as build_leaderboard
     from harness.report import load_results as load_results
     from harness.report import render as render
     from harness.scoring import grade as grade
@@ -21,9 +25,13 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Answers": "harness.core.method",
+    "Gate": "harness.gate",
     "HarnessError": "harness.core.errors",
     "Labelled": "harness.core.method",
     "Method": "harness.core.method",
+    "check_method": "harness.checking",
+    "fit_gate": "harness.gate",
+    "build_leaderboard": "harness.report",
     "find_methods": "harness.core.registry",
     "find_tasks": "harness.data",
     "grade": "harness.scoring",

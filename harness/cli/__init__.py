@@ -20,12 +20,15 @@ COMMANDS = {
     "grade": "Score predictions that were made elsewhere.",
     "metrics": "Compute the metrics for confidences that were made elsewhere.",
     "report": "Print tables from stored results.",
+    "gate": "Fit a gate with a certified error rate, or apply one to new documents.",
+    "check-method": "Hold a method to the contract.",
+    "leaderboard": "Build the static leaderboard from stored results.",
     "synthesize": "Write questions from OCR annotations, and review them.",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 2 a mistake in the input, 3 done but some questions or methods failed."""
+    """Exit status: 0 done, 2 a mistake in the input, 3 done but some questions or methods failed, 4 no gate."""
     _log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -12,7 +12,9 @@ class Parser(argparse.ArgumentParser):
         super().__init__(**{**options, "allow_abbrev": False})
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
-        return self.parse_args([self._spell_flag(argument) for argument in arguments])
+        steps = [action.choices for action in self._actions if isinstance(action, argparse._SubParsersAction)]
+        reader = steps[0].get(arguments[0], self) if steps and arguments else self
+        return self.parse_args([reader._spell_flag(argument) for argument in arguments])
 
     def error(self, message: str) -> NoReturn:
         raise HarnessError(f"{message}; see `{self.prog} --help`")

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from harness.core.progress import log
     from harness.evaluate import RunConfig, evaluate
-    from harness.report import render
+    from harness.report import build_leaderboard, render
 
     flags = vars(args)
     config = RunConfig.from_flags(flags, flags.pop("config", None))
@@ -42,5 +42,6 @@ def main(args: argparse.Namespace) -> int:
     print(render(run.results))
     for skipped in run.skipped:
         print(f"Skipped {skipped.method} on {skipped.task}: {skipped.reason}")
-    log.info("Results are in %s", config.output_path)
+    index = build_leaderboard(config.output_path, config.output_path / "leaderboard")
+    log.info("Results are in %s, and their leaderboard is %s", config.output_path, index)
     return 0 if run.complete else 3

@@ -9,6 +9,7 @@ import numpy as np
 
 from harness.core.hashing import digest
 from harness.core.method import Method
+from harness.core.registry import summary
 from harness.core.result import Fingerprints, Identity, Questions, Result
 from harness.evaluate.answer_set import BOX_FRAME, AnswerSet
 from harness.evaluate.arena import Arena
@@ -43,7 +44,15 @@ class Records:
         """`clean` is the same fits' trial on their own task."""
         role = "control" if method.control else "method"
         repeat = {"method_args": {method.name: changed}} if (changed := method.changed_parameters()) else {}
-        result = self._result(method.name, method.parameters(), trial, clean, role=role, **self._extras(trial))
+        result = self._result(
+            method.name,
+            method.parameters(),
+            trial,
+            clean,
+            role=role,
+            description=summary(type(method)),
+            **self._extras(trial),
+        )
         return result.model_copy(update={"config": result.config | repeat})
 
     def of_bounds(self) -> list[Result]:
@@ -78,7 +87,7 @@ class Records:
             failures=list(answer_set.failures),
             truncated=sum(answer_set.evidence.replies[example.prompt].truncated for example in answer_set.examples),
             config=self._repeat | {"methods": [name]},
-            versions=_versions(),
+            versions=versions(),
             questions=Questions(
                 **columns,
                 label=trial.labels.tolist(),
@@ -188,5 +197,5 @@ class Records:
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     return {package: version(package) for package in PACKAGES}

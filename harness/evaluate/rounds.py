@@ -32,6 +32,8 @@ def answer_all(study: Study, sittings: Sequence[Sitting]) -> list[AnswerSet]:
             wants[examples[row].prompt].append(anchor_of(examples[row]))
     costed = dict.fromkeys(need for entrant in study.entrants for need in costed_needs(entrant.method) if need in needs)
     timed = [([example.prompt for example in sitting.task.examples], need) for sitting in clean for need in costed]
+    if any(isinstance(need, Tuned) for need in declared):
+        study.collector.backend.expect_fine_tuning()
     evidence = study.collector.collect(wants, timed)
     return [_finish(label_answers(sitting, evidence, needs), marked, study.config) for sitting in sittings]
 

@@ -101,6 +101,9 @@ class Backend(ABC):
         """What is collected for this need, where another kind has the same values."""
         return Samples(need.count) if isinstance(need, Alternatives) else need
 
+    def expect_fine_tuning(self) -> None:  # noqa: B027
+        """A hint before `collect`, so that the images that it encodes can be kept."""
+
     def fine_tune(self, course: Course, folder: Path) -> Adapter:
         """Only the stage of a `Tuned` need does this. It goes on from any checkpoints in `folder`."""
         raise TypeError(f"{type(self).__name__} does not fine-tune")

@@ -25,6 +25,9 @@ class WithSampler(Backend):
     def refusal(self, need: Need[Any]) -> str | None:
         return (self.sampler if self.stage(need) is self.sampler else self.main).refusal(need)
 
+    def expect_fine_tuning(self) -> None:
+        self.main.expect_fine_tuning()
+
     def box_frame(self, media: Media) -> tuple[int, int] | None:
         return self.main.box_frame(media)
 

@@ -29,8 +29,8 @@ from harness.evidence.distributed.pool import Pool, plan_pool
 from harness.models import Backend, ModelChoice, Outcome, Request, Visit, catalog, find_backend
 from harness.models.hf.backend import HFBackend
 from harness.models.staged import WithSampler
-from tests.evaluate.conftest import Project
 from tests.evaluate.test_store import METHODS, assert_same_results
+from tests.projects import Project, timeless
 
 ray = pytest.importorskip("ray")
 
@@ -46,6 +46,7 @@ def ray_environment():
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("RAY_AUTH_TOKEN", "only-for-these-tests")
         patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
+        patch.setenv("RAY_worker_niceness", "0")  # or they starve beside other tests
         patch.delenv("RAY_ADDRESS", raising=False)
         yield
 
@@ -115,7 +116,7 @@ def test_two_workers_equal_one_process_and_share_its_store(project, single_proce
     monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("all the evidence is stored"))
     again = project.run(methods=METHODS, workers=2)
     assert_same_results(again, single_process)
-    assert again.results == project.run(methods=METHODS).results
+    assert timeless(again.results) == timeless(project.run(methods=METHODS).results)
     assert sum(map(len, answered_by_worker(project))) == 80
 
 

@@ -10,14 +10,15 @@ import pytest
 import harness
 from harness.data import split_of
 from harness.evaluate.bounds import BOUNDS
+from tests.projects import timeless
 
 
 def by_method(run):
     return {result.identity.method: result for result in run.results}
 
 
-def test_every_method_judges_the_same_answers(project, cli):
-    done = cli(*project.flags(methods="all", folds=3))
+def test_every_method_judges_the_same_answers(project, costs, cli):
+    done = cli(*project.flags(methods="all", folds=3, method_args="vlm_judge.max_steps=1,r_tuning.max_steps=1"))
     results = {result.identity.method: result for result in harness.load_results(project.folder / "runs")}
     assert done.status == 0
     assert results.keys() == {*harness.find_methods(), *BOUNDS}
@@ -27,16 +28,19 @@ def test_every_method_judges_the_same_answers(project, cli):
     for result in results.values():
         value = {key: estimate.value for key, estimate in result.metrics.items()}
         assert result.n == 80
+        assert result.role == "bound" or None not in (result.cost.seconds, result.cost.flops, result.cost.peak_bytes)
         assert value["a_acc"] - value["er"] == pytest.approx(1 - value["accuracy"])
         assert result.own_answers or result.questions.label == results["oracle"].questions.label
     assert 0.4 < results["oracle"].metrics["accuracy"].value <= 0.5
     assert results["oracle"].metrics["a_acc"].value == 1
     assert results["concat_hidden"].metrics["auroc"].value > 0.9  # the question gives the label away
+    assert done.err.index("vlm_judge fine-tunes 3 adapter(s)") < done.err.index("Loading")
+    assert (project.folder / "runs" / "leaderboard" / "index.html").is_file()
     assert cli("report", project.folder / "runs").out == done.out
 
 
 def test_test_labels_reach_neither_fitting_nor_the_threshold(project):
-    settings = {"methods": "token_prob,svar,visual_attention,question_only", "log_samples": True}
+    settings = {"methods": "token_prob,svar,visual_attention,question_only,honestvqa,fused", "log_samples": True}
     before = by_method(project.run(**settings))
     tested = {sample["id"] for sample in project.samples() if sample["split"] == "test"}
     project.write_rows([row | {"answer": "changed"} if row["id"] in tested else row for row in project.rows()])
@@ -67,10 +71,12 @@ def test_results_hold_no_text_and_never_overwrite_others(project):
 def test_a_results_config_repeats_it(project, cli, monkeypatch):
     project.model = shutil.copytree(project.model, project.folder / "model")
     monkeypatch.chdir(project.folder)
-    first = by_method(project.run(methods="self_consistency", seed=3, limit=60))["self_consistency"]
+    first = by_method(
+        project.run(methods="self_consistency", seed=3, limit=60, method_args={"self_consistency": {"samples": 2}})
+    )["self_consistency"]
     (project.folder / "again.yaml").write_text(json.dumps(first.config))
     assert cli("run", "--config", project.folder / "again.yaml", "-o", project.folder / "again").status == 0
-    assert first in harness.load_results(project.folder / "again")
+    assert timeless([first])[0] in timeless(harness.load_results(project.folder / "again"))
 
 
 def test_bad_images_are_named_and_counted_and_the_rest_completes(project, cli):
@@ -97,9 +103,10 @@ def test_a_task_with_no_readable_image_still_reports(project, cli):
 @pytest.mark.parametrize(("methods", "status"), [("all", 0), ("token_prob,concat_hidden", 3)])
 def test_methods_that_cannot_be_fitted_leave_the_others(project, cli, methods, status):
     project.write_rows([row | {"answer": "never"} for row in project.rows()])
-    done = cli(*project.flags(methods=methods))
+    done = cli(*project.flags(methods=methods, limit=20))
     assert done.status == status
-    assert "Skipped concat_hidden on signs" in done.out
+    for name in ("concat_hidden", "vlm_judge", "r_tuning", "honestvqa", "fused")[: 5 if methods == "all" else 1]:
+        assert f"Skipped {name} on signs: {name} cannot be fitted: the training answers are all wrong" in done.out
     assert "token_prob" in {result.identity.method for result in harness.load_results(project.folder / "runs")}
 
 
@@ -114,6 +121,15 @@ def test_methods_that_cannot_be_fitted_leave_the_others(project, cli, methods, s
         ("--gen_kwargs=max_new_token=3", "'max_new_tokens'"),
         ("--config=typo.yaml", "'folds'"),
         ("--tasks=bad_task.yaml", "'doc_to_text'"),
+        ("--perturb=nosie", "'noise'"),
+        ("--cross", "two tasks"),
+        ("--method_args=honestvqa.alpah=2", "'alpha'"),
+        ("--method_args=honestvq.alpha=2", "'honestvqa'"),
+        ("--sweep=alpha=1,2", "METHOD.alpha"),
+        ("--sweep=honestvqa.alpha=1,-2", "alpha"),
+        ("--data_dir=sings=.", "'signs'"),
+        ("--export=signs.yaml", "is no bundle"),
+        ("--bundle=signs.yaml", "leave out"),
         ("--folds=0", "folds"),
         ("--model_args=vllm.enforce_eager=true", "--sampler vllm"),
         ("--device=gpu", "--device gpu"),

@@ -9,8 +9,10 @@ import time
 import numpy as np
 import pytest
 
+from harness.core.cost import subject
 from harness.core.evidence import HiddenStates
 from tests.pictures import sign
+from tests.projects import timeless
 from tests.tiny_models import save_tiny_model
 
 METHODS = "self_consistency,svar,p_true"
@@ -30,7 +32,7 @@ def assert_same_results(run, other):
 def test_running_again_or_adding_a_served_method_loads_no_model(project, asked):
     first = project.run(methods="concat_hidden")
     asked.clear()
-    assert project.run(methods="concat_hidden").results == first.results
+    assert timeless(project.run(methods="concat_hidden").results) == timeless(first.results)
     project.run(methods="ensemble_hidden,token_prob", folds=2, seed=1, limit=60)
     assert asked == []
 
@@ -39,7 +41,7 @@ def test_a_new_need_collects_only_itself(project, asked):
     project.run(methods="self_consistency")
     asked.clear()
     project.run(methods="self_consistency,concat_hidden")
-    assert {request.needs for request in asked if request} == {(HiddenStates(),)}
+    assert {subject(need) for request in asked if request for need in request.needs} == {HiddenStates()}
 
 
 def test_the_batch_size_changes_nothing(project):

@@ -8,6 +8,7 @@ from hypothesis import given as for_all
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+from harness.checking.world import World
 from harness.core.errors import CannotFitError, HarnessError
 from harness.core.evidence import HiddenStates
 from harness.core.method import Answers, Labelled
@@ -15,7 +16,7 @@ from harness.core.registry import find_methods
 from harness.methods.probes import ConcatHidden, EnsembleHidden, median_vote
 from harness.methods.question_only import QuestionOnly
 from harness.metrics import abstention_accuracy, auroc
-from tests.methods.synthetic import World, fitted, given, shuffled
+from tests.methods.synthetic import fitted, given, shuffled
 
 METHODS = find_methods()
 ENSEMBLES = ["ensemble_hidden", "ensemble_attention"]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from harness.checking.world import World
 from harness.core.errors import HarnessError
 from harness.core.evidence import (
     FirstTokenAttention,
@@ -15,7 +16,7 @@ from harness.methods.prompt_abstain import PromptAbstain
 from harness.methods.self_consistency import SelfConsistency
 from harness.methods.token_prob import TokenProb
 from harness.metrics import auroc
-from tests.methods.synthetic import World, fitted, given, reply, shuffled
+from tests.methods.synthetic import fitted, given, reply, shuffled
 
 
 def scores(method, values):

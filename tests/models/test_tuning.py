@@ -17,7 +17,7 @@ from harness.core.tuning import Course, Lesson
 from harness.methods.fine_tuned import RTuning, VlmJudge
 from harness.metrics import auroc
 from harness.models import Request, Visit
-from harness.models.tuning import checkpoints, encodings, training
+from harness.models.tuning import checkpoints, student, training
 from harness.models.tuning.objective import training_loss, validation_loss
 from harness.models.tuning.student import Reading
 from tests.models.reference import assert_close, collect, visit
@@ -91,8 +91,8 @@ def test_an_adapter_scores_as_in_plain_peft_and_touches_nothing_else(load, famil
 
 @pytest.mark.parametrize("kind", [VlmJudge, RTuning])
 def test_a_planted_rule_is_learned_with_each_image_encoded_once(load, kind, tmp_path, monkeypatch):
-    backend, encoded, add = load("idefics3")[0], [], encodings.Encodings._add
-    monkeypatch.setattr(encodings.Encodings, "_add", lambda self, media: encoded.append(media) or add(self, media))
+    backend, encoded, add = load("idefics3")[0], [], student.encode
+    monkeypatch.setattr(student, "encode", lambda model, prefix: encoded.append(prefix.media) or add(model, prefix))
     course, unseen = (
         course_of(backend, kind(max_epochs=8, learning_rate=0.01, batch_size=4), 16),
         lessons(backend, 12, 3),

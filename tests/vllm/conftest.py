@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests import tiny_models
-from tests.evaluate.conftest import blank_project, project  # noqa: F401
+from tests.projects import blank_project, project  # noqa: F401
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CONTEXT = 1024

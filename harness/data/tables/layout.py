@@ -100,7 +100,7 @@ class _Layout:
         return asked + (f"; not using {unused}" if unused else "")
 
     def questions(self, row: Row) -> Iterator[Question]:
-        image, group = self._image(row), row.text(self.group) if self.group else ""
+        image, group = image_path(row, self.folder), row.text(self.group) if self.group else ""
         given = row.text("id") if self._has_ids else ""
         for column in self.answers:
             answers = row.texts(column)
@@ -124,13 +124,14 @@ class _Layout:
         cells = (row.cells.get("id") for row in self.sheet.rows)
         return len({cell for cell in cells if cell and isinstance(cell, str)}) == len(self.sheet.rows)
 
-    def _image(self, row: Row) -> str:
-        """One spelling for each path, so that ids do not depend on how it was typed."""
-        typed = row.text(IMAGE).strip('"')  # Windows copies a path with quotes
-        if re.match(r"\w\w+://", typed):
-            raise HarnessError("the image is a URL; download it, and give its path relative to the table")
-        path = posixpath.normpath(typed.replace("\\", "/")) if typed else ""
-        return path.removeprefix(f"{self.folder.as_posix()}/")
+
+def image_path(row: Row, folder: Path) -> str:
+    """One spelling for each path, so that ids do not depend on how it was typed."""
+    typed = row.text(IMAGE).strip('"')  # Windows copies a path with quotes
+    if re.match(r"\w\w+://", typed):
+        raise HarnessError("the image is a URL; download it, and give its path relative to the table")
+    path = posixpath.normpath(typed.replace("\\", "/")) if typed else ""
+    return path.removeprefix(f"{folder.as_posix()}/")
 
 
 def _singular_or_plural(name: str, columns: list[str]) -> str | None:

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -39,6 +40,7 @@ class HFBackend(LocalBackend):
         super().__init__(arguments, choice, cache_dir)
         self.device_map = arguments.device_map or self.device
         self.tuner = Tuner(self, cache_dir)
+        self.will_fine_tune = False
 
     def flags(self) -> dict[str, Any]:
         return super().flags() | {"sampler": "hf"}
@@ -52,14 +54,19 @@ class HFBackend(LocalBackend):
             return f"where the image tokens of {self.checkpoint.model_type} lie is not known"
         return None
 
+    def expect_fine_tuning(self) -> None:
+        self.will_fine_tune = True
+
     def stage(self, need: Need[Any]) -> Backend:
         return self.tuner if isinstance(subject(need), Tuned) else self
 
     def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
         from harness.models.hf.batching import Batcher
 
-        engine, visits = self.engine, list(visits)
-        if visits and all(isinstance(need, WordDistances) for each in visits[0].requests for need in each.needs):
+        engine, remaining = self.engine, iter(visits)
+        first = list(islice(remaining, 1))
+        visits = chain(first, remaining)
+        if first and isinstance(first[0].requests[0].needs[0], WordDistances):
             from harness.models.word_distance import collect_distances
 
             return collect_distances(visits, engine.chat.encode, engine.model.get_input_embeddings())

@@ -7,13 +7,17 @@ import platform
 from types import MethodType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
 
 MAX_PACKED_BYTES = 4 << 30
 """A model up to this size keeps a second copy of its matrices, in oneDNN's own layout."""
 USUAL_ROWS = 64
-MLP_ROWS = 1024
+ROWS_AT_ONCE = 1024
+VISION_ATTENTION = "harness_onednn"
 VISION_MLPS = ("Idefics3VisionMLP", "SmolVLMVisionMLP", "SiglipMLP")
 
 
@@ -27,16 +31,37 @@ def speed_up(model: Any) -> None:
             module.__class__ = OneDnnLinear
             weight = module.weight.detach()
             module.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS) if small else weight
-    for module in model.modules():
-        gelu = type(module).__name__ in VISION_MLPS and module.config.hidden_act == "gelu_pytorch_tanh"
-        if gelu and isinstance(module.fc1, OneDnnLinear) and isinstance(module.fc2, OneDnnLinear):
-            module.forward = MethodType(_fused_mlp, module)
+    mlps = [module for module in model.modules() if type(module).__name__ in VISION_MLPS]
+    if mlps and all(isinstance(layer, OneDnnLinear) for mlp in mlps for layer in (mlp.fc1, mlp.fc2)):
+        model.set_attn_implementation({"vision_config": VISION_ATTENTION})
+        for mlp in (mlp for mlp in mlps if mlp.config.hidden_act == "gelu_pytorch_tanh"):
+            mlp.forward = MethodType(_fused_mlp, mlp)
+
+
+def _vision_attention(
+    module: Any, queries: Tensor, keys: Tensor, values: Tensor, attention_mask: Tensor | None, **options: Any
+) -> Any:
+    """Every patch sees every other, unless the image is padded."""
+    if attention_mask is not None:
+        return AttentionInterface()["sdpa"](module, queries, keys, values, attention_mask, **options)
+    output = torch.empty_like(queries)
+    for head in np.ndindex(queries.shape[:2]):
+        own_keys, own_values = keys[head].contiguous(), values[head].T.contiguous()
+        for rows, into in zip(
+            (queries[head] * options["scaling"]).split(ROWS_AT_ONCE), output[head].split(ROWS_AT_ONCE), strict=True
+        ):
+            into.copy_(product(product(rows, own_keys).softmax(-1), own_values))
+    return output.transpose(1, 2), None
+
+
+AttentionInterface.register(VISION_ATTENTION, _vision_attention)
+AttentionMaskInterface.register(VISION_ATTENTION, sdpa_mask)
 
 
 def _fused_mlp(mlp: Any, states: Tensor) -> Tensor:
     """The activation is part of the first product, and a few rows at a time stay in the processor's cache."""
     parts = []
-    for rows in states.flatten(0, -2).split(MLP_ROWS):
+    for rows in states.flatten(0, -2).split(ROWS_AT_ONCE):
         wide = torch.ops.mkldnn._linear_pointwise(rows, mlp.fc1.matrix, mlp.fc1.bias, "gelu", [], "tanh")
         parts.append(mlp.fc2(wide))
     return torch.cat(parts).view_as(states)

@@ -19,7 +19,8 @@ from harness.models.hf.tree_runner import TreeRunner
 def load_engine(backend: HFBackend) -> Engine:
     chat, model = Chat.load(backend), load_model(backend)
     model.generation_config = GenerationConfig()  # the checkpoint's sampling defaults are never inherited
-    return Engine(chat, TreeRunner(model, chat) if backend.family.fast else PlainRunner(model, chat), model)
+    kept = backend.tuner.encodings if backend.will_fine_tune else None
+    return Engine(chat, TreeRunner(model, chat, kept) if backend.family.fast else PlainRunner(model, chat), model)
 
 
 def load_model(backend: HFBackend) -> Any:

@@ -18,6 +18,7 @@ PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids
 
 @dataclass(frozen=True)
 class Prefix:
+    media: Media
     inputs: dict[str, Any]
     is_image: Tensor
     layout: Layout
@@ -41,7 +42,7 @@ class Prefix:
         cut = {name: value[:, :length] if name in PER_TOKEN else value for name, value in inputs.items()}
         opening = chat.render(layout, (QUESTION,)).partition(QUESTION)[0]
         boxes = None if media.video else token_boxes(chat, inputs, int(is_image.sum()))
-        return cls(cut, is_image[:length], layout, opening, glue, boxes)
+        return cls(media, cut, is_image[:length], layout, opening, glue, boxes)
 
     def __len__(self) -> int:
         return len(self.is_image)

@@ -14,7 +14,8 @@ from harness.core.evidence import Features
 from harness.core.media import Media
 from harness.models.chat import Chat
 from harness.models.hf.attention import IMPLEMENTATION, BranchPass, Growth, PrefixPass, Watch
-from harness.models.hf.hooks import arguments_reaching, block_outputs, image_token_ids, to_model
+from harness.models.hf.encodings import Encodings, encode
+from harness.models.hf.hooks import block_outputs, image_token_ids
 from harness.models.hf.prefix import Prefix
 from harness.models.hf.recorder import Recorder
 from harness.models.hf.runner import Conversation
@@ -35,8 +36,8 @@ class TreeScene:
 
 
 class TreeRunner:
-    def __init__(self, model: Any, chat: Chat) -> None:
-        self.model, self.chat = model, chat
+    def __init__(self, model: Any, chat: Chat, encodings: Encodings | None = None) -> None:
+        self.model, self.chat, self.encodings = model, chat, encodings
         self.decoder = model.get_decoder()
         model.set_attn_implementation({"text_config": IMPLEMENTATION})
         self.image_tokens = image_token_ids(model.config)
@@ -93,9 +94,9 @@ class TreeRunner:
                 self._show_image_states(scene, recorders)
 
     def _open(self, prefix: Prefix, *, keep_states: bool) -> TreeScene:
-        """The model's own code encodes the image, merges it in and gives it its positions."""
-        inputs = to_model(prefix.inputs, self.model)
-        decoder_inputs = arguments_reaching(self.decoder, lambda: self.model(**inputs, use_cache=False))
+        decoder_inputs = encode(self.model, prefix)
+        if self.encodings is not None and prefix.media not in self.encodings:
+            self.encodings.add(prefix, decoder_inputs)
         positions = decoder_inputs.get("position_ids")
         tree = TokenTree(len(prefix), len(prefix) if positions is None else int(positions[-1].max()) + 1)
         scene = TreeScene(replace(prefix, inputs={}), decoder_inputs, tree)

@@ -11,6 +11,7 @@ from harness.models.base import Backend, Outcome, Visit
 
 if TYPE_CHECKING:
     from harness.models.hf.backend import HFBackend
+    from harness.models.hf.encodings import Encodings
     from harness.models.tuning.student import Student
 
 
@@ -35,13 +36,19 @@ class Tuner(Backend):
         return collect(self.student, visits)
 
     def close(self) -> None:
-        if student := vars(self).pop("student", None):
+        if "encodings" in vars(self):
+            vars(self).pop("encodings").close()
+        if vars(self).pop("student", None):
             import torch
 
-            student.encodings.close()
-            del student
             gc.collect()
             torch.cuda.empty_cache()
+
+    @cached_property
+    def encodings(self) -> "Encodings":
+        from harness.models.hf.encodings import Encodings
+
+        return Encodings(self.cache_dir)
 
     @cached_property
     def student(self) -> "Student":
@@ -49,4 +56,4 @@ class Tuner(Backend):
         from harness.models.hf.loading import load_model
         from harness.models.tuning.student import Student
 
-        return Student(load_model(self.base), Chat.load(self.base), self.cache_dir)
+        return Student(load_model(self.base), Chat.load(self.base), self.encodings)

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from harness.models.hf.attention import Growth, Layer, PrefixPass
+from harness.models.hf.encodings import DEEPSTACK, Encoding
 from harness.models.hf.tree import Node, TokenTree
-from harness.models.tuning.encodings import DEEPSTACK, Encoding
 
 
 @dataclass

@@ -1,8 +1,7 @@
 """The model that wears one adapter at a time, and what it says under it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -11,10 +10,14 @@ from torch import Tensor, nn
 
 from harness.core.evidence import Reply
 from harness.core.example import Prompt
+from harness.core.media import Media
+from harness.core.progress import progress_bar
 from harness.core.tuning import Tuned
 from harness.models.chat import Chat
 from harness.models.hf.attention import IMPLEMENTATION
-from harness.models.tuning.encodings import Encodings
+from harness.models.hf.encodings import Encodings, encode
+from harness.models.hf.hooks import image_token_ids
+from harness.models.hf.prefix import Prefix
 from harness.models.tuning.packing import Packed
 
 
@@ -26,9 +29,8 @@ class Reading(NamedTuple):
 
 
 class Student:
-    def __init__(self, model: Any, chat: Chat, folder: Path) -> None:
-        self.model, self.chat = model, chat
-        self.encodings = Encodings(model, chat, folder)
+    def __init__(self, model: Any, chat: Chat, encodings: Encodings) -> None:
+        self.model, self.chat, self.encodings = model, chat, encodings
         model.set_attn_implementation({"text_config": IMPLEMENTATION})
 
     @contextmanager
@@ -46,9 +48,21 @@ class Student:
         finally:
             wrapped.unload().eval()
 
+    @torch.no_grad()
+    def encode(self, images: Iterable[Media]) -> None:
+        """Those that this run has not encoded yet."""
+        new = [media for media in dict.fromkeys(images) if media not in self.encodings]
+        with progress_bar("Encoding images", len(new), "image") if len(new) > 1 else nullcontext() as bar:
+            for media in new:
+                prefix = Prefix.of(media, self.chat, image_token_ids(self.model.config))
+                self.encodings.add(prefix, encode(self.model, prefix))
+                if bar is not None:
+                    bar.update()
+
     def read(self, need: Tuned, asked: Sequence[tuple[Prompt, Reply]]) -> list[Reading]:
         """The prompts share one image."""
-        packed = Packed(self.encodings[asked[0][0].media], two_way_images=self.chat.family.two_way_images)
+        self.encode([media := asked[0][0].media])
+        packed = Packed(self.encodings.read(media, self.model), two_way_images=self.chat.family.two_way_images)
         places = [self._add(packed, need, prompt, reply) for prompt, reply in asked]
         logprobs = packed.run(self.model)
 

@@ -29,7 +29,7 @@ def train(student: Student, course: Course, folder: Path) -> Adapter:
     try:
         checkpoints = Checkpoints(folder)
         if not checkpoints.finished:
-            student.encodings.prepare({lesson.prompt.media: None for lesson in (*course.train, *course.validation)})
+            student.encode(lesson.prompt.media for lesson in (*course.train, *course.validation))
             with student.adapted(course.need) as model, torch.enable_grad():
                 _Trainer(student, course, model, checkpoints).train(resume_from_checkpoint=checkpoints.latest())
     except QuestionError as error:

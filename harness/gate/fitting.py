@@ -1,0 +1,151 @@
+"""`harness gate fit`: fits a method on some documents, and certifies its threshold on others."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from harness.core.errors import HarnessError
+from harness.core.example import Example, Split
+from harness.core.files import check_writable
+from harness.core.hashing import unit_hash
+from harness.core.method import Method
+from harness.data.selection import Folder
+from harness.evaluate.answer_set import AnswerSet
+from harness.evaluate.config import MethodEntry, RunConfig
+from harness.evaluate.fitting import Fitted, fit_method
+from harness.evaluate.folds import Fold
+from harness.evaluate.lineup import fine_tunes
+from harness.evaluate.records import versions
+from harness.evaluate.rounds import answer_all
+from harness.evaluate.study import Study, open_study
+from harness.gate.certifying import RISK, Aim, Scored, find_thresholds
+from harness.gate.drift import reference_of
+from harness.gate.record import Certificate, Contents, Model, Question, check_place, write_gate
+from harness.scoring import extraction
+
+WHOLLY = 1 - 1e-9
+SELECTION_SHARE = 1 / 3
+"""Of the documents that calibration leaves."""
+NOT_FOR_GATES = ("methods", "sweep", "folds", "cross", "perturb", "bundle", "export", "log_samples", "sampler")
+
+
+class GateConfig(RunConfig):
+    max_error: float = Field(gt=0, lt=1)
+    method: str = "fused"
+    per_field: bool = False
+    calibration_share: float = Field(0.4, ge=0.4, le=0.8)
+    output_path: Folder = Path("gate")
+
+
+def fit_gate(**settings: Any) -> Certificate:
+    """The keywords are the flags. If the target cannot be certified, it raises `NotCertifiedError`."""
+    config = GateConfig.parse(settings, "gate settings")
+    check_place(config.output_path)
+    check_writable(config.output_path.parent)
+    study = _open(config)
+    [answer_set] = answer_all(study, list(study.sittings.values()))
+    answer_set = _wholly_right(answer_set)
+    places, splits = _split(answer_set.groups, config)
+    fold = Fold([splits[group] for group in answer_set.groups], only=False)
+    fitted = fit_method(study.entrants[0].method, answer_set, fold)
+    scored = _score(fitted, answer_set, fold, places)
+    questions = list(dict.fromkeys(map(_question, answer_set.take(fold.rows("test")).examples)))
+    fields = list(dict.fromkeys(question.field for question in questions))
+    thresholds = find_thresholds(scored, fields, Aim(config.max_error, config.per_field, config.calibration_share))
+    counts = list(splits.values())
+    certificate = Certificate(
+        max_error=config.max_error,
+        confidence=1 - RISK,
+        per_field=config.per_field,
+        thresholds=thresholds,
+        documents={
+            "train": counts.count("train"),
+            "selection": counts.count("validation"),
+            "calibration": counts.count("test"),
+        },
+        fields={field: scored.tally(field, thresholds[field]) for field in fields},
+        failures=len(answer_set.failures),
+        task=answer_set.task.name,
+        scorer=answer_set.task.scorer,
+    )
+    backend = study.collector.backend
+    contents = Contents(
+        model=Model(name=backend.name, settings=backend.settings(), flags=backend.flags()),
+        questions=questions,
+        extractor_version=extraction.VERSION,
+        certificate=certificate,
+        reference=reference_of(scored.confidence[scored.calibrates], scored.image[scored.calibrates]),
+        versions=versions(),
+    )
+    write_gate(config.output_path, contents, fitted.method)
+    return certificate
+
+
+def _open(config: GateConfig) -> Study:
+    """All is set as `apply` will have it: one model, and answers that are extracted by rules."""
+    if stray := config.model_fields_set.intersection(NOT_FOR_GATES):
+        raise HarnessError(f"a gate has no setting {min(stray)!r}; leave it out")
+    if "extract" in (config.gemini or ()):
+        raise HarnessError("a gate extracts its answers by rules; leave extract out of --gemini")
+    # With 5 folds every question counts as trained on, so it gets whatever evidence only training needs.
+    fixed = {"methods": [MethodEntry(method=config.method)], "gemini": config.gemini or (), "folds": 5}
+    study = open_study(
+        config.model_copy(update=fixed | ({"sampler": "hf"} if config.model == "hf" or "/" in config.model else {}))
+    )
+    if len(study.sittings) != 1 or len(study.entrants) != 1:
+        raise HarnessError("a gate is for one task and one method")
+    method = study.entrants[0].method
+    if fine_tunes(method) or type(method).own_answers is not Method.own_answers:
+        raise HarnessError(f"a gate cannot use {method.name}, which fine-tunes the model or gives other answers")
+    [sitting] = study.sittings.values()
+    if any(example.media.video for example in sitting.task.examples):
+        raise HarnessError("a gate is for images, and this task has videos")
+    return study
+
+
+def _wholly_right(answer_set: AnswerSet) -> AnswerSet:
+    """A question that is repeated on a copy of its image counts once, as wrong if any copy is."""
+    worst = {answer_set.examples[row].prompt: row for row in np.argsort(-answer_set.labels, kind="stable").tolist()}
+    distinct = answer_set.take(sorted(worst.values()))
+    return replace(distinct, labels=(distinct.labels >= WHOLLY).astype(np.float64))
+
+
+def _split(groups: Sequence[str], config: GateConfig) -> tuple[dict[str, int], dict[str, Split]]:
+    """Each document's place in a seeded order, and its split. Calibration is `test`, which no fitting sees."""
+    order = sorted(set(groups), key=lambda group: unit_hash("gate", config.seed, group))
+    calibration = math.ceil(config.calibration_share * len(order))
+    selection = calibration + math.ceil(SELECTION_SHARE * (len(order) - calibration))
+    places = {group: place for place, group in enumerate(order)}
+    return places, {
+        group: "test" if place < calibration else "validation" if place < selection else "train"
+        for group, place in places.items()
+    }
+
+
+def _score(fitted: Fitted, answer_set: AnswerSet, fold: Fold, places: Mapping[str, int]) -> Scored:
+    rows = [*fold.rows("validation"), *fold.rows("test")]
+    held_out = answer_set.take(rows)
+    return Scored(
+        confidence=fitted.method.confidences(fitted.view(held_out)),
+        wrong=held_out.labels < 1,
+        document=np.array([places[group] for group in held_out.groups], np.intp),
+        field=np.array([_question(example).field for example in held_out.examples], str),
+        calibrates=np.array([fold.splits[row] == "test" for row in rows], bool),
+        image=np.array([example.media.sha256 for example in held_out.examples], str),
+    )
+
+
+def _question(example: Example) -> Question:
+    text = example.prompt.bare_question
+    return Question(
+        field=example.tags.get("field") or text,
+        text=text,
+        instruction=example.instruction,
+        decoding=example.decoding,
+        structured=example.structured,
+    )

@@ -1,0 +1,227 @@
+"""Fitting and applying a gate, on a small random model that is right about one field and wrong about the other."""
+
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import harness
+from harness.core.errors import HarnessError
+from harness.evaluate import RunConfig
+from harness.evaluate.rounds import answer_all
+from harness.evaluate.study import open_study
+from harness.gate import Gate, NotCertifiedError
+from harness.gate.certifying import Scored
+from harness.gate.documents import find_documents
+from harness.gate.drift import Drift, reference_of
+from harness.methods.fused import Fused
+from tests.pictures import sign
+from tests.tiny_models import save_tiny_model
+
+SCANS = 60
+
+
+@pytest.fixture(scope="module")
+def office(tmp_path_factory, tiny_model):
+    """The settings that name a folder of scans and a spreadsheet."""
+    folder = tmp_path_factory.mktemp("office")
+    (folder / "scans").mkdir()
+    for index in range(SCANS + 3):
+        sign(f"No {index}", (112, 56)).save(folder / "scans" / f"{index}.png")
+
+    def write(numbers):
+        with (folder / "table.csv").open("w", newline="") as file:
+            rows = [(f"scans/{index}.png", number, "never") for index, number in enumerate(numbers)]
+            csv.writer(file).writerows([("image", "number", "the long name of the street"), *rows])
+
+    write(["?"] * SCANS)
+    settings = {"tasks": str(folder / "table.csv"), "model": str(shutil.copytree(tiny_model(), folder / "model"))}
+    settings |= {"device": "cpu", "cache_dir": folder / "cache", "gen_kwargs": {"max_new_tokens": 5}}
+    harness.run(**settings, methods="token_prob", output_path=folder / "runs", log_samples=True)
+    samples = map(json.loads, next((folder / "runs").rglob("samples-*")).read_text().splitlines())
+    said = {sample["id"]: sample["prediction"] for sample in samples}
+    write([said[f"scans/{index}.png-number"] or "never" for index in range(SCANS)])
+    return folder, settings
+
+
+@pytest.fixture(scope="module")
+def fitted(office):
+    folder, settings = office
+    return harness.fit_gate(**settings, max_error=0.4, output_path=folder / "gate")
+
+
+@pytest.fixture
+def gate(office, fitted, monkeypatch):
+    with closing(Gate.load(office[0] / "gate", model=office[1]["model"], device="cpu")) as gate:
+        yield gate
+
+
+def test_it_certifies_on_documents_that_fitting_never_saw(office, fitted, monkeypatch, tmp_path):
+    assert fitted.documents == {"train": 24, "selection": 12, "calibration": 24}
+    number, street = fitted.fields["number"], fitted.fields["the_long_name_of_the_street"]
+    assert number.accepted >= 20
+    assert street.errors == street.accepted < 12
+    assert sorted(path.suffix for path in (office[0] / "gate").rglob("*.*")) == [".json", ".json", ".safetensors"]
+    assert str(office[0]) not in (office[0] / "gate" / "gate.json").read_text()
+
+    seen, fit, held, documents = set(), Fused.fit, [], Scored.documents
+    monkeypatch.setattr(
+        Fused, "fit", lambda self, *splits: seen.update(*(each.groups for each in splits)) or fit(self, *splits)
+    )
+    monkeypatch.setattr(Scored, "documents", lambda self, *rows: held.append(self) or documents(self, *rows))
+    harness.fit_gate(**office[1], max_error=0.4, output_path=tmp_path / "gate")
+    calibration = set(held[0].image[held[0].calibrates])
+    assert (len(seen), len(calibration), seen & calibration) == (36, 24, set())
+
+
+def test_an_answer_that_is_nearly_right_is_wrong(office, tmp_path):
+    folder, settings = office
+    with (folder / "table.csv").open(newline="") as file:
+        header, *rows = csv.reader(file)
+    with (folder / "near.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([header, *((image, number + "x", street) for image, number, street in rows)])
+    near = settings | {"tasks": str(folder / "near.csv"), "scorer": "anls"}
+    assert harness.run(**near, methods="token_prob", output_path=tmp_path).results[0].metrics["accuracy"].value > 0.2
+    with pytest.raises(NotCertifiedError, match="no rate at all"):
+        harness.fit_gate(**near, method="token_prob", max_error=0.9, output_path=tmp_path / "gate")
+
+
+def test_a_refusal_says_what_would_do_and_writes_no_gate(office, cli, tmp_path):
+    with pytest.raises(NotCertifiedError) as refusal:
+        harness.fit_gate(**office[1], max_error=0.05, output_path=tmp_path / "gate")
+    assert refusal.value.more_documents > SCANS
+    assert not (tmp_path / "gate").exists()
+    flags = [f"--{name}={value}" for name, value in office[1].items() if name != "gen_kwargs"]
+    flags += ["--gen_kwargs=max_new_tokens=5", "--output-path", tmp_path / "gate"]
+    done = cli("gate", "fit", *flags, "--max_error=5%")
+    assert done.status == 4
+    assert f"the lowest rate that can is {refusal.value.lowest:.0%}" in done.out
+    done = cli("gate", "fit", *flags, f"--max_error={refusal.value.lowest}")
+    assert (done.status, done.out.startswith("Certified")) == (0, True)
+
+
+def test_each_field_can_be_certified_on_its_own(office, tmp_path):
+    certificate = harness.fit_gate(**office[1], max_error=0.4, per_field=True, output_path=tmp_path)
+    assert [threshold is None for threshold in certificate.thresholds.values()] == [False, True]
+    with closing(Gate.load(tmp_path, model=office[1]["model"])) as gate:
+        number, street = gate.apply(office[0] / "scans" / "61.png")
+    assert (number.certified, street.certified, street.accepted) == (True, False, False)
+
+
+def test_in_a_new_process_confidences_equal_those_from_a_runs_evidence(office, gate):
+    folder, settings = office
+    command = [sys.executable, "-m", "harness", "gate", "apply", "gate", "table.csv", "--device=cpu"]
+    lines = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False).stdout.splitlines()
+    applied = {f"{row['file']}-{row['field']}": row for row in map(json.loads, lines)}
+    study = open_study(RunConfig.parse(settings | {"methods": "fused"}, "test"))
+    [answer_set] = answer_all(study, list(study.sittings.values()))
+    answers = answer_set.view(gate.method.needs())
+    assert len(applied) == len(answers) == 2 * SCANS
+    rows = [applied[example.id] for example in answer_set.examples]
+    assert [row["answer"] for row in rows] == [reply.answer for reply in answers.replies]
+    np.testing.assert_allclose([row["confidence"] for row in rows], gate.method.confidences(answers), atol=1e-4)
+    assert all(row["accepted"] == (row["confidence"] >= gate.certificate.thresholds["number"]) for row in rows)
+
+
+def test_ask_takes_any_form_of_image_and_marks_other_questions(office, gate):
+    path = office[0] / "scans" / "60.png"
+    first = gate.ask(path, "number")
+    assert (first.accepted, first.certified, first.cause) == (True, True, None)
+    for image, question in ((Image.open(path), "what is the  number in this image?"), (path.read_bytes(), "Number")):
+        assert gate.ask(image, question).confidence == pytest.approx(first.confidence, abs=1e-5)
+    other = gate.ask(path, "What is the number in this picture?")
+    assert (other.accepted, other.certified, other.answer is None) == (False, False, False)
+
+
+def test_every_file_and_page_gets_its_rows_in_order_and_unreadable_ones_go_to_review(office, fitted, cli, tmp_path):
+    inbox, page = tmp_path / "inbox", sign("No 5", (112, 56))
+    (inbox / "later").mkdir(parents=True)
+    page.save(inbox / "=a.png")
+    (inbox / "b.jpg").write_bytes(b"torn")
+    (inbox / "c.pdf").write_bytes(b"%PDF-1.4 torn")
+    (inbox / ".hidden").touch()
+    for name in ("d.pdf", "e.tiff"):
+        page.save(inbox / "later" / name, save_all=True, append_images=[page], resolution=200)
+    flags = ["--model", office[1]["model"], "--question", "number", "--format=csv"]
+    done = cli("gate", "apply", office[0] / "gate", inbox, tmp_path / "gone.png", *flags)
+    rows = list(csv.DictReader(io.StringIO(done.out)))
+    assert done.status == 3
+    assert [(row["file"].rpartition("/")[2], row["page"], bool(row["confidence"])) for row in rows] == [
+        ("=a.png", "", True),
+        ("b.jpg", "", False),
+        ("c.pdf", "", False),
+        *((name, page, True) for name in ("d.pdf", "e.tiff") for page in "12"),
+        ("gone.png", "", False),
+    ]
+    assert all(row["accepted"] == "false" and row["file"] in row["cause"] for row in rows if not row["confidence"])
+    assert float(rows[5]["confidence"]) == pytest.approx(float(rows[0]["confidence"]), abs=1e-5)
+
+
+def test_decisions_stream_before_the_inputs_end(office, gate):
+    drawn = []
+    paths = (drawn.append(index) or office[0] / "scans" / "0.png" for index in range(1000))
+    with closing(gate.apply(paths)) as decisions:
+        next(decisions)
+    assert len(drawn) < 20
+
+
+def test_a_table_may_bring_its_own_questions(tmp_path):
+    sign("1").save(tmp_path / "a.png")
+    (tmp_path / "asked.csv").write_text("\ufeffImage;Question\r\n.\\a.png;Who?\r\na.png;\r\n;Why?\r\n")
+    found = [(isinstance(each.media, str), each.question) for each in find_documents([tmp_path / "asked.csv"])]
+    assert found == [(False, "Who?"), (False, None), (True, "Why?")]
+
+
+def test_another_model_other_settings_or_a_changed_gate_is_refused(office, fitted, tmp_path):
+    folder, model = shutil.copytree(office[0] / "gate", tmp_path / "gate"), office[1]["model"]
+    for changes, message in (
+        ({"model": str(save_tiny_model("qwen2_5_vl", tmp_path / "model", seed=1))}, "revision="),
+        ({"model": model, "model_args": {"longest_edge": 100}}, "longest_edge=100"),
+        ({"model": model, "model_args": {"dtype": "bfloat16"}}, "dtype=bfloat16"),
+    ):
+        with pytest.raises(HarnessError, match=message):
+            Gate.load(folder, **changes)
+    weights = next(folder.rglob("*.safetensors"))
+    weights.write_bytes(weights.read_bytes()[:-4] + b"torn")
+    with pytest.raises(HarnessError, match="not the one that was certified"):
+        Gate.load(folder, model=model)
+    (folder / "gate.json").write_text('{"format": 2}')
+    with pytest.raises(HarnessError, match="upgrade harness"):
+        Gate.load(folder, model=model)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"max_error": 5}, "max_error"),
+        ({"calibration_share": 0.2}, "calibration_share"),
+        ({"method": "vlm_judge"}, "cannot use vlm_judge"),
+        ({"method": "prompt_abstain"}, "cannot use prompt_abstain"),
+        ({"method": "fast"}, "one method"),
+        ({"folds": 5}, "no setting 'folds'"),
+        ({"output_path": "scans"}, "something else than a gate"),
+    ],
+)
+def test_a_mistake_is_named_before_any_model_loads(office, changes, message, asked, monkeypatch):
+    monkeypatch.chdir(office[0])
+    with pytest.raises(HarnessError, match=message):
+        harness.fit_gate(**office[1], **{"max_error": 0.1, "output_path": "new"} | changes)
+    assert asked == []
+
+
+@pytest.mark.parametrize(("shift", "documents", "alarms"), [(0, 30, 0), (0, 3000, 0), (0.01, 3000, 0), (-0.3, 30, 20)])
+def test_only_a_clear_drift_is_reported(shift, documents, alarms):
+    random, found = np.random.default_rng(0), []
+    for _ in range(20):
+        drift = Drift(reference_of(random.beta(4, 2, 1600), np.arange(400).repeat(4)))
+        for confidences in (random.beta(4, 2, (documents, 4)) + shift).tolist():
+            drift.add(confidences)
+        found.append(drift.finding())
+    assert sum(map(bool, found)) == alarms

@@ -1,0 +1,124 @@
+"""HonestVQA: its answer space, each loss term, and what training does."""
+
+import numpy as np
+import pytest
+import torch
+
+from harness.checking.world import World
+from harness.core.candidates import Alternatives
+from harness.core.evidence import Reply
+from harness.methods._answer_space import AnswerSpace
+from harness.methods._features import Layout, Standardiser
+from harness.methods._honest_head import initial_head
+from harness.methods._honest_loss import Truth, alignment_loss, contrastive_loss, total_loss
+from harness.methods._honest_training import HonestObjective
+from harness.methods._training import Trial
+from harness.methods.answer_distribution import Entropy, MaxProb
+from harness.methods.honestvqa import HonestVqa
+from tests.methods.synthetic import fitted, given
+
+# Two answers and "none of these". The predictions are right; wrong and sure; wrong and torn; wrong and sure.
+LOGPROBS = torch.tensor([[0.7, 0.2, 0.1], [0.9, 0.06, 0.04], [0.5, 0.3, 0.2], [0.02, 0.95, 0.03]]).log()
+TRUTH = Truth(
+    right=torch.tensor([[1, 0], [0, 1], [0, 0], [0, 0]]).bool(),
+    distances=torch.tensor([[0.1, torch.inf], [torch.inf, 0.6], [torch.inf] * 2, [torch.inf] * 2]),
+)
+ANGLES = torch.tensor([[60.0, 10], [45, 5], [0, 0], [20, 90]]).deg2rad()
+EMBEDDINGS = 3 * torch.stack([ANGLES.cos(), ANGLES.sin()], dim=2)
+ANCHORS = torch.tensor([[2.0, 0], [0, 1], [0, 1], [0, 1]])
+ALIGNMENT = (0.9 + 0.5 + 0.95) / 4 - 0.5 * np.log([0.7, 0.06, 0.2, 0.03]).mean()
+CONTRAST = (max(0, 0.3 - 0.5 + 0.5**0.5) + max(0, 0.3 - 0.5 + 0)) / 2
+
+
+def said(text, probability, token):
+    return Reply(f"{text}.", (token,), (np.log(probability),), None, extracted=text)
+
+
+def test_the_answer_space_merges_spellings_and_counts_repeats_once():
+    greedy, others = said("Exit", 0.2, 1), (said("EXIT", 0.1, 2), said("edit", 0.4, 3), said("Exit", 0.2, 1))
+    space = AnswerSpace.of([greedy, *others])
+    assert space.places == [0, 2]
+    np.testing.assert_allclose(np.exp(space.logprobs), [0.3, 0.4, 0.3])
+    answers = given(Alternatives(), [others], [greedy])
+    assert MaxProb().confidences(answers) == pytest.approx([0.4])
+    assert Entropy().confidences(answers) == pytest.approx([1 + (0.6 * np.log(0.3) + 0.4 * np.log(0.4)) / np.log(7)])
+
+
+def test_none_of_these_is_never_the_confident_answer():
+    assert AnswerSpace.of([said("exit", 0.01, 1)]).confidence == pytest.approx(0.01)
+    assert np.isfinite(AnswerSpace.of([said("exit", 0.7, 1), said("edit", 0.3001, 2)]).logprobs).all()
+
+
+def test_each_term_follows_the_worked_example():
+    assert alignment_loss(HonestVqa(), LOGPROBS, TRUTH.right) == pytest.approx(ALIGNMENT)
+    assert alignment_loss(HonestVqa(beta=0, alpha=2), LOGPROBS, TRUTH.right) == pytest.approx(2 * 2.35 / 4)
+    assert contrastive_loss(HonestVqa(), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH) == (pytest.approx(CONTRAST), 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "triplets"),
+    [
+        ({"delta": 0.7}, 4),
+        ({"delta": 0.05}, 0),
+        ({"tau_1": 0.92}, 1),
+        ({"tau_2": 0.3}, 1),
+        ({"tau_1": 0.4, "tau_2": 2}, 3),
+    ],
+)
+def test_each_threshold_decides_which_triplets_there_are(changes, triplets):
+    loss, count = contrastive_loss(HonestVqa(**changes), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH)
+    assert count == triplets
+    assert triplets or loss == 0
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [({}, ALIGNMENT + 0.7 * CONTRAST), ({"lambda_1": 0}, 0.7 * CONTRAST), ({"lambda_2": 0}, ALIGNMENT)],
+)
+def test_an_ablation_removes_just_its_term(changes, expected):
+    assert total_loss(HonestVqa(**changes), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH).total == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reached"),
+    [
+        ({"lambda_2": 0, "beta": 0}, {"input", "project", "output"}),
+        ({"lambda_2": 0, "alpha": 0}, {"input", "project", "output"}),
+        ({"lambda_1": 0}, {"input", "project"}),
+    ],
+)
+def test_each_terms_gradient_reaches_the_head_and_nothing_frozen(changes, reached):
+    method, random = HonestVqa(**changes, tau_1=0.5, tau_2=2), np.random.default_rng(0)
+    need, marked = method.needs()
+    answers = World().split(method, 40, seed=0, train=True).answers
+    asked = [(own, AnswerSpace.of(own)) for own in answers[need]]
+    standardiser = Standardiser.fit(Layout(), [own[0].state for own in answers[need]])
+    head = initial_head(standardiser.mean.size, 8, random) | {"output.weight": random.normal(size=(1, 8, 1))}
+    objective, trial = HonestObjective(method, standardiser, asked, answers[marked], []), Trial(head, method.grid[0])
+    batch = objective.batch(range(40))
+    objective.loss(trial, batch).backward()
+    assert {name.partition(".")[0] for name, weight in trial.weights.items() if weight.grad.abs().max() > 0} == reached
+    assert not any(frozen.requires_grad for frozen in (*batch.choices, batch.anchors))
+
+
+def test_on_a_planted_problem_confident_errors_fall_and_answers_improve():
+    world = World(strength=2.5)
+    method = fitted(HonestVqa(), world, size=400)
+    test = world.split(method, 600, seed=3)
+    picks, wrong = method.picks(test.answers), test.labels == 0
+    still_wrong = np.array([pick.reply.text for pick in picks]) != np.where(wrong, "edit", "exit")
+    before = np.sum(wrong & (np.array([pick.base_confidence for pick in picks]) > 0.8))
+    after = np.sum(still_wrong & (np.array([pick.confidence for pick in picks]) > 0.8))
+    assert before >= 15
+    assert after < before / 2
+    assert still_wrong.mean() < 0.1
+    assert np.mean((method.confidences(test.answers) >= 0.5) != wrong) > 0.9
+    learned = method.diagnostics()
+    assert learned["triplets"] > 0
+    assert learned["train_loss"][-1] < learned["train_loss"][0] / 2
+
+
+def test_without_the_alignment_loss_the_distribution_stays_the_base_models():
+    method = fitted(HonestVqa(lambda_1=0, max_epochs=2), World(), size=40)
+    details = method.details(World().split(method, 20, seed=3).answers)
+    np.testing.assert_allclose(details["confidence"], details["base_confidence"])
