@@ -17,7 +17,7 @@ class LogprobMethod(Method):
 
     def score(self, answers: Answers) -> Scores:
         pooled = np.array([self.pool(logprobs) for logprobs in answers[TokenLogprobs()]])
-        return np.exp(np.minimum(pooled, 0))  # rounding can leave a certain token's just above 0
+        return np.asarray(np.exp(np.minimum(pooled, 0)))  # rounding can leave a certain token's just above 0
 
 
 class TokenProb(LogprobMethod):

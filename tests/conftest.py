@@ -1,5 +1,6 @@
 import functools
 import logging
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import pytest
 from hypothesis import settings
 
 from harness.cli import main
+from harness.core.cost import TIMED_QUESTIONS
+
+pytest_plugins = ["tests.projects"]
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -29,6 +33,19 @@ def private_cache(tmp_path, monkeypatch):
         monkeypatch.delenv(key, raising=False)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_costs():
+    """Measuring costs would take most of a small run's time, so only tests that ask for `costs` do it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness.evidence.collector.TIMED_QUESTIONS", 0)
+        yield
+
+
+@pytest.fixture
+def costs(monkeypatch):
+    monkeypatch.setattr("harness.evidence.collector.TIMED_QUESTIONS", TIMED_QUESTIONS)
+
+
 @dataclass
 class Finished:
     status: int
@@ -43,10 +60,10 @@ def cli(capsys):
     def run(*arguments):
         capsys.readouterr()
         status = main([str(argument) for argument in arguments])
+        logging.getLogger("harness").handlers.clear()  # they write to the stderr of this moment
         return Finished(status, *capsys.readouterr())
 
-    yield run
-    logging.getLogger("harness").handlers.clear()  # they write to this test's captured stderr
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -60,6 +77,17 @@ def tiny_model(tmp_path_factory):
         return save_tiny_model(family, tmp_path_factory.mktemp("models") / family)
 
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module only: Playwright keeps an event loop running, which other tests must not meet."""
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
 
 
 def pytest_runtest_setup(item):

@@ -84,14 +84,7 @@ def blank_project(tmp_path_factory, tiny_model):
 
 
 @pytest.fixture
-def costs():
-    """Asking for this makes a project's runs measure costs, which takes most of their time."""
-
-
-@pytest.fixture
-def project(blank_project, tmp_path, monkeypatch, request):
-    if "costs" not in request.fixturenames:
-        monkeypatch.setattr("harness.evidence.collector.TIMED_QUESTIONS", 0)
+def project(blank_project, tmp_path):
     return Project(shutil.copytree(blank_project.folder, tmp_path / "project"), blank_project.model)
 
 

@@ -1,5 +1,6 @@
 """Made-up evidence of every kind, with a signal planted in known layers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,7 +66,7 @@ class _Question:
 
     def _array(self, need: Need[Any]) -> NDArray[Any]:
         heads = self._heads()
-        arrays = {
+        arrays: dict[type, Callable[[], Any]] = {
             evidence.HiddenStates: lambda: self._states(right=self.right),
             evidence.PromptState: lambda: self._states(right=self.right)[list(self.world.planted[:1])],
             evidence.VisualAttention: lambda: np.exp(heads - 9),
@@ -105,15 +106,15 @@ class _Question:
     def _shift(self, *, right: bool) -> NDArray[Any]:
         return np.isin(range(self.world.layers), self.world.planted)[:, None] * self.world.strength * (right - 0.5)
 
-    def _heads(self) -> NDArray[Any]:
+    def _heads(self) -> Any:
         return self.random.normal(size=(self.world.layers, self.world.heads)) + self._shift(right=self.right)
 
-    def _states(self, *, right: bool) -> NDArray[Any]:
+    def _states(self, *, right: bool) -> Any:
         noise = self.random.normal(size=(self.world.layers, self.world.width))
         return 100 + 30 * (noise + self._shift(right=right) * (np.arange(self.world.width) < 4))
 
 
 def _frozen(values: NDArray[Any], dtype: type = np.float32) -> NDArray[Any]:
-    array = values.astype(dtype)
+    array: NDArray[Any] = values.astype(dtype)
     array.flags.writeable = False
     return array

@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from harness.core.errors import HarnessError
     from harness.core.progress import log
     from harness.evaluate import RunConfig, evaluate
     from harness.report import build_leaderboard, render
@@ -42,6 +43,10 @@ def main(args: argparse.Namespace) -> int:
     print(render(run.results))
     for skipped in run.skipped:
         print(f"Skipped {skipped.method} on {skipped.task}: {skipped.reason}")
-    index = build_leaderboard(config.output_path, config.output_path / "leaderboard")
-    log.info("Results are in %s, and their leaderboard is %s", config.output_path, index)
+    log.info("Results are in %s", config.output_path)
+    try:
+        log.info("Leaderboard: %s", build_leaderboard(config.output_path, config.output_path / "leaderboard"))
+    except HarnessError as error:
+        log.error("The leaderboard was not built: %s", error)
+        return 3
     return 0 if run.complete else 3

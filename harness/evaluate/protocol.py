@@ -18,7 +18,7 @@ from harness.evaluate.cost import cost_of
 from harness.evaluate.fitting import fit_method
 from harness.evaluate.lineup import Entrant
 from harness.evaluate.records import Records
-from harness.evaluate.rounds import announce_fine_tuning, answer_all, is_grounded
+from harness.evaluate.rounds import announce_fine_tuning, answer_all
 from harness.evaluate.samples import log_samples
 from harness.evaluate.study import Study, open_study
 from harness.evaluate.trial import run_trial
@@ -100,7 +100,7 @@ class _Protocol:
         if isinstance(folders := self.config.data_dir, dict):
             names = {self.study.sittings[task].task.name.partition("@")[0] for task in tasks}
             narrowed["data_dir"] = {name: folder for name, folder in folders.items() if name in names} or None
-        return Records(self.config.model_copy(update=narrowed), arena, is_grounded(self.study), source)
+        return Records(self.config.model_copy(update=narrowed), arena, source)
 
     def _compare(self, arenas: Sequence[Records]) -> None:
         """Each method is fitted in the first arena, and tested unchanged in all."""

@@ -21,12 +21,12 @@ def can_be_grounded(example: Example) -> bool:
     return example.region is not None and not example.media.video
 
 
-def shared_quality(tested: AnswerSet, seed: int, *, grounded: bool) -> Quality:
-    """Of the greedy answers. `grounded` says whether the run collected their attention maps."""
-    maps = [
-        tested.evidence.read(example.prompt, AttentionMap()) if grounded and can_be_grounded(example) else None
-        for example in tested.examples
-    ]
+def shared_quality(tested: AnswerSet, seed: int) -> Quality:
+    """Of the greedy answers. It has their IoU if this run, or an earlier one, collected all their attention maps."""
+    placed = [example for example in tested.examples if can_be_grounded(example)]
+    found = {example.id: tested.evidence.if_stored(example.prompt, AttentionMap()) for example in placed}
+    complete = all(attention is not None for attention in found.values())
+    maps = [found.get(example.id) if complete else None for example in tested.examples]
     return _quality(tested, [own[GREEDY][0] for own in tested.extracted], tested.labels, maps, seed)
 
 

@@ -31,8 +31,6 @@ class Records:
     config: RunConfig
     """Narrowed to the tasks that this arena involves."""
     arena: Arena
-    grounded: bool
-    """Whether attention maps were collected."""
     source: "Records | None" = None
     """Those of the clean task that the methods were fitted on, if that is not this arena."""
 
@@ -108,7 +106,10 @@ class Records:
                 abstention_accuracy(layer[self._tested], labels, BOUND_THRESHOLD) for layer in trial.layers
             ]
         if trial.picks:
-            picks, folds = ([column[row] for row in self._tested] for column in (trial.picks, self._columns["fold"]))
+            picks, folds = (
+                [trial.picks[row] for row in self._tested],
+                [self._columns["fold"][row] for row in self._tested],
+            )
             base, calibrated = picked_quality(self.answer_set.take(self._tested), picks, folds, self.config.seed)
             extras["quality"] = {"base": self._base_quality | base, "calibrated": calibrated}
         return extras
@@ -160,7 +161,7 @@ class Records:
 
     @cached_property
     def _base_quality(self) -> Quality:
-        return shared_quality(self.answer_set.take(self._tested), self.config.seed, grounded=self.grounded)
+        return shared_quality(self.answer_set.take(self._tested), self.config.seed)
 
     @cached_property
     def _repeat(self) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def answer_all(study: Study, sittings: Sequence[Sitting]) -> list[AnswerSet]:
     clean = [sitting for sitting in sittings if sitting.perturbation is None]
     wants = {example.prompt: list(needs) for sitting in sittings for example in sitting.task.examples}
     for examples in (sitting.task.examples for sitting in clean):
-        for example in filter(can_be_grounded, examples if is_grounded(study) else ()):
+        for example in filter(can_be_grounded, examples if _is_grounded(study) else ()):
             wants[example.prompt].append(AttentionMap())
         for row in _trained_rows(examples, study.config) if marked else ():
             wants[examples[row].prompt].append(anchor_of(examples[row]))
@@ -38,7 +38,7 @@ def answer_all(study: Study, sittings: Sequence[Sitting]) -> list[AnswerSet]:
     return [_finish(label_answers(sitting, evidence, needs), marked, study.config) for sitting in sittings]
 
 
-def is_grounded(study: Study) -> bool:
+def _is_grounded(study: Study) -> bool:
     """Attention maps ride along whenever some method has the answers read again."""
     needs = (need for entrant in study.entrants for need in entrant.method.needs())
     return any(isinstance(need, Internal | Candidates) for need in needs) and not study.collector.backend.refusal(

@@ -113,13 +113,16 @@ class Evidence:
     replies: dict[Prompt, Reply] = field(default_factory=dict)
     errors: dict[Prompt, str] = field(default_factory=dict)
 
+    def if_stored(self, prompt: Prompt, need: Need[Value]) -> Value | None:
+        return self.collector.store.get(self.collector.keys.of(prompt, need, self.replies[prompt]))
+
     def read(self, prompt: Prompt, need: Need[Value]) -> Value:
         reply, store = self.replies[prompt], self.collector.store
         value: Any = reply
         if isinstance(need, Derived):
             value = need.of(reply)
         elif need != GREEDY:
-            value = store.get(self.collector.keys.of(prompt, need, reply))
+            value = self.if_stored(prompt, need)
         if value is None:
             raise HarnessError(f"evidence in {store.folder} was removed or damaged during the run; run again")
         return value  # type: ignore[no-any-return]

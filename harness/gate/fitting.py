@@ -87,25 +87,25 @@ def fit_gate(**settings: Any) -> Certificate:
 
 
 def _open(config: GateConfig) -> Study:
-    """All is set as `apply` will have it: one model, and answers that are extracted by rules."""
+    """All is set as `apply` will have it: one model, no OCR words from the dataset, and extraction by rules."""
     if stray := config.model_fields_set.intersection(NOT_FOR_GATES):
         raise HarnessError(f"a gate has no setting {min(stray)!r}; leave it out")
     if "extract" in (config.gemini or ()):
         raise HarnessError("a gate extracts its answers by rules; leave extract out of --gemini")
     # With 5 folds every question counts as trained on, so it gets whatever evidence only training needs.
     fixed = {"methods": [MethodEntry(method=config.method)], "gemini": config.gemini or (), "folds": 5}
-    study = open_study(
-        config.model_copy(update=fixed | ({"sampler": "hf"} if config.model == "hf" or "/" in config.model else {}))
-    )
+    sampler = None if config.model in ("vllm", "openai") else "hf"
+    study = open_study(config.model_copy(update=fixed | {"sampler": sampler}))
     if len(study.sittings) != 1 or len(study.entrants) != 1:
         raise HarnessError("a gate is for one task and one method")
     method = study.entrants[0].method
     if fine_tunes(method) or type(method).own_answers is not Method.own_answers:
         raise HarnessError(f"a gate cannot use {method.name}, which fine-tunes the model or gives other answers")
-    [sitting] = study.sittings.values()
+    [(name, sitting)] = study.sittings.items()
     if any(example.media.video for example in sitting.task.examples):
         raise HarnessError("a gate is for images, and this task has videos")
-    return study
+    bare = [replace(example, words=()) for example in sitting.task.examples]
+    return replace(study, sittings={name: replace(sitting, task=replace(sitting.task, examples=bare))})
 
 
 def _wholly_right(answer_set: AnswerSet) -> AnswerSet:

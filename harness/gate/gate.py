@@ -84,7 +84,10 @@ class Gate:
     def apply(self, paths: Iterable[Path | str] | Path | str, questions: Sequence[str] = ()) -> Iterator[Decision]:
         """Each of the gate's questions, or else these, on each document. Decisions come in order, as they are made."""
         documents = find_documents([paths] if isinstance(paths, Path | str) else paths)
-        return self._decide(documents, [*map(self._question, questions)] or self.record.questions)
+        asked = [*map(self._question, questions)]
+        if asked and not self.certificate.per_field and self.certificate.fields.keys() - {each.field for each in asked}:
+            log.warning("The certificate is for all the fields together; for one on its own, fit with --per_field")
+        return self._decide(documents, asked or self.record.questions)
 
     def close(self) -> None:
         self.backend.close()

@@ -23,7 +23,8 @@ def find_backend(choice: ModelChoice, cache_dir: Path) -> Backend:
         choice = _as_checkpoint(choice)
     if choice.model == "hf":
         choice = _by_model_type(choice, cache_dir)
-    if choice.sampler not in (None, choice.model) and choice.model != "hf":
+    own_sampler = choice.model if choice.model in ("vllm", "openai") else "hf"
+    if choice.sampler not in (None, own_sampler) and choice.model != "hf":
         raise HarnessError(f"--model {choice.model} draws its own samples; leave out --sampler")
     return BACKENDS[choice.model](choice, cache_dir)
 

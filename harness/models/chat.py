@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-
 from harness.core.errors import HarnessError, QuestionError, one_line
 from harness.core.media import Media
 from harness.models.local import LocalBackend
@@ -90,7 +88,7 @@ class Chat:
         text = self.render(layout, turns)
         media: dict[str, Any] = {"images": [sight.images]}
         if layout == ("video",):
-            media = {"videos": [np.stack(sight.images)], "video_metadata": [video_metadata(sight)]}
+            media = {"videos": [sight.stacked()], "video_metadata": [video_metadata(sight)]}
         options = {"add_special_tokens": self.adds_start(text), **self.processor_options(sight)}
         try:
             return dict(self.processor(text=[text], **media, **options, return_tensors="pt"))

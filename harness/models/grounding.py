@@ -28,4 +28,4 @@ def _shares(starts: Features, ends: Features) -> Features:
     """[tokens, MAP_SIDE]: the share of each span that lies in each cell."""
     edges = np.linspace(0, 1, MAP_SIDE + 1, dtype=np.float32)
     covered = (edges - starts[:, None]) / np.maximum(ends - starts, 1e-6)[:, None]
-    return np.diff(covered.clip(0, 1), axis=1)
+    return np.asarray(np.diff(covered.clip(0, 1), axis=1))

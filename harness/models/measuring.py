@@ -24,7 +24,7 @@ def measure(
     found = Measurement(seconds=time.perf_counter() - start, hardware=hardware_name(device))
     if counted:
         prepare()
-        on_cpu = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+        on_cpu: dict[Any, Any] = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
         if torch.backends.mkldnn.is_available():
             on_cpu[torch.ops.mkldnn._linear_pointwise] = _linear_flops
         with _Allocations() as allocations, FlopCounterMode(display=False, custom_mapping=on_cpu) as counter:
@@ -51,7 +51,7 @@ class _Allocations(TorchDispatchMode):
     """The most bytes that new tensors held at one time, on any device."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.held = self.peak = 0
 
     def __torch_dispatch__(self, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:

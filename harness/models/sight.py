@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
 
@@ -16,6 +18,9 @@ class Sight:
     images: list[Image.Image]
     times: list[float] | None = None
     """For a video, each frame's second."""
+
+    def stacked(self) -> NDArray[np.uint8]:
+        return np.stack([np.asarray(image) for image in self.images])
 
 
 class SightLimits(Settings):

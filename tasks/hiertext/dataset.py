@@ -56,7 +56,7 @@ def _from_file(path: Path, where: Where, options: Options) -> Iterator[Row]:
 
 def _check_images(file: QuestionFile, images: Path) -> None:
     """An image that is merely missing fails its own questions later, as in any task."""
-    same, changed = set(), set()
+    same, changed = set[str](), set[str]()
     for image_id, sha256 in {(entry.image_id, entry.image_sha256) for entry in file.kept}:
         try:
             (same if open_image(images, image_id).sha256 == sha256 else changed).add(image_id)

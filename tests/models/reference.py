@@ -1,5 +1,6 @@
 """The evidence as one plain eager forward pass gives it, sharing no code with the engine."""
 
+import copy
 from dataclasses import dataclass, replace
 
 import av
@@ -60,6 +61,20 @@ def collect(backend, visits):
     outcomes = [outcome for batch in backend.collect(visits) for outcome in batch]
     assert [outcome.error for outcome in outcomes] == [None] * sum(len(each.requests) for each in visits)
     return {outcome.request.prompt: outcome.values for outcome in outcomes}
+
+
+def remember_images(model):
+    """The reference reads each image many times. Its plain vision encoder then runs once, which saves minutes."""
+    encoder, known = model.model.vision_model, {}
+    forward = encoder.forward
+
+    def remembering(pixel_values, **arguments):
+        if (key := pixel_values.numpy().tobytes()) not in known:
+            known[key] = forward(pixel_values, **arguments)
+        return copy.copy(known[key])
+
+    encoder.forward = remembering
+    return model
 
 
 @dataclass

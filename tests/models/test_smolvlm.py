@@ -11,7 +11,7 @@ from harness.core.example import Decoding, Prompt
 from harness.core.media import InMemory, Media
 from harness.models import ModelChoice, Request, Visit, find_backend
 from harness.models.hardware import SMALL_MODEL
-from tests.models.reference import INTERNALS, Eager, assert_same_values, collect, visit
+from tests.models.reference import INTERNALS, Eager, assert_same_values, collect, remember_images, visit
 from tests.pictures import as_media, sign
 
 TOLERANCE = 1e-4
@@ -30,7 +30,9 @@ def plain(longest_edge):
         dtype=torch.float32,
         attn_implementation={"text_config": "eager", "vision_config": "sdpa"},
     )
-    return Eager(model, AutoProcessor.from_pretrained(SMALL_MODEL, size={"longest_edge": longest_edge}))
+    return Eager(
+        remember_images(model), AutoProcessor.from_pretrained(SMALL_MODEL, size={"longest_edge": longest_edge})
+    )
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ QUESTION = "What word is shown? Answer briefly."
 def test_it_reads_an_image_and_a_clip_as_the_eager_pass_does(tmp_path):
     backend = find_backend(ModelChoice(model=MODEL, model_args={"longest_edge": 512}, device="cpu"), tmp_path)
     model = AutoModelForImageTextToText.from_pretrained(
-        MODEL, dtype=torch.float32, attn_implementation={"text_config": "eager"}
+        MODEL, dtype=torch.float32, attn_implementation={"text_config": "eager", "vision_config": "sdpa"}
     )
     eager = Eager(model, AutoProcessor.from_pretrained(MODEL))
     eager.processor.image_processor.size["longest_edge"] = 512

@@ -111,7 +111,7 @@ def test_control_characters_do_not_pass(format):
 
 def test_markup_stays_text():
     name = r"=1+1|<b>*x*</b> \input{y} 5% a_b"
-    results = [make_result(name, model=name, task=name, seed=-1)]
+    results = [make_result(name, model=name, task=name, fitted_on=name, seed=-1)]
     html = MARKDOWN.render(render(results, "md"))
     assert r">=1+1|&lt;b&gt;*x*&lt;/b&gt; \input{y} 5% a_b</td>" in html
     assert "<b>" not in html

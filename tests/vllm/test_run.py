@@ -65,7 +65,7 @@ def test_vllm_samples_after_transformers_has_closed(project, cli, monkeypatch):
     assert len(project.entries()) == entries + 80  # new samples, for the same answers
 
 
-def test_vllm_alone_runs_every_method_that_needs_no_internals(project, cli):
+def test_vllm_alone_runs_every_method_that_needs_no_internals(project, costs, cli):
     arguments = f"pretrained={project.model},dtype=float32"
     done = cli(*project.flags(**COMMON, methods="all", model="vllm", model_args=arguments))
     assert done.status == 0, done.err
@@ -108,7 +108,7 @@ def answers(url):
         return False
 
 
-def test_vllm_serve_serves_the_openai_backend(project, cli, server):
+def test_vllm_serve_serves_the_openai_backend(project, costs, cli, server):
     arguments = f"pretrained=tiny,base_url={server}"
     done = cli(*project.flags(folds=3, methods="all", model="openai", model_args=arguments))
     assert done.status == 0, done.err

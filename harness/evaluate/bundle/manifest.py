@@ -49,7 +49,8 @@ class StoredExample(Settings):
         return cls(**values | {"media": {name: getattr(example.media, name) for name in StoredMedia.model_fields}})
 
     def example(self) -> Example:
-        return Example(**dict(self) | {"media": Media(**dict(self.media), source=Absent())})
+        values: dict[str, Any] = dict(self) | {"media": Media(**dict(self.media), source=Absent())}
+        return Example(**values)
 
 
 class StoredLabels(Settings):

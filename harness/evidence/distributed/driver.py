@@ -32,7 +32,7 @@ def collect(
         pool = replace(pool, workers=min(pool.workers, len(visits)))
         _announce(pool)
         for name in [name for name in sys.modules if name.startswith(FILE_MODULES)]:  # no worker could import them
-            ray.cloudpickle.register_pickle_by_value(sys.modules[name])
+            ray.cloudpickle.register_pickle_by_value(sys.modules[name])  # type: ignore[no-untyped-call]
         shards = make_shards(visits, pool.workers, choice.batch_size)
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         relay: Any = ray.remote(Relay).options(num_cpus=0, label_selector=here).remote()

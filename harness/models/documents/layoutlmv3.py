@@ -13,9 +13,9 @@ from transformers import LayoutLMv3ForQuestionAnswering, LayoutLMv3Processor
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.evidence import Features, Need, Reply
 from harness.core.example import Prompt, Word
-from harness.models.base import Request
+from harness.models.base import OVERFLOW, Request
 from harness.models.documents.backend import DocumentBackend
-from harness.models.documents.reader import OVERFLOW, Reader
+from harness.models.documents.reader import Reader
 from harness.models.documents.reading import Draw, Reading, Tokens, observed
 from harness.models.documents.spans import Logs, Scored, Spans
 from harness.models.documents.wording import BOX_SCALE

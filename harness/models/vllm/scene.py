@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from harness.core.errors import QuestionError
 from harness.core.hashing import digest
 from harness.core.media import Media
@@ -34,7 +32,7 @@ class Scene:
         modality = self.layout[0]
         if modality == "video" and not takes_video:
             raise QuestionError(f"{media.name}: vLLM cannot show video to this model; {USE_TRANSFORMERS}")
-        items = [(np.stack(sight.images), video_metadata(sight))] if modality == "video" else sight.images
+        items: list[Any] = [(sight.stacked(), video_metadata(sight))] if modality == "video" else sight.images
         self.media = {
             "multi_modal_data": {modality: items},
             # With no names, vLLM hashes the pixels anew for every sample.
