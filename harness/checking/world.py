@@ -73,7 +73,6 @@ class _Question:
             evidence.FirstTokenAttention: lambda: 0.5 + 0.05 * heads,
             evidence.ImageSimilarity: lambda: 0.05 * heads[:, 0],
             evidence.PreviousTokenAttention: lambda: np.stack([0.5 + 0.05 * self._heads() for _ in self.reply.tokens]),
-            evidence.AttentionMap: lambda: self.random.random((evidence.MAP_SIDE,) * 2) / evidence.MAP_SIDE**2,
         }
         match need:
             case evidence.FollowUp(options=options) | Tuned(options=options):

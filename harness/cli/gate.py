@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max_error", type=rate, required=True, metavar="RATE", help="among accepted answers, as 0.05 or 5%%")
     add("--method", metavar="NAME", help="default: fused")
     add("--per_field", action="store_true", help="give each field its own threshold and its own guarantee")
+    add("--blanks", choices=("absent", "unlabelled"), help="what an empty cell means (default: absent from the image)")
     add("--calibration_share", type=rate, metavar="SHARE", help="of the documents, from 0.4 (the default) to 0.8")
     add("--output_path", "-o", type=Path, metavar="DIR", help="where the gate goes (default: gate)")
 

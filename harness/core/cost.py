@@ -6,7 +6,6 @@ from typing import Any, NotRequired, TypedDict
 from harness.core.evidence import Need
 
 TIMED_QUESTIONS = 6
-COUNTED_QUESTIONS = 2
 
 
 class Measurement(TypedDict):
@@ -23,8 +22,6 @@ class CostOf(Need[Measurement]):
     """It is asked for only together with `need`."""
 
     need: Need[Any]
-    counted: bool = False
-    """Whether to count FLOPs and memory too, where the backend can. That takes a second, slower pass."""
     kind = "cost"
     about_answer = False
 

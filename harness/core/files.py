@@ -3,7 +3,7 @@
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -59,6 +59,11 @@ def shareable_path(path: Path | str) -> str:
         return str(path)
     inside = Path(path).is_relative_to(Path.cwd())
     return "./" + (Path(path).relative_to(Path.cwd()).as_posix() if inside else Path(path).name)
+
+
+def as_paths(given: Iterable[Path | str] | Path | str) -> list[Path]:
+    """One path may stand for a list, and is never taken apart letter by letter."""
+    return [Path(each).expanduser() for each in ([given] if isinstance(given, Path | str) else given)]
 
 
 def read_text(path: Path) -> str:

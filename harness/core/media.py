@@ -109,8 +109,9 @@ def load_image(media: Media) -> Image.Image:
     """The image as a person sees it: upright, RGB, and on white where it was transparent."""
     content = media.read_bytes()
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(io.BytesIO(content))
+        image, pages = _open(content)
+        if pages > 1:
+            raise QuestionError(f"{media.name}: it has {pages} pages; save the one that is asked about on its own")
         if image.width * image.height > MAX_IMAGE_PIXELS:
             raise Image.DecompressionBombError
         upright = _on_white(ImageOps.exif_transpose(image))
@@ -118,9 +119,21 @@ def load_image(media: Media) -> Image.Image:
         raise QuestionError(f"{media.name}: over the limit of {MAX_IMAGE_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
         raise QuestionError(f"{media.name}: not an image in a format that Pillow reads") from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError) as error:
         raise QuestionError(f"{media.name}: broken image ({one_line(error)})") from error
     return media.edited(upright)
+
+
+def _open(content: bytes) -> tuple[Image.Image, int]:
+    """The first page, and how many there are. Only a PDF or a TIFF has pages."""
+    if content.startswith(b"%PDF-"):
+        from harness.core.pdf import draw_page, open_pdf
+
+        with open_pdf(content) as pdf:
+            return draw_page(pdf, 0, MAX_IMAGE_PIXELS), len(pdf)
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        image = Image.open(io.BytesIO(content))
+    return image, getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
 
 
 def _on_white(image: Image.Image) -> Image.Image:

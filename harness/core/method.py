@@ -83,6 +83,8 @@ class Method(Settings):
     """
 
     name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise it when what was learned would now give other confidences. A gate then refuses to go on."""
     threshold: ClassVar[float | None] = None
     """Answer at or above this confidence. With `None`, the harness tunes it on validation."""
     control: ClassVar[bool] = False

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import TypeVar
 
 from harness.core.errors import HarnessError, one_line
+from harness.core.files import as_paths
 from harness.core.hashing import digest
 from harness.core.method import Method
 
@@ -29,7 +30,7 @@ def find_methods(include_path: Iterable[Path | str] = ()) -> dict[str, type[Meth
 def plugin_modules(include_path: Iterable[Path | str]) -> list[ModuleType]:
     """Those of other packages' entry points, and the Python files in the given folders."""
     installed = [module for name in _installed() for module in _modules_in(name)]
-    return [*installed, *(module for folder in include_path for module in _folder_modules(Path(folder)))]
+    return [*installed, *(module for folder in as_paths(include_path) for module in _folder_modules(folder))]
 
 
 def plugin_folders() -> list[Path]:
@@ -92,6 +93,6 @@ def _modules_in(name: str) -> Iterator[ModuleType]:
 
 
 def _folder_modules(folder: Path) -> Iterator[ModuleType]:
-    if not (folder := folder.expanduser()).is_dir():
+    if not folder.is_dir():
         raise HarnessError(f"--include_path {folder} is not a folder")
     yield from (import_file(path) for path in sorted(folder.glob("[!_.]*.py")))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError, unknown_name
+from harness.core.files import as_paths
 from harness.core.progress import log
 from harness.core.registry import plugin_folders
 from harness.data.functions import BUILT_IN_TASKS
@@ -178,7 +179,7 @@ def _with_includes(path: Path, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _task_files(include_path: Iterable[Path | str]) -> list[Path]:
-    folders = [BUILT_IN_TASKS, *plugin_folders(), *(Path(folder).expanduser() for folder in include_path)]
+    folders = [BUILT_IN_TASKS, *plugin_folders(), *as_paths(include_path)]
     return list(dict.fromkeys(path.resolve() for folder in folders for path in _yaml_files(folder)))
 
 

@@ -77,8 +77,8 @@ class RunConfig(Selection, ModelChoice):
             raise HarnessError("name a task with --tasks; `harness ls tasks` lists them")
 
     def shareable(self) -> dict[str, Any]:
-        """The settings that decide which answers there are, with nothing about the machine that made them."""
-        per_result = {"methods", "method_args", "sweep", "cross", "perturb", "bundle"}
+        """The settings that decide the answers, less the model's, which its backend gives in a safe form."""
+        per_result = {"model", "model_args", "sampler", "methods", "method_args", "sweep", "cross", "perturb", "bundle"}
         values = self.model_dump(mode="json", exclude=MACHINE_SETTINGS | per_result, exclude_defaults=True)
         return values | {
             key: _shareable(values[key]) for key in values.keys() & {"tasks", "include_path", "data_dir", "questions"}

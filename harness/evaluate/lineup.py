@@ -82,6 +82,8 @@ def _entries(config: RunConfig, known: Mapping[str, type[Method]]) -> Iterator[t
 def _settings(method: type[Method], entry: MethodEntry, config: RunConfig) -> Iterator[Method]:
     fixed = config.method_args.get(method.name, {}) | entry.args
     sweep = config.sweep.get(method.name, {}) | entry.sweep
+    if twice := config.sweep.get(method.name, {}).keys() & (entry.args | entry.sweep):
+        raise HarnessError(f"{method.name}.{min(twice)} is swept, and also set by an entry in methods; keep one")
     if "seed" in fixed | sweep:
         raise HarnessError(f"{method.name}: the seed is the run's; set it with --seed")
     if math.prod(map(len, sweep.values())) > MAX_SETTINGS:

@@ -1,12 +1,13 @@
 """Turns trials into results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
+from harness.core.files import shareable_path
 from harness.core.hashing import digest
 from harness.core.method import Method
 from harness.core.registry import summary
@@ -82,7 +83,7 @@ class Records:
             },
             provenance=self._provenance(),
             fits=trial.fits,
-            failures=list(answer_set.failures),
+            failures=[replace(failure, id=shareable_path(failure.id)) for failure in answer_set.failures],
             truncated=sum(answer_set.evidence.replies[example.prompt].truncated for example in answer_set.examples),
             config=self._repeat | {"methods": [name]},
             versions=versions(),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeVar
 
-from harness.core.cost import COUNTED_QUESTIONS, TIMED_QUESTIONS, CostOf, Measurement
+from harness.core.cost import TIMED_QUESTIONS, CostOf, Measurement
 from harness.core.errors import HarnessError
 from harness.core.evidence import GREEDY, Derived, Need, Reply
 from harness.core.example import Prompt
@@ -73,8 +73,8 @@ class Collector:
         """A missing cost alone never loads the model."""
         asking = [prompt for prompt in dict.fromkeys(prompts) if prompt in requests and need in requests[prompt].needs]
         known = len(self.measurements(prompts, need)) if asking else TIMED_QUESTIONS
-        for place, prompt in zip(range(known, TIMED_QUESTIONS), asking, strict=False):
-            needs = (*requests[prompt].needs, CostOf(need, counted=place < COUNTED_QUESTIONS))
+        for prompt in asking[: TIMED_QUESTIONS - known]:
+            needs = (*requests[prompt].needs, CostOf(need))
             requests[prompt] = replace(requests[prompt], needs=tuple(dict.fromkeys(needs)))
 
     def _ask(self, evidence: "Evidence", stage: Backend, requests: Iterable[Request]) -> None:

@@ -30,11 +30,7 @@ class Keys:
 
     def source(self, need: Need[Any]) -> Need[Any]:
         """The need whose stored values serve this one."""
-        return CostOf(self.source(need.need), need.counted) if isinstance(need, CostOf) else self.backend.source(need)
-
-    def needs(self) -> set[Need[Any]]:
-        """Those that have been asked about."""
-        return {need for need, _ in self._kinds}
+        return CostOf(self.source(need.need)) if isinstance(need, CostOf) else self.backend.source(need)
 
     def _kind(self, need: Need[Any], *, video: bool) -> str:
         if isinstance(need, ForcedState | WordDistances):  # each is asked of one question

@@ -34,11 +34,10 @@ class Scored:
     """Its place in the seeded order of all documents."""
     field: NDArray[np.str_]
     calibrates: NDArray[np.bool_]
-    image: NDArray[np.str_]
 
     def documents(self, rows: NDArray[np.bool_], among: NDArray[np.bool_]) -> Documents:
         """`among` are the rows that the certificate covers, and `rows` the part of them that is wanted."""
-        size = int(np.unique(self.image[among], return_counts=True)[1].max(initial=1))
+        size = int(np.bincount(self.document[among]).max(initial=1))
         rows = rows & among
         return Documents(
             self.confidence[rows], self.wrong[rows], np.unique(self.document[rows], return_inverse=True)[1], size

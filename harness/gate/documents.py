@@ -4,17 +4,16 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image, ImageOps, ImageSequence
 
 from harness.core.errors import HarnessError, QuestionError, one_line
 from harness.core.media import MAX_IMAGE_PIXELS, InMemory, Media, Source
+from harness.core.pdf import draw_page, open_pdf
 from harness.data.tables.cells import IMAGE
 from harness.data.tables.formats import READERS, read_sheet
 from harness.data.tables.layout import image_path
-
-PDF_DPI = 200
 
 
 class Document(NamedTuple):
@@ -49,9 +48,14 @@ def document_of(image: Image.Image | bytes | Path | str) -> Document:
 
 
 def _in_folder(folder: Path) -> Iterator[Document]:
-    """Hidden files and tables are passed over."""
+    """Hidden files and tables are passed over. Links are followed, to each folder once."""
     unlisted: list[OSError] = []
-    for parent, folders, names in os.walk(folder, onerror=unlisted.append):
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=unlisted.append, followlinks=True):
+        if (real := Path(parent).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             if path.suffix.lower() not in READERS:
@@ -60,20 +64,21 @@ def _in_folder(folder: Path) -> Iterator[Document]:
 
 
 def _in_table(path: Path) -> Iterator[Document]:
-    sheet = read_sheet(path)
-    if IMAGE not in sheet.columns:
-        raise HarnessError(f"{path}: there is no column {IMAGE!r}")
+    try:
+        sheet = read_sheet(path)
+    except HarnessError as error:
+        yield Document(str(path), str(error))
+        return
     column = next((name for name in ("question", "questions") if name in sheet.columns), None)
     for row in sheet.rows:
-        question = (column and row.text(column)) or None
         try:
-            image = image_path(row, path.parent)
-            found = (
-                _in_file(path.parent / image) if image else [Document("", f"{path}, {row.place}: there is no image")]
-            )
+            question, image = (column and row.text(column)) or None, image_path(row, path.parent)
+            if not image:
+                raise HarnessError(f"there is no {IMAGE}")
         except HarnessError as error:
-            found = [Document(row.text(IMAGE), f"{path}, {row.place}: {error}")]
-        yield from (document._replace(question=question) for document in found)
+            yield Document(str(path), f"{path}, {row.place}: {error}")
+        else:
+            yield from (document._replace(question=question) for document in _in_file(path.parent / image))
 
 
 def _in_file(path: Path) -> Iterator[Document]:
@@ -88,24 +93,19 @@ def _in_file(path: Path) -> Iterator[Document]:
 
 
 def _pdf_pages(path: Path) -> Iterator[Document]:
-    import pypdfium2
-
     try:
-        pdf = pypdfium2.PdfDocument(path)
-    except (pypdfium2.PdfiumError, OSError) as error:
+        with open_pdf(path) as pdf:
+            for index in range(len(pdf)):
+                yield _pdf_page(path, pdf, index)._replace(page=index + 1)
+    except OSError as error:
         yield Document(str(path), f"{path}: cannot open the PDF ({one_line(error)})")
-        return
-    with pdf:
-        pdf.init_forms()  # or filled-in fields would be blank
-        for index in range(len(pdf)):
-            try:
-                width, height = (side * PDF_DPI / 72 for side in pdf.get_page_size(index))
-                if width * height > MAX_IMAGE_PIXELS:
-                    raise ValueError(f"over the limit of {MAX_IMAGE_PIXELS:,} pixels")
-                page = _document(str(path), _encoded(pdf[index].render(scale=PDF_DPI / 72).to_pil()))
-            except (pypdfium2.PdfiumError, ValueError) as error:
-                page = Document(str(path), f"{path}: cannot draw the page ({one_line(error)})")
-            yield page._replace(page=index + 1)
+
+
+def _pdf_page(path: Path, pdf: Any, index: int) -> Document:
+    try:
+        return _document(str(path), _encoded(draw_page(pdf, index, MAX_IMAGE_PIXELS)))
+    except OSError as error:
+        return Document(str(path), f"{path}: {one_line(error)}")
 
 
 def _tiff_pages(path: Path) -> Iterator[Document]:

@@ -1,19 +1,21 @@
 """`harness gate fit`: fits a method on some documents, and certifies its threshold on others."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from harness.core.errors import HarnessError
-from harness.core.example import Example, Split
+from harness.core.example import Split
 from harness.core.files import check_writable
 from harness.core.hashing import unit_hash
 from harness.core.method import Method
+from harness.core.progress import log
 from harness.data.selection import Folder
 from harness.evaluate.answer_set import AnswerSet
 from harness.evaluate.config import MethodEntry, RunConfig
@@ -25,10 +27,9 @@ from harness.evaluate.rounds import answer_all
 from harness.evaluate.study import Study, open_study
 from harness.gate.certifying import RISK, Aim, Scored, find_thresholds
 from harness.gate.drift import reference_of
-from harness.gate.record import Certificate, Contents, Model, Question, check_place, write_gate
-from harness.scoring import extraction
+from harness.gate.lessons import BLANK, as_applied, question_of, wholly_right
+from harness.gate.record import Certificate, Contents, Model, Question, check_place, recipe_of, write_gate
 
-WHOLLY = 1 - 1e-9
 SELECTION_SHARE = 1 / 3
 """Of the documents that calibration leaves."""
 NOT_FOR_GATES = ("methods", "sweep", "folds", "cross", "perturb", "bundle", "export", "log_samples", "sampler")
@@ -38,6 +39,7 @@ class GateConfig(RunConfig):
     max_error: float = Field(gt=0, lt=1)
     method: str = "fused"
     per_field: bool = False
+    blanks: Literal["absent", "unlabelled"] = "absent"
     calibration_share: float = Field(0.4, ge=0.4, le=0.8)
     output_path: Folder = Path("gate")
 
@@ -48,46 +50,50 @@ def fit_gate(**settings: Any) -> Certificate:
     check_place(config.output_path)
     check_writable(config.output_path.parent)
     study = _open(config)
-    [answer_set] = answer_all(study, list(study.sittings.values()))
-    answer_set = _wholly_right(answer_set)
+    answer_set = wholly_right(answer_all(study, list(study.sittings.values()))[0])
     places, splits = _split(answer_set.groups, config)
     fold = Fold([splits[group] for group in answer_set.groups], only=False)
     fitted = fit_method(study.entrants[0].method, answer_set, fold)
-    scored = _score(fitted, answer_set, fold, places)
-    questions = list(dict.fromkeys(map(_question, answer_set.take(fold.rows("test")).examples)))
+    scored, backend = _score(fitted, answer_set, fold, places), study.collector.backend
+    questions = list(dict.fromkeys(map(question_of, answer_set.take(fold.rows("test")).examples)))
+    contents = Contents(
+        model=Model(name=backend.name, settings=backend.settings(), flags=backend.flags()),
+        questions=questions,
+        recipe=recipe_of(fitted.method),
+        certificate=_certify(scored, questions, answer_set, Counter(splits.values()), config),
+        reference=reference_of(scored.confidence[scored.calibrates], scored.field[scored.calibrates]),
+        versions=versions(),
+    )
+    write_gate(config.output_path, contents, fitted.method)
+    return contents.certificate
+
+
+def _certify(
+    scored: Scored,
+    questions: Sequence[Question],
+    answer_set: AnswerSet,
+    counts: Mapping[Split, int],
+    config: GateConfig,
+) -> Certificate:
     fields = list(dict.fromkeys(question.field for question in questions))
     thresholds = find_thresholds(scored, fields, Aim(config.max_error, config.per_field, config.calibration_share))
-    counts = list(splits.values())
-    certificate = Certificate(
+    return Certificate(
         max_error=config.max_error,
         confidence=1 - RISK,
         per_field=config.per_field,
         thresholds=thresholds,
-        documents={
-            "train": counts.count("train"),
-            "selection": counts.count("validation"),
-            "calibration": counts.count("test"),
-        },
+        documents={"train": counts["train"], "selection": counts["validation"], "calibration": counts["test"]},
         fields={field: scored.tally(field, thresholds[field]) for field in fields},
+        grouped_by=answer_set.task.group_by,
+        blanks=sum(example.answers is BLANK for example in answer_set.examples),
         failures=len(answer_set.failures),
         task=answer_set.task.name,
         scorer=answer_set.task.scorer,
     )
-    backend = study.collector.backend
-    contents = Contents(
-        model=Model(name=backend.name, settings=backend.settings(), flags=backend.flags()),
-        questions=questions,
-        extractor_version=extraction.VERSION,
-        certificate=certificate,
-        reference=reference_of(scored.confidence[scored.calibrates], scored.image[scored.calibrates]),
-        versions=versions(),
-    )
-    write_gate(config.output_path, contents, fitted.method)
-    return certificate
 
 
 def _open(config: GateConfig) -> Study:
-    """All is set as `apply` will have it: one model, no OCR words from the dataset, and extraction by rules."""
+    """All is set as `apply` will have it: one model, and extraction by rules."""
     if stray := config.model_fields_set.intersection(NOT_FOR_GATES):
         raise HarnessError(f"a gate has no setting {min(stray)!r}; leave it out")
     if "extract" in (config.gemini or ()):
@@ -104,15 +110,10 @@ def _open(config: GateConfig) -> Study:
     [(name, sitting)] = study.sittings.items()
     if any(example.media.video for example in sitting.task.examples):
         raise HarnessError("a gate is for images, and this task has videos")
-    bare = [replace(example, words=()) for example in sitting.task.examples]
-    return replace(study, sittings={name: replace(sitting, task=replace(sitting.task, examples=bare))})
-
-
-def _wholly_right(answer_set: AnswerSet) -> AnswerSet:
-    """A question that is repeated on a copy of its image counts once, as wrong if any copy is."""
-    worst = {answer_set.examples[row].prompt: row for row in np.argsort(-answer_set.labels, kind="stable").tolist()}
-    distinct = answer_set.take(sorted(worst.values()))
-    return replace(distinct, labels=(distinct.labels >= WHOLLY).astype(np.float64))
+    examples = as_applied(sitting.task.examples, fill_blanks=config.blanks == "absent")
+    if blanks := len(examples) - len(sitting.task.examples):
+        log.info("%d fields are blank, so any answer to them is wrong; see --blanks", blanks)
+    return replace(study, sittings={name: replace(sitting, task=replace(sitting.task, examples=examples))})
 
 
 def _split(groups: Sequence[str], config: GateConfig) -> tuple[dict[str, int], dict[str, Split]]:
@@ -134,18 +135,6 @@ def _score(fitted: Fitted, answer_set: AnswerSet, fold: Fold, places: Mapping[st
         confidence=fitted.method.confidences(fitted.view(held_out)),
         wrong=held_out.labels < 1,
         document=np.array([places[group] for group in held_out.groups], np.intp),
-        field=np.array([_question(example).field for example in held_out.examples], str),
+        field=np.array([question_of(example).field for example in held_out.examples], str),
         calibrates=np.array([fold.splits[row] == "test" for row in rows], bool),
-        image=np.array([example.media.sha256 for example in held_out.examples], str),
-    )
-
-
-def _question(example: Example) -> Question:
-    text = example.prompt.bare_question
-    return Question(
-        field=example.tags.get("field") or text,
-        text=text,
-        instruction=example.instruction,
-        decoding=example.decoding,
-        structured=example.structured,
     )

@@ -20,11 +20,10 @@ from harness.core.text import normalize
 from harness.gate.documents import Document, document_of, find_documents
 from harness.gate.drift import Drift
 from harness.gate.model import same_backend
-from harness.gate.record import Certificate, Question, Record, read_gate
+from harness.gate.record import MAX_FIELDS, Certificate, Question, Record, read_gate
 from harness.models import Backend, Outcome, Request, Visit
 from harness.scoring import extraction
 
-MAX_DEFAULT_QUESTIONS = 50
 UNCERTIFIED = "the gate was not certified on this question"
 
 
@@ -58,6 +57,8 @@ class Gate:
         self.record, self.method, self.backend = record, method, backend
         self.drift = Drift(record.reference)
         self._needs = [need for need in (GREEDY, *method.needs()) if not need.train_only]
+        self._pooled = not record.certificate.per_field and len(record.questions) <= MAX_FIELDS
+        """Whether to say, once, that only some of the fields are asked for."""
         self._named: dict[str, Question] = {}
         for each in record.questions:
             self._named.update(
@@ -68,8 +69,6 @@ class Gate:
     def load(cls, path: Path | str, *, include_path: Iterable[Path | str] = (), **model: Any) -> Self:
         """`model` takes `device`, `batch_size`, and `model` or `model_args` to say where the same model is."""
         record, method = read_gate(Path(path).expanduser(), include_path)
-        if record.extractor_version != extraction.VERSION:
-            log.warning("The rules that extract answers have changed since this gate was certified; fit it again")
         return cls(record, method, same_backend(record.model, model, default_cache_dir()))
 
     @property
@@ -84,9 +83,7 @@ class Gate:
     def apply(self, paths: Iterable[Path | str] | Path | str, questions: Sequence[str] = ()) -> Iterator[Decision]:
         """Each of the gate's questions, or else these, on each document. Decisions come in order, as they are made."""
         documents = find_documents([paths] if isinstance(paths, Path | str) else paths)
-        asked = [*map(self._question, questions)]
-        if asked and not self.certificate.per_field and self.certificate.fields.keys() - {each.field for each in asked}:
-            log.warning("The certificate is for all the fields together; for one on its own, fit with --per_field")
+        asked = [*map(self._question, [questions] if isinstance(questions, str) else questions)]
         return self._decide(documents, asked or self.record.questions)
 
     def close(self) -> None:
@@ -119,8 +116,11 @@ class Gate:
     def _job(self, document: Document, questions: Sequence[Question]) -> _Job:
         if document.question:
             questions = [self._question(document.question)]
-        elif len(questions) > MAX_DEFAULT_QUESTIONS:
+        elif len(questions) > MAX_FIELDS:
             raise HarnessError(f"the gate knows {len(questions):,} questions; name some with --question or in a table")
+        if self._pooled and self.certificate.fields.keys() - {each.field for each in questions}:
+            log.warning("The certificate is for all the fields together; for one on its own, fit with --per_field")
+            self._pooled = False
         if not isinstance(media := document.media, Media):
             return _Job(document, questions)
         needs = tuple(dict.fromkeys(self.backend.source(need) for need in self._needs if not isinstance(need, Derived)))
@@ -138,8 +138,9 @@ class Gate:
         found = dict(
             zip(read, zip(answers.replies, self.method.confidences(answers).tolist(), strict=True), strict=True)
         )
-        if job.questions is self.record.questions:
-            self.drift.add([confidence for _, confidence in found.values()])
+        for row, (_, confidence) in found.items():
+            if job.questions[row].field in self.certificate.fields:
+                self.drift.add(job.questions[row].field, confidence)
         return [
             self._decision(job.document, each, found.get(row), causes[row]) for row, each in enumerate(job.questions)
         ]

@@ -7,7 +7,7 @@ from typing import Any
 from harness.core.errors import HarnessError
 from harness.gate.record import Model
 from harness.models import Backend, ModelChoice, find_backend
-from harness.models.catalog import BACKENDS
+from harness.models.catalog import BACKENDS, check_foreign_flags
 
 
 def same_backend(model: Model, given: Mapping[str, Any], cache_dir: Path) -> Backend:
@@ -15,10 +15,8 @@ def same_backend(model: Model, given: Mapping[str, Any], cache_dir: Path) -> Bac
     choice = ModelChoice.parse(given, "gate")
     if choice.distributed or choice.sampler:
         raise HarnessError("a gate runs one model in one process; leave out --workers, --ray_address and --sampler")
-    flags = dict(model.flags)
+    check_foreign_flags(flags := dict(model.flags), "the gate")
     arguments = dict(flags["model_args"])
-    if "trust_remote_code" in arguments or "base_url" in arguments:
-        raise HarnessError("a gate may not switch on remote code or name a server; give those with --model_args")
     named = dict(choice.model_args)
     if choice.model not in BACKENDS:
         named["pretrained"] = choice.model

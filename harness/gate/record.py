@@ -11,14 +11,18 @@ from typing import Any
 from pydantic import Field
 
 from harness.core.errors import HarnessError, one_line, unknown_name
+from harness.core.evidence import GREEDY
 from harness.core.example import Decoding
 from harness.core.files import read_text, write_atomic
 from harness.core.hashing import digest
 from harness.core.method import Method
 from harness.core.registry import find_methods
 from harness.core.schema import Settings
+from harness.scoring import extraction
 
 GATE_FORMAT = 1
+MAX_FIELDS = 50
+"""A gate with more questions than this is for free-form ones, and asks none by default."""
 GATE_FILE = "gate.json"
 METHOD_FILES = ("method.json", "method.safetensors")
 
@@ -51,6 +55,10 @@ class Certificate(Settings):
     documents: dict[str, int]
     """How many were for training, selection and calibration."""
     fields: dict[str, Tally]
+    grouped_by: str | None
+    """The column whose groups stood for documents."""
+    blanks: int
+    """Questions with no gold answer, on which any answer counted as wrong."""
     failures: int
     task: str
     scorer: str
@@ -65,10 +73,11 @@ class Model(Settings):
 class Contents(Settings):
     model: Model
     questions: list[Question]
-    extractor_version: int
+    recipe: dict[str, Any]
+    """As `recipe_of` gave it."""
     certificate: Certificate
-    reference: list[float]
-    """Quantiles of the calibration documents' mean confidence."""
+    reference: dict[str, list[float]]
+    """Quantiles of the calibration confidences, by field if there are few."""
     versions: dict[str, str]
 
 
@@ -76,6 +85,12 @@ class Record(Contents):
     format: int = GATE_FORMAT
     method: str
     method_digest: str = Field(pattern=r"^[0-9a-f]{16}$")
+
+
+def recipe_of(method: Method) -> dict[str, Any]:
+    """The versions of all the code that stands between the model and a confidence."""
+    kinds = {need.kind: need.version for need in (GREEDY, *method.needs())}
+    return {"extraction": extraction.VERSION, "method": method.version, "evidence": kinds}
 
 
 def check_place(folder: Path) -> None:
@@ -108,7 +123,10 @@ def read_gate(folder: Path, include_path: Iterable[Path | str]) -> tuple[Record,
         raise HarnessError(f"the method in {folder} is not the one that was certified; copy or fit the gate again")
     if record.method not in (known := find_methods(include_path)):
         raise HarnessError(f"{unknown_name('method', record.method, known)}; install it, or give --include_path")
-    return record, known[record.method].load(_method_folder(folder, record))
+    method = known[record.method].load(_method_folder(folder, record))
+    if changed := [name for name, value in recipe_of(method).items() if record.recipe.get(name) != value]:
+        raise HarnessError(f"the {changed[0]} code has changed since {folder} was certified; fit the gate again")
+    return record, method
 
 
 def _method_folder(folder: Path, record: Record) -> Path:

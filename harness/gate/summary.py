@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, fields
 from typing import TextIO
@@ -28,10 +29,12 @@ def describe(certificate: Certificate) -> str:
         disable_numparse=True,
     )
     counts = ", ".join(f"{count:,} for {split}" for split, count in certificate.documents.items())
+    unit = f"Groups by {for_terminal(certificate.grouped_by)}" if certificate.grouped_by else "Documents"
     return (
         f"Certified: with {certificate.confidence:.0%} confidence, at most {100 * certificate.max_error:g}% of the "
         f"accepted answers {scope}are wrong, on documents like these.\n"
-        f"Documents: {counts}. {certificate.failures:,} questions failed. On the calibration documents:\n\n{table}"
+        f"{unit}: {counts}. {certificate.failures:,} questions failed, and {certificate.blanks:,} were blank.\n"
+        f"In calibration:\n\n{table}"
     )
 
 
@@ -52,7 +55,7 @@ def written(decisions: Iterable[Decision], output: TextIO, format: str) -> Itera
 def _cell(value: object) -> object:
     if isinstance(value, bool):
         return json.dumps(value)
-    return for_spreadsheet(value) if isinstance(value, str) else value
+    return for_spreadsheet(value) if isinstance(value, str) and not re.fullmatch(r"[-+][\d.,]+", value) else value
 
 
 def _threshold(value: float | None) -> str:

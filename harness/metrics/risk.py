@@ -29,16 +29,15 @@ class Documents:
     document: NDArray[np.intp]
     """Numbered from 0 in the order of betting, which must not depend on the answers."""
     size: int
-    """The most answers that a document has. A unit with more counts as no more than one such document."""
+    """The most answers that a document has. One scale for all makes the claim one about answers."""
 
     def __len__(self) -> int:
         return int(self.document.max(initial=-1)) + 1
 
     def excess(self, thresholds: Floats, target: float) -> Floats:
         """[thresholds, documents], in [-target, 1 - target]."""
-        sizes = np.maximum(np.bincount(self.document), self.size)
         stakes = (self.confidence >= thresholds[:, None]) * (self.wrong - target)
-        return np.stack([np.bincount(self.document, row) for row in stakes]) / sizes
+        return np.stack([np.bincount(self.document, row) for row in stakes]) / self.size
 
 
 def certify(selection: Documents, calibration: Documents, target: float, risk: float = 0.05) -> float | None:

@@ -1,8 +1,9 @@
 """From the user's flags to a backend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.progress import log
@@ -27,6 +28,14 @@ def find_backend(choice: ModelChoice, cache_dir: Path) -> Backend:
     if choice.sampler not in (None, own_sampler) and choice.model != "hf":
         raise HarnessError(f"--model {choice.model} draws its own samples; leave out --sampler")
     return BACKENDS[choice.model](choice, cache_dir)
+
+
+def check_foreign_flags(flags: Mapping[str, Any], where: str) -> None:
+    """Flags from someone else's file may choose a model, but never run its code or name a server."""
+    arguments = flags.get("model_args")
+    sound = flags.keys() <= {"model", "model_args", "sampler"} and isinstance(arguments, dict)
+    if not sound or any(str(key).endswith(("trust_remote_code", "base_url")) for key in flags["model_args"]):
+        raise HarnessError(f"{where} holds model flags that harness never writes; do not use it")
 
 
 def _as_checkpoint(choice: ModelChoice) -> ModelChoice:

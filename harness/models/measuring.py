@@ -14,26 +14,24 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 from harness.core.cost import Measurement
 
 
-def measure(
-    work: Callable[[], object], device: str, *, counted: bool, prepare: Callable[[], object] = lambda: None
-) -> Measurement:
-    """`work` must bring its results to the host, which waits for a GPU. `prepare` runs before it, unmeasured."""
+def measure(work: Callable[[], object], device: str, prepare: Callable[[], object] = lambda: None) -> Measurement:
+    """`work` runs twice, since counting slows it. It must bring its results to the host, which waits for a GPU."""
     prepare()
     start = time.perf_counter()
     work()
-    found = Measurement(seconds=time.perf_counter() - start, hardware=hardware_name(device))
-    if counted:
-        prepare()
-        on_cpu: dict[Any, Any] = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
-        if torch.backends.mkldnn.is_available():
-            on_cpu[torch.ops.mkldnn._linear_pointwise] = _linear_flops
-        with _Allocations() as allocations, FlopCounterMode(display=False, custom_mapping=on_cpu) as counter:
-            work()
-        found["flops"], found["peak_bytes"] = counter.get_total_flops(), allocations.peak
-    return found
+    seconds = time.perf_counter() - start
+    prepare()
+    on_cpu: dict[Any, Any] = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+    if torch.backends.mkldnn.is_available():
+        on_cpu[torch.ops.mkldnn._linear_pointwise] = _linear_flops
+    with _Allocations() as allocations, FlopCounterMode(display=False, custom_mapping=on_cpu) as counter:
+        work()
+    return Measurement(
+        seconds=seconds, hardware=_hardware(device), flops=counter.get_total_flops(), peak_bytes=allocations.peak
+    )
 
 
-def hardware_name(device: str) -> str:
+def _hardware(device: str) -> str:
     if device.startswith("cuda"):
         return torch.cuda.get_device_name(device)
     return f"{torch.get_num_threads()} CPU threads" if device == "cpu" else device

@@ -88,7 +88,7 @@ def test_word_distances_load_no_image(kind, backend):
 
 
 def test_costs_are_counted(backend):
-    costs = [CostOf(Samples(count), counted=True) for count in (1, 3)]
+    costs = [CostOf(Samples(count)) for count in (1, 3)]
     found = values(backend("udop"), Samples(1), Samples(3), *costs)
     assert 0 < found[costs[0]]["flops"] < found[costs[1]]["flops"]
 

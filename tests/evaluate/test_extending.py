@@ -57,6 +57,6 @@ def test_a_folder_brings_a_method_a_task_a_scorer_and_a_perturbation(project, cl
         ("first_word", None),
         ("first_word", "upside_down"),
     ]
-    assert harness.grade([{"prediction": "a b", "answers": ["a c"]}], "first_word", [mine])[0]["correct"] == 1
+    assert harness.grade([{"prediction": "a b", "answers": ["a c"]}], "first_word", str(mine))[0]["correct"] == 1
     (mine / "twin.py").write_text(METHOD)
     assert "two methods are named 'shaky_tokens'" in cli("ls", "methods", "--include_path", mine).err

@@ -177,7 +177,7 @@ def test_a_bundle_gives_the_same_results_and_serves_new_methods(bundled, asked, 
     harness.run(**settings, methods="cocoa,honestvqa,vlm_judge", method_args={"vlm_judge": {"max_steps": 1}})
     assert timeless(harness.load_results(tmp_path / "again")) == timeless(original)
     assert any(result.failures for result in original)
-    assert str(tmp_path).encode() not in zipfile.ZipFile(path).read("manifest.json")
+    assert str(tmp_path.parent).encode() not in zipfile.ZipFile(path).read("manifest.json")
 
     run = harness.run(**settings, methods="all")
     assert {"min_token_prob", "max_prob", "self_consistency"} <= {result.identity.method for result in run.results}

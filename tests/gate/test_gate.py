@@ -14,13 +14,16 @@ from PIL import Image
 
 import harness
 from harness.core.errors import HarnessError
+from harness.core.hashing import unit_hash
+from harness.core.media import Media, load_image
 from harness.evaluate import RunConfig
 from harness.evaluate.rounds import answer_all
 from harness.evaluate.study import open_study
-from harness.gate import Gate, NotCertifiedError
-from harness.gate.certifying import Scored
+from harness.gate import Decision, Gate, NotCertifiedError
+from harness.gate.certifying import Aim, Scored, find_thresholds
 from harness.gate.documents import find_documents
 from harness.gate.drift import Drift, reference_of
+from harness.gate.summary import written
 from harness.methods.fused import Fused
 from tests.pictures import sign
 from tests.tiny_models import save_tiny_model
@@ -77,7 +80,11 @@ def test_it_certifies_on_documents_that_fitting_never_saw(office, fitted, monkey
     )
     monkeypatch.setattr(Scored, "documents", lambda self, *rows: held.append(self) or documents(self, *rows))
     harness.fit_gate(**office[1], max_error=0.4, output_path=tmp_path / "gate")
-    calibration = set(held[0].image[held[0].calibrates])
+    order = sorted(
+        (Media.of("", path).sha256 for path in (office[0] / "scans").glob("*.png") if int(path.stem) < SCANS),
+        key=lambda group: unit_hash("gate", 0, group),
+    )
+    calibration = {order[place] for place in held[0].document[held[0].calibrates]}
     assert (len(seen), len(calibration), seen & calibration) == (36, 24, set())
 
 
@@ -91,6 +98,60 @@ def test_an_answer_that_is_nearly_right_is_wrong(office, tmp_path):
     assert harness.run(**near, methods="token_prob", output_path=tmp_path).results[0].metrics["accuracy"].value > 0.2
     with pytest.raises(NotCertifiedError, match="no rate at all"):
         harness.fit_gate(**near, method="token_prob", max_error=0.9, output_path=tmp_path / "gate")
+
+
+def test_a_blank_field_is_asked_for_and_any_answer_to_it_is_wrong(office, tmp_path):
+    folder, settings = office
+    with (folder / "table.csv").open(newline="") as file:
+        header, *rows = csv.reader(file)
+    with (folder / "gaps.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([header, *((row[0], row[1] * (at % 4 == 0), row[2]) for at, row in enumerate(rows))])
+    settings = settings | {
+        "tasks": str(folder / "gaps.csv"),
+        "max_error": 0.7,
+        "output_path": tmp_path,
+        "per_field": True,
+    }
+    with pytest.raises(NotCertifiedError):
+        harness.fit_gate(**settings)
+    assert harness.fit_gate(**settings, blanks="unlabelled").fields["number"].errors == 0
+
+
+def test_a_few_large_and_bad_groups_cannot_hide_behind_many_small_ones():
+    random = np.random.default_rng(0)
+    sizes = np.where(np.arange(2000) % 50 == 0, 100, 1)
+    document = np.arange(2000).repeat(sizes)
+    wrong = random.random(len(document)) < np.where(sizes[document] == 100, 0.25, 0.01)
+    scored = Scored(random.random(len(wrong)), wrong, document, np.full(len(wrong), "total"), document < 1000)
+    with pytest.raises(NotCertifiedError):
+        find_thresholds(scored, ["total"], Aim(0.05, per_field=False, calibration_share=0.5))
+
+
+def test_a_pdfs_page_has_the_same_pixels_when_fitted_on_and_when_applied_to(tmp_path):
+    page = sign("Total 9.00")
+    page.save(tmp_path / "one.pdf", resolution=200)
+    page.save(tmp_path / "two.pdf", save_all=True, append_images=[page])
+    [applied] = find_documents([tmp_path / "one.pdf"])
+    assert load_image(applied.media).tobytes() == load_image(Media.of("one.pdf", tmp_path / "one.pdf")).tobytes()
+    with pytest.raises(HarnessError, match="it has 2 pages"):
+        load_image(Media.of("two.pdf", tmp_path / "two.pdf"))
+
+
+def test_linked_folders_are_read_once_and_a_bad_table_stops_nothing(tmp_path):
+    for name in ("inbox", "archive"):
+        (tmp_path / name).mkdir()
+    sign("1").save(tmp_path / "archive" / "a.png")
+    (tmp_path / "inbox" / "linked").symlink_to(tmp_path / "archive")
+    (tmp_path / "archive" / "back").symlink_to(tmp_path / "inbox")
+    missing, found = find_documents([tmp_path / "missing.csv", tmp_path / "inbox"])
+    assert "cannot read" in missing.media
+    assert found.name.endswith("linked/a.png")
+
+
+def test_csv_keeps_a_negative_amount_and_disarms_a_formula():
+    decisions = [Decision("a", None, "total", answer, 0.5, True, True, None) for answer in ("-5.00", "=1+1", "-1+A1")]
+    assert list(written(decisions, output := io.StringIO(), "csv")) == decisions
+    assert [row["answer"] for row in csv.DictReader(io.StringIO(output.getvalue()))] == ["-5.00", "'=1+1", "'-1+A1"]
 
 
 def test_a_refusal_says_what_would_do_and_writes_no_gate(office, cli, tmp_path):
@@ -176,10 +237,10 @@ def test_a_table_may_bring_its_own_questions(tmp_path):
     sign("1").save(tmp_path / "a.png")
     (tmp_path / "asked.csv").write_text("\ufeffImage;Question\r\n.\\a.png;Who?\r\na.png;\r\n;Why?\r\n")
     found = [(isinstance(each.media, str), each.question) for each in find_documents([tmp_path / "asked.csv"])]
-    assert found == [(False, "Who?"), (False, None), (True, "Why?")]
+    assert found == [(False, "Who?"), (False, None), (True, None)]
 
 
-def test_another_model_other_settings_or_a_changed_gate_is_refused(office, fitted, tmp_path):
+def test_another_model_other_settings_or_a_changed_gate_is_refused(office, fitted, tmp_path, monkeypatch):
     folder, model = shutil.copytree(office[0] / "gate", tmp_path / "gate"), office[1]["model"]
     for changes, message in (
         ({"model": str(save_tiny_model("qwen2_5_vl", tmp_path / "model", seed=1))}, "revision="),
@@ -188,6 +249,15 @@ def test_another_model_other_settings_or_a_changed_gate_is_refused(office, fitte
     ):
         with pytest.raises(HarnessError, match=message):
             Gate.load(folder, **changes)
+    with monkeypatch.context() as patch:
+        patch.setattr(Fused, "version", 2)
+        with pytest.raises(HarnessError, match="method code has changed"):
+            Gate.load(folder, model=model)
+    record = (folder / "gate.json").read_text()
+    (folder / "gate.json").write_text(record.replace('"model_args": {', '"model_args": {"trust_remote_code": true,'))
+    with pytest.raises(HarnessError, match="never writes"):
+        Gate.load(folder, model=model)
+    (folder / "gate.json").write_text(record)
     weights = next(folder.rglob("*.safetensors"))
     weights.write_bytes(weights.read_bytes()[:-4] + b"torn")
     with pytest.raises(HarnessError, match="not the one that was certified"):
@@ -216,12 +286,12 @@ def test_a_mistake_is_named_before_any_model_loads(office, changes, message, ask
     assert asked == []
 
 
-@pytest.mark.parametrize(("shift", "documents", "alarms"), [(0, 30, 0), (0, 3000, 0), (0.01, 3000, 0), (-0.3, 30, 20)])
+@pytest.mark.parametrize(("shift", "documents", "alarms"), [(0, 30, 0), (0, 3000, 0), (0.01, 3000, 0), (-0.4, 30, 20)])
 def test_only_a_clear_drift_is_reported(shift, documents, alarms):
     random, found = np.random.default_rng(0), []
     for _ in range(20):
-        drift = Drift(reference_of(random.beta(4, 2, 1600), np.arange(400).repeat(4)))
-        for confidences in (random.beta(4, 2, (documents, 4)) + shift).tolist():
-            drift.add(confidences)
+        drift = Drift(reference_of(random.beta(4, 2, 800), np.tile(["date", "total"], 400)))
+        for confidence in (random.beta(4, 2, documents) + shift).tolist():
+            drift.add("total", confidence)
         found.append(drift.finding())
     assert sum(map(bool, found)) == alarms

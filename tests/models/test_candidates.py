@@ -1,7 +1,5 @@
 """Candidates, forced replies, attention maps, word distances and costs, against plain transformers."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -104,18 +102,17 @@ def test_word_distances_equal_the_best_assignment_and_read_no_image(load):
 
 def test_measuring_counts_a_products_arithmetic_and_memory():
     left, right = torch.ones(8, 16), torch.ones(16, 4)
-    found = measure(lambda: [(left @ right).sum() for _ in range(3)], "cpu", counted=True)
+    found = measure(lambda: [(left @ right).sum() for _ in range(3)], "cpu")
     assert found["flops"] == 3 * 2 * 8 * 16 * 4
     assert found["peak_bytes"] == 8 * 4 * 4 + 3 * 4  # one product at a time, and the three sums
 
 
 def test_a_cost_is_that_of_its_need_alone_and_changes_no_evidence(load):
     backend, _ = load("idefics3")
-    costs = [CostOf(need, counted=True) for need in (HiddenStates(), Samples(1), Samples(8))]
-    values = values_of(backend, *(cost.need for cost in costs), *costs, timed := replace(costs[0], counted=False))
+    costs = [CostOf(need) for need in (HiddenStates(), Samples(1), Samples(8))]
+    values = values_of(backend, *(cost.need for cost in costs), *costs)
     states, one, eight = (values[cost]["flops"] for cost in costs)
     weights = sum(each.numel() for each in backend.engine.runner.decoder.layers.parameters() if each.ndim == 2)
     assert 1 <= states / (2 * weights * (1 + len(values[GREEDY].tokens))) < 1.5
     assert 4 * one < eight
-    assert values[timed].keys() == {"seconds", "hardware"}
     np.testing.assert_allclose(values[HiddenStates()], values_of(backend, HiddenStates())[HiddenStates()], atol=1e-5)

@@ -1,6 +1,7 @@
 """`harness run --model openai`, from end to end."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -33,6 +34,7 @@ doc_to_target: answer
 scorer: exact
 """
 SERVED = {"token_prob", "p_true", "ask_calibration", "self_consistency", "prompt_abstain", "question_only"}
+SERVED |= {"sequence_prob", "min_token_prob", "cocoa", "fused"}
 
 
 def reader(call):
@@ -71,17 +73,20 @@ def results(tmp_path):
     return {result.identity.method: result for result in harness.load_results(tmp_path / "runs")}
 
 
-def test_all_runs_what_a_server_can_serve_and_a_second_run_asks_nothing(cli, flags, server, tmp_path):
+def test_all_runs_what_a_server_can_serve_and_a_second_run_asks_nothing(cli, flags, server, costs, tmp_path):
     first = cli(*flags("all"), "--folds", 3)
     assert first.status == 0
     for name in harness.find_methods().keys() - SERVED:
-        assert f"Skipped {name} on berths: it needs the model's states or attention" in first.out
+        assert re.search(f"Skipped {name} on berths: .*; use --model hf", first.out)
+    assert "fused (evidence=logprobs)" in first.out
     found = results(tmp_path)
     assert found.keys() >= SERVED
     assert {found[name].metrics["auroc"].value for name in SERVED - {"question_only", "prompt_abstain"}} == {1}
     assert len(server.calls) == QUESTIONS * 9
     server.calls.clear()
-    assert cli(*flags("all"), "--folds", 3).out == first.out
+    assert cli(*flags("all"), "--folds", 3).out.partition("Cost")[0] == first.out.partition("Cost")[0]
+    cost = results(tmp_path)["self_consistency"].cost
+    assert (cost.timed, cost.flops, cost.seconds_spread) == (6, None, found["self_consistency"].cost.seconds_spread)
     assert not server.calls
 
 

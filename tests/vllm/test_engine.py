@@ -90,6 +90,15 @@ def test_qwen2_5_equals_transformers_on_images_and_video(qwen, tiny_model, tmp_p
     check(qwen, eager(tiny_model()), pictures() + clips(tmp_path))
 
 
+def test_a_reply_goes_on_from_its_opening(qwen, tiny_model):
+    prompt = Prompt(as_media(PICTURE), QUESTION, Decoding(max_new_tokens=4), opening="Maybe")
+    [values] = collect(qwen, [Visit(prompt.media, [Request(prompt, (GREEDY,))])]).values()
+    reference, tokens = eager(tiny_model()), list(values[GREEDY].tokens)
+    opening = reference.processor.tokenizer.encode("Maybe", add_special_tokens=False)
+    logprobs = reference.forward(reference.inputs(PICTURE, QUESTION), opening + tokens)[0][len(opening) : -1]
+    assert_close(values[GREEDY].logprobs, logprobs.max(-1), TOLERANCE, "log-probabilities")
+
+
 def test_qwen3_equals_transformers_on_images_and_video(tiny_model, tmp_path):
     with closing(start(tiny_model("qwen3_vl"), tmp_path)) as backend:
         check(backend, eager(tiny_model("qwen3_vl")), pictures())

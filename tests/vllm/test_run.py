@@ -11,7 +11,9 @@ import httpx2
 import pytest
 
 import harness
+from harness.core.candidates import Candidates
 from harness.core.evidence import Internal, Samples
+from harness.core.tuning import Tuned
 from harness.evidence import Collector
 from harness.models.hf.backend import HFBackend
 from harness.models.vllm.process import EngineProcess, child_environment
@@ -71,9 +73,10 @@ def test_vllm_alone_runs_every_method_that_needs_no_internals(project, costs, cl
     assert done.status == 0, done.err
     found = results(project)
     for name, method in harness.find_methods().items():
-        internal = any(isinstance(need, Internal) for need in method().needs())
-        assert (f"Skipped {name} on signs: vLLM does not show" in done.out) == internal
-        assert (name in found) != internal
+        inside = name != "fused" and any(isinstance(need, Internal | Candidates | Tuned) for need in method().needs())
+        assert (f"Skipped {name} on signs: vLLM does not" in done.out) == inside
+        assert (name in found) != inside
+    assert found["self_consistency"].cost.timed == 6
     expected = labels_by_transformers(project)
     assert found["token_prob"].questions.label == expected.label
     assert found["token_prob"].questions.confidence == pytest.approx(expected.confidence, abs=1e-4)

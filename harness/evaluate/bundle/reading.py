@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.core.candidates import Alternatives
 from harness.core.errors import CannotFitError, HarnessError, one_line
-from harness.core.evidence import Need
+from harness.core.evidence import GREEDY, Need
 from harness.core.example import Example, Failure
 from harness.core.hashing import digest
 from harness.core.media import Media
@@ -32,6 +32,7 @@ from harness.evaluate.lineup import line_up, sort_out
 from harness.evaluate.study import Study
 from harness.evidence import Collector, Store
 from harness.models import Backend, Outcome, Visit
+from harness.models.catalog import check_foreign_flags
 from harness.scoring import Labeller, Labels, find_scorers
 
 MAX_MEMBER_BYTES = 2 << 30
@@ -51,6 +52,7 @@ def open_bundle(config: RunConfig, path: Path) -> Iterator[Study]:
     with archive:
         store = _BundleStore(archive, path)
         manifest = store.manifest()
+        check_foreign_flags(manifest.model.flags, str(path))
         own = {name: getattr(config, name) for name in OWN_SETTINGS}
         theirs = {key: value for key, value in manifest.config.items() if key not in {*OWN_SETTINGS, "export"}}
         config = RunConfig.parse(theirs, str(path)).model_copy(update=own)
@@ -119,7 +121,7 @@ class _BundleBackend(Backend):
         return f"the bundle holds no {need.kind} evidence with these settings"
 
     def stage(self, need: Need[Any]) -> Backend:
-        settings = self.model.stages.get(need_key(self.source(need)), self._settings)
+        settings = self.model.stages.get(need_key(self.source(need)), self.model.stages[need_key(GREEDY)])
         return self._stages.setdefault(digest(settings), _BundleBackend(self.model, settings))
 
     def box_frame(self, media: Media) -> tuple[int, int] | None:

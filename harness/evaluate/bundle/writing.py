@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError
-from harness.core.evidence import Need, TokenEntropies, TokenLogprobs
+from harness.core.evidence import GREEDY, Need, TokenEntropies, TokenLogprobs
 from harness.core.example import Example, Failure
 from harness.core.files import atomic_writer, check_writable, shareable_path
 from harness.core.hashing import digest
@@ -110,10 +110,7 @@ def _task(sitting: Sitting, noted: _Noting) -> StoredTask:
 
 def _model(study: Study, labellers: Sequence[_Noting]) -> StoredModel:
     collector, backend = study.collector, study.collector.backend
-    needs: set[Need[Any]] = {
-        *collector.keys.needs(),
-        *(need for each in study.entrants for need in each.method.needs()),
-    }
+    needs: set[Need[Any]] = {GREEDY, *(need for each in study.entrants for need in each.method.needs())}
     needs |= {need for need in (TokenLogprobs(), TokenEntropies()) if not backend.refusal(need)}
     return StoredModel(
         name=backend.name,

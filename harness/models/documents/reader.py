@@ -95,7 +95,7 @@ class Reader(ABC):
             raise QuestionError(outcome.error)
         for cost in (need for need in request.needs if isinstance(need, CostOf)):
             alone = partial(reading.outcome, replace(request, needs=(cost.need,), reply=outcome.reply))
-            outcome.values[cost] = measure(alone, str(self.model.device), counted=cost.counted)
+            outcome.values[cost] = measure(alone, str(self.model.device))
         return outcome
 
     def _load_model(self) -> Any:

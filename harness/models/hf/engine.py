@@ -51,7 +51,7 @@ class Engine:
         def collect() -> None:
             Questioning(self.chat, self.runner, [(scene, alone)]).run()
 
-        return measure(collect, str(self.model.device), counted=cost.counted, prepare=answer)
+        return measure(collect, str(self.model.device), prepare=answer)
 
 
 def _rounds(requests: Sequence[Request]) -> Iterator[Sequence[Request]]:

@@ -48,7 +48,7 @@ def _score(student: Student, need: Tuned, requests: Sequence[Request]) -> list[O
             outcome.error = "the fine-tuned model's numbers overflowed; lower learning_rate"
         for cost in (each for each in outcome.request.needs if isinstance(each, CostOf)):
             alone = partial(_options, student, need, pair)
-            outcome.values[cost] = measure(alone, str(student.model.device), counted=cost.counted)
+            outcome.values[cost] = measure(alone, str(student.model.device))
     return outcomes
 
 

@@ -88,6 +88,7 @@ class _Trainer(Trainer):
             eval_dataset=_weighted(validation),
             callbacks=[EarlyStoppingCallback(recipe.patience), checkpoints],
         )
+        self.accelerator.device_placement = False  # it would move the model to the first GPU
         self.model_accepts_loss_kwargs = False
         self.remove_callback(PrinterCallback)
 
