@@ -1,6 +1,6 @@
 """Counts the greedy answers on which vLLM and transformers agree, and finds their largest log-probability gap.
 
-python benchmarks/vllm_agreement.py --data_dir RECEIPTS --receipts 6 --model_args longest_edge=512
+python -m benchmarks.vllm_agreement --data_dir RECEIPTS --receipts 6 --model_args longest_edge=512
 """
 
 import argparse
@@ -11,8 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from engine_speed import first_images
-
+from benchmarks.engine_speed import first_images
 from harness.cli.options import key_values
 from harness.core.evidence import GREEDY, Need, Reply
 from harness.core.example import Example, Prompt

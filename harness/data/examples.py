@@ -21,6 +21,7 @@ from harness.data.fields import (
     as_answers,
     as_flag,
     as_label,
+    as_question,
     as_region,
     as_text,
     as_time,
@@ -99,7 +100,7 @@ class ExampleReader:
         if self._definition.doc_to_id is None:
             content = media.sha256 if isinstance(media, Media) else None
             moment = () if time is None else (time,)
-            name = digest(media.name, content, read("doc_to_text", doc, as_text), answers, *moment)[:16]
+            name = digest(media.name, content, read("doc_to_text", doc, as_question), answers, *moment)[:16]
         elif not (name := read("doc_to_id", doc, as_text)):
             raise HarnessError("doc_to_id is empty; give every question an id")
         group, stratum = (as_label(doc[key]) if key else "" for key in (self._group_by, self._definition.stratify_by))
@@ -109,7 +110,7 @@ class ExampleReader:
         if isinstance(candidate.media, Unreadable):
             return Failure(candidate.id, "read", candidate.media.cause)
         read, suffix = self._fields.read, self._definition.post_prompt
-        question, twin = read("doc_to_text", doc, as_text), read("doc_to_twin", doc, as_text)
+        question, twin = read("doc_to_text", doc, as_question), read("doc_to_twin", doc, as_question)
         if not question.strip():
             return Failure(candidate.id, "read", f"{candidate.media.name}: the question is empty")
         length = read("doc_to_max_new_tokens", doc, as_text)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
@@ -76,6 +77,11 @@ def json_columns(doc: Doc, names: Sequence[str]) -> dict[str, Any]:
                 f"scorer_columns: {name!r} must hold only text, numbers, lists and objects ({one_line(error)})"
             ) from error
     return {name: doc[name] for name in names}
+
+
+def as_question(value: Any) -> str:
+    """Accents are composed, as the model mostly met them, however the file stored them."""
+    return unicodedata.normalize("NFC", as_text(value))
 
 
 def as_answers(value: object) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from harness.core.method import Answers, Scores
 from harness.core.perturbation import Perturbation
 from harness.data import TaskData
 from harness.evidence import Evidence
+from harness.models import Backend
 from harness.scoring import Labels
 
 BOX_FRAME = "box_frame"
@@ -101,7 +102,7 @@ def label_answers(sitting: Sitting, evidence: Evidence, needs: Iterable[Need[Any
                 failures[example.id] = value
             else:
                 extracted[example.id][need] = value
-    answered = [_with_box_frame(example, evidence, labeller) for example in sound()]
+    answered = [_with_box_frame(example, evidence.collector.backend, labeller) for example in sound()]
     verdicts = _label(sitting, [(example, extracted[example.id][GREEDY][0]) for example in answered])
     failures.update((verdict.id, verdict) for verdict in verdicts if isinstance(verdict, Failure))
     labels = np.array([verdict for verdict in verdicts if not isinstance(verdict, Failure)], dtype=np.float64)
@@ -116,9 +117,9 @@ def _label(sitting: Sitting, answers: Sequence[tuple[Example, str]]) -> list[flo
     return sitting.labeller.label(answers)
 
 
-def _with_box_frame(example: Example, evidence: Evidence, labeller: Labels) -> Example:
+def _with_box_frame(example: Example, backend: Backend, labeller: Labels) -> Example:
     """Tells the scorer the model's own scale, where the reply holds boxes that are not in thousandths."""
-    frame = evidence.collector.backend.box_frame(example.media) if labeller.reads_boxes(example) else None
+    frame = backend.box_frame(example.media) if labeller.reads_boxes(example) else None
     return replace(example, columns={**example.columns, BOX_FRAME: list(frame)}) if frame else example
 
 

@@ -18,6 +18,7 @@ from harness.data import Selection, find_task, load_task
 from harness.data.tables.cells import Unclear
 from harness.data.tables.layout import question_about, read_questions
 from harness.data.tables.number_formats import displayed
+from tests.pictures import sign
 
 CLEAN = "image,lot code,price\nscans/a.png,007,4.50\nscans/b.png,NA,\n"
 ROWS = list(csv.reader(CLEAN.splitlines()))
@@ -286,3 +287,12 @@ def test_real_receipts(shared_data):
     assert {one.id: one.answers[0] for one in data.examples} == {key: text for key, text in typed.items() if text}
     assert len(data.examples) + data.unlabelled == 4 * 502
     assert len({example.group for example in data.examples}) < 502
+
+
+def test_a_question_is_the_same_however_its_accents_are_stored(cli, tmp_path):
+    sign("9").save(tmp_path / "a.png")
+    shown = []
+    for question in ("Caf\u00e9?", "Cafe\u0301?"):
+        (tmp_path / "asked.csv").write_text(f"image,question,answer\na.png,{question},9\n", encoding="utf-8")
+        shown.append(cli("show", "--tasks", tmp_path / "asked.csv", "--json").out)
+    assert shown[0] == shown[1] != ""

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -105,7 +106,7 @@ class _Layout:
         for column in self.answers:
             answers = row.texts(column)
             if self.question:
-                text, field = row.text(self.question), row.text("field")
+                text, field = unicodedata.normalize("NFC", row.text(self.question)), row.text("field")
                 name = given or f"{image}-{digest(text)[:12]}"
             else:
                 text, field = self._asked[column], column
