@@ -20,7 +20,8 @@ class Fused(Method):
     evidence: Literal["internals", "logprobs"] = "internals"
     depths: Depths = (0.4, 0.85)
     """The part of the model whose states are read, as shares of its depth."""
-    penalties: tuple[PositiveFloat, ...] = Field(default=(1.0, 0.3, 0.1, 0.03), min_length=1)
+    penalties: tuple[PositiveFloat, ...] = Field(default=(0.3, 0.1, 0.03, 0.01), min_length=1)
+    """The probes' L2 penalties to try, per feature."""
 
     def needs(self) -> tuple[Need[Any], ...]:
         inside = (TokenEntropies(), HiddenStates(), VisualAttention())

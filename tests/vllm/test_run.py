@@ -1,6 +1,7 @@
 """`harness run` on a real vLLM engine, and on a real `vllm serve`."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -112,11 +113,18 @@ def answers(url):
 
 
 def test_vllm_serve_serves_the_openai_backend(project, costs, cli, server):
+    def replies():
+        """The random model often stops inside a character, which the server leaves out."""
+        return [sample["reply"].rstrip("\ufffd").strip() for sample in project.samples()]
+
+    project.run(**COMMON, methods="token_prob", model_args={"dtype": "float32"}, log_samples=True)
+    expected, confidences = replies(), results(project)["token_prob"].questions.confidence
+    shutil.rmtree(project.folder / "runs")
     arguments = f"pretrained=tiny,base_url={server}"
-    done = cli(*project.flags(folds=3, methods="all", model="openai", model_args=arguments))
+    done = cli(*project.flags(folds=3, methods="all", model="openai", model_args=arguments), "--log_samples")
     assert done.status == 0, done.err
-    found, expected = results(project), labels_by_transformers(project)
+    found = results(project)
     assert {"token_prob", "self_consistency", "prompt_abstain", "p_true"} <= found.keys()
     assert "Skipped concat_hidden" in done.out
-    assert found["token_prob"].questions.label == expected.label
-    assert found["token_prob"].questions.confidence == pytest.approx(expected.confidence, abs=1e-4)
+    assert replies() == expected
+    assert found["token_prob"].questions.confidence == pytest.approx(confidences, abs=1e-4)
