@@ -22,7 +22,7 @@ Signals = dict[str, Features]
 
 
 def fit_scales(method: "Fused", answers: Answers) -> dict[str, Features]:
-    scales = {}
+    scales: dict[str, Features] = {}
     for name, rows in _raw(method, answers).items():
         standardiser = Standardiser.fit(_LAYOUTS[name], rows)
         scales |= {f"{name}.mean": standardiser.mean, f"{name}.gain": standardiser.gain}
