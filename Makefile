@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/harness run --tasks demo --methods fast --limit 200 --folds 5
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .
