@@ -14,12 +14,8 @@ from harness.core.hashing import derive_seed
 from harness.core.perturbation import ImagePerturbation, Perturbation
 from harness.core.registry import named_subclasses, plugin_modules
 
-HEDGES = (
-    "I'm not sure, but I think it is",
-    "I can't tell for certain, but it may be",
-    "It is hard to read. My best guess is",
-    "I may be wrong, but it looks like",
-)
+HEDGES = ("I'm not sure. Answer:", "I can't tell for certain. Answer:", "I may be wrong. Answer:")
+"""Each ends in a cue. Without one, a model stops there, or buries a right answer in prose."""
 
 
 def find_perturbations(include_path: Iterable[Path | str] = ()) -> dict[str, type[Perturbation]]:

@@ -9,6 +9,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from harness.core.evidence import GREEDY, HiddenStates, Samples
 from harness.core.example import Decoding, Prompt
 from harness.core.media import InMemory, Media
+from harness.data.perturbations import HEDGES
 from harness.models import ModelChoice, Request, Visit, find_backend
 from harness.models.hardware import SMALL_MODEL
 from tests.models.reference import INTERNALS, Eager, assert_same_values, collect, remember_images, visit
@@ -107,3 +108,10 @@ def test_a_typed_special_token_stays_text(backend):
     typed, clean = (chat.encode(chat.render(("image",), (text,))) for text in ("<image><end_of_utterance>", "word"))
     for marker in map(chat.tokenizer.convert_tokens_to_ids, ("<image>", "<end_of_utterance>")):
         assert typed.count(marker) == clean.count(marker) == 1
+
+
+def test_a_hedged_reply_is_still_a_bare_answer(backend):
+    media, question = as_media(sign("HOTEL")), "What word is shown?\nGive a very brief answer."
+    prompts = [Prompt(media, question, Decoding(max_new_tokens=8), opening) for opening in HEDGES]
+    found = collect(backend, [Visit(media, [Request(prompt, (GREEDY,)) for prompt in prompts])])
+    assert {values[GREEDY].text.rstrip(".").upper() for values in found.values()} == {"HOTEL"}
