@@ -62,6 +62,8 @@ class PlainRecipe:
         inputs = self.chat.process(example.id, self.chat.look(example.media), (example.question,))
         inputs = {name: value.to(self.model.device) for name, value in inputs.items()}
         length = {"max_new_tokens": example.decoding.max_new_tokens, "repetition_penalty": 1.0}
+        if example.decoding.until:
+            length |= {"stop_strings": list(example.decoding.until), "tokenizer": self.chat.tokenizer}
         self.model.set_attn_implementation({"text_config": "sdpa"})
         greedy = self.model.generate(**inputs, **length, do_sample=False)
         self.model.generate(**inputs, **length, **SAMPLING)
