@@ -40,6 +40,8 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _describe(record: dict[str, Any]) -> str:
+    from harness.report.escaping import for_terminal
+
     task = record["task"] + (" (synthetic)" if record["synthetic"] else "")
     region = record["region"] and " ".join(f"{edge:.3f}" for edge in record["region"])
     details = {
@@ -52,19 +54,15 @@ def _describe(record: dict[str, Any]) -> str:
     }
     lines = [f"{task}  {record['id']}  {record['split']}"]
     lines += [f"  {name:<9} {value}" for name, value in details.items() if value]
-    return "\n".join(map(_printable, lines)) + "\n"
-
-
-def _printable(text: str) -> str:
-    """A dataset's line breaks and escape codes are shown, not obeyed."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    return "\n".join(map(for_terminal, lines)) + "\n"
 
 
 def _summarise(data: "TaskData") -> None:
     from harness.core.progress import log
+    from harness.report.escaping import for_terminal
 
     for failure in data.failures:
-        log.warning("%s", _printable(f"failed {failure.id}: {failure.cause}"))
+        log.warning("%s", for_terminal(f"failed {failure.id}: {failure.cause}"))
     log.info(
         "%s%s: %d questions in %d groups, %d failed, %d unlabelled in the whole dataset",
         data.name,

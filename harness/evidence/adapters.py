@@ -4,7 +4,6 @@ import shutil
 
 from filelock import FileLock
 
-from harness.core.errors import CannotFitError
 from harness.core.tuning import Adapter, Course
 from harness.evidence.collector import Collector
 
@@ -15,9 +14,7 @@ def adapter_for(course: Course, collector: Collector) -> Adapter:
     adapter: Adapter | None = store.get(key)
     if adapter:
         return adapter
-    if not store.training_folder.parent.is_dir():
-        raise CannotFitError("the bundle holds no adapter for these questions")
-    checkpoints = store.training_folder / key
+    checkpoints = store.training_folder(key)
     with FileLock(checkpoints.with_suffix(".lock")):
         if not (adapter := store.get(key)):
             adapter = collector.backend.stage(course.need).fine_tune(course, checkpoints)

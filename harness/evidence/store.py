@@ -13,13 +13,17 @@ class Store:
 
     def __init__(self, cache_dir: Path) -> None:
         self.folder = cache_dir / "evidence" / f"v{ENTRY_FORMAT}"
-        self.training_folder = cache_dir / "training"
+        self._training = cache_dir / "training"
         self.damaged: set[str] = set()
         self.used: set[str] | None = None
         """If it is a set, the key of every entry that is read or written goes in it."""
 
     def path(self, key: str) -> Path:
         return self.folder / key[:2] / key[2:]
+
+    def training_folder(self, key: str) -> Path:
+        """For the checkpoints of the adapter that will be stored under this key."""
+        return self._training / key
 
     def get(self, key: str) -> Any | None:
         """The value, or `None` if it is absent or damaged."""

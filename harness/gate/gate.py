@@ -57,6 +57,8 @@ class Gate:
         self.record, self.method, self.backend = record, method, backend
         self.drift = Drift(record.reference)
         self._needs = [need for need in (GREEDY, *method.needs()) if not need.train_only]
+        sources = (backend.source(need) for need in self._needs if not isinstance(need, Derived))
+        self._collected = tuple(dict.fromkeys(sources))
         self._pooled = not record.certificate.per_field and len(record.questions) <= MAX_FIELDS
         """Whether to say, once, that only some of the fields are asked for."""
         self._named: dict[str, Question] = {}
@@ -92,8 +94,10 @@ class Gate:
     def _question(self, text: str) -> Question:
         if not text.strip():
             raise HarnessError("the question is empty")
+        if known := self._named.get(normalize(text)):
+            return known
         longest = max(self.record.questions, key=lambda each: each.decoding.max_new_tokens)
-        return self._named.get(normalize(text)) or longest.model_copy(update={"field": text, "text": text})
+        return longest.model_copy(update={"field": text, "text": text})
 
     def _decide(self, documents: Iterable[Document], questions: Sequence[Question]) -> Iterator[Decision]:
         """The backend draws documents a batch ahead, from a thread of its own, and may finish them out of order."""
@@ -123,12 +127,13 @@ class Gate:
             self._pooled = False
         if not isinstance(media := document.media, Media):
             return _Job(document, questions)
-        needs = tuple(dict.fromkeys(self.backend.source(need) for need in self._needs if not isinstance(need, Derived)))
         prompts = (
             Prompt(media, each.text + each.instruction, each.decoding, instruction=each.instruction)
             for each in questions
         )
-        return _Job(document, questions, [Request(prompt, needs, seed=self.method.seed) for prompt in prompts])
+        return _Job(
+            document, questions, [Request(prompt, self._collected, seed=self.method.seed) for prompt in prompts]
+        )
 
     def _decisions(self, job: _Job) -> list[Decision]:
         outcomes = [job.outcomes[id(request)] for request in job.requests]

@@ -84,6 +84,9 @@ class _BundleStore(Store):
     def read_bytes(self, key: str) -> bytes:
         return self._read(EVIDENCE + key)
 
+    def training_folder(self, key: str) -> Path:
+        raise CannotFitError("the bundle holds no adapter for these questions")
+
     def put(self, key: str, value: Any) -> None:
         raise HarnessError(f"the bundle {self.folder} lacks evidence that this run needs; export it again")
 
