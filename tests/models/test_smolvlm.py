@@ -2,8 +2,10 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from harness.core.evidence import GREEDY, HiddenStates, Samples
@@ -115,3 +117,23 @@ def test_a_hedged_reply_is_still_a_bare_answer(backend):
     prompts = [Prompt(media, question, Decoding(max_new_tokens=8), opening) for opening in HEDGES]
     found = collect(backend, [Visit(media, [Request(prompt, (GREEDY,)) for prompt in prompts])])
     assert {values[GREEDY].text.rstrip(".").upper() for values in found.values()} == {"HOTEL"}
+
+
+def test_an_occluded_copy_is_encoded_only_where_it_differs_and_reads_the_same(tiny_model, tmp_path):
+    def load_tiny():
+        choice = ModelChoice(model=str(tiny_model("smolvlm")), model_args={"longest_edge": 128}, device="cpu")
+        return find_backend(choice, tmp_path)
+
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (128, 128, 3), np.uint8))
+    occluded = image.copy()
+    occluded.paste("white", (4, 4, 12, 12))
+    backend, tiles = load_tiny(), []
+    backend.engine.model.model.vision_model.register_forward_hook(lambda *_: tiles.append(1))
+    collect(backend, [visit(as_media(image), QUESTIONS[:1])])
+    assert len(tiles) > 2
+    tiles.clear()
+    [reused], [fresh] = (
+        collect(each, [visit(as_media(occluded), QUESTIONS[:1])]).values() for each in (backend, load_tiny())
+    )
+    assert len(tiles) == 2  # the corner, and the view of the whole
+    assert_same_values(reused, fresh, 0)

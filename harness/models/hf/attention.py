@@ -14,6 +14,8 @@ from harness.models.hf.tree import TokenTree
 
 IMPLEMENTATION = "harness_tree"
 MASKED_ROWS = 256  # queries per fused call that needs a mask
+PRUNED_ROWS = 64
+PRUNED_SHARE = 0.7  # of the slots; above it, gathering those in sight costs more than it saves
 OBSERVED_ROWS = 32  # queries whose attention weights exist at one time
 
 
@@ -59,7 +61,8 @@ class PrefixPass:
             )[0]
         parts = []
         for rows, columns, mask in self._masks(queries.shape[1], layer.window):
-            parts.append(_fused(queries[:, rows], keys[:, columns], values[:, columns], mask, layer.scale))
+            bias = _bias(mask, queries, keys)
+            parts.append(_fused(queries[:, rows], keys[:, columns], values[:, columns], bias, layer.scale))
         return torch.cat(parts, dim=1)
 
     def _masks(self, length: int, window: int | None) -> Iterator[tuple[slice, slice, Tensor]]:
@@ -84,6 +87,12 @@ class Watch:
     recorder: Recorder
 
 
+class _Chunk(NamedTuple):
+    rows: slice
+    columns: Tensor | slice
+    bias: Tensor
+
+
 @dataclass
 class Growth:
     """A tree's pending nodes, as they go through one pass."""
@@ -91,6 +100,7 @@ class Growth:
     tree: TokenTree
     watches: Sequence[Watch] = ()
     _masks: dict[tuple[int | None, torch.device], Tensor] = field(default_factory=dict)
+    _chunks: dict[tuple[int | None, torch.device], list[_Chunk]] = field(default_factory=dict)
 
     def attend(self, layer: Layer, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         keys, values = self.tree.store(layer.depth, keys, values)
@@ -101,9 +111,15 @@ class Growth:
 
     def read(self, layer: Layer, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """The pending nodes' attention, given every slot's keys and values."""
-        mask = self._mask(layer.window, keys.device)
-        chunks = zip(queries.split(MASKED_ROWS, 1), mask.split(MASKED_ROWS), strict=True)
-        return _join([_fused(part, keys, values, rows, layer.scale) for part, rows in chunks])
+        kind = (layer.window, keys.device)
+        if kind not in self._chunks:
+            self._chunks[kind] = list(_in_chunks(self._mask(*kind), queries, keys))
+        return _join(
+            [
+                _fused(queries[:, rows], keys[:, columns], values[:, columns], bias, layer.scale)
+                for rows, columns, bias in self._chunks[kind]
+            ]
+        )
 
     def _mask(self, window: int | None, device: torch.device) -> Tensor:
         if (window, device) not in self._masks:
@@ -139,11 +155,27 @@ class BranchPass:
         return _join([growth.attend(layer, *own) for growth, *own in zip(self.growths, *parts, strict=True)])
 
 
-def _fused(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+def _in_chunks(mask: Tensor, queries: Tensor, keys: Tensor) -> Iterator[_Chunk]:
+    """On the CPU, a chunk of neighbouring rows skips the branches that none of them sees."""
+    size = PRUNED_ROWS if mask.is_cpu else MASKED_ROWS
+    for start in range(0, len(mask), size):
+        own = mask[rows := slice(start, start + size)]
+        columns: Tensor | slice = slice(None)
+        if mask.is_cpu and len(seen := own.any(0).nonzero()[:, 0]) < PRUNED_SHARE * own.shape[1]:
+            columns = seen
+        yield _Chunk(rows, columns, _bias(own[:, columns], queries, keys))
+
+
+def _bias(mask: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
+    """A mask as `_fused` takes it."""
+    bias = keys.new_zeros(mask.shape).masked_fill_(~mask.to(keys.device), -torch.inf)
+    return bias.repeat(len(queries) // len(keys), 1)
+
+
+def _fused(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float) -> Tensor:
     """Query heads that share a key head are folded into its rows, so the cache is read once, in place."""
     folded = queries.reshape(len(keys), -1, queries.shape[2])
-    mask = mask.to(keys.device).repeat(len(queries) // len(keys), 1)
-    output = scaled_dot_product_attention(folded[None], keys[None], values[None], attn_mask=mask, scale=scale)
+    output = scaled_dot_product_attention(folded[None], keys[None], values[None], attn_mask=bias, scale=scale)
     return output.reshape(queries.shape)
 
 

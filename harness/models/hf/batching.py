@@ -13,7 +13,7 @@ from harness.core.progress import log
 from harness.models.base import Outcome, Visit
 from harness.models.hf.engine import Engine, Prepared
 
-AUTO_ON_CPU = 4
+AUTO_ON_CPU = 8
 AUTO_ON_GPU = 16
 AUTO_TOKENS = 32_768  # bounds the pixels that wait in the host's memory
 GROW_AFTER = 8

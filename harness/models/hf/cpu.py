@@ -1,8 +1,10 @@
 """Speed-ups for float32 on x86 processors.
 
-torch multiplies such matrices in MKL, which on AMD processors runs at half the rate of oneDNN.
+torch multiplies such matrices in MKL, which is slow for a few rows and leaves AMD's AVX-512 unused. So oneDNN takes
+the few rows everywhere, and all the work where there is AVX-512.
 """
 
+import math
 import platform
 from types import MethodType
 from typing import Any
@@ -16,7 +18,10 @@ from transformers.masking_utils import sdpa_mask
 MAX_PACKED_BYTES = 4 << 30
 """A model up to this size keeps a second copy of its matrices, in oneDNN's own layout."""
 USUAL_ROWS = 64
+MANY_ROWS = 512
+"""From here on MKL is the faster, without AVX-512."""
 ROWS_AT_ONCE = 1024
+GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 VISION_ATTENTION = "harness_onednn"
 VISION_MLPS = ("Idefics3VisionMLP", "SmolVLMVisionMLP", "SiglipMLP")
 
@@ -33,7 +38,8 @@ def speed_up(model: Any) -> None:
             module.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS) if small else weight
     mlps = [module for module in model.modules() if type(module).__name__ in VISION_MLPS]
     if mlps and all(isinstance(layer, OneDnnLinear) for mlp in mlps for layer in (mlp.fc1, mlp.fc2)):
-        model.set_attn_implementation({"vision_config": VISION_ATTENTION})
+        if has_avx512():
+            model.set_attn_implementation({"vision_config": VISION_ATTENTION})
         for mlp in (mlp for mlp in mlps if mlp.config.hidden_act == "gelu_pytorch_tanh"):
             mlp.forward = MethodType(_fused_mlp, mlp)
 
@@ -59,12 +65,24 @@ AttentionMaskInterface.register(VISION_ATTENTION, sdpa_mask)
 
 
 def _fused_mlp(mlp: Any, states: Tensor) -> Tensor:
-    """The activation is part of the first product, and a few rows at a time stay in the processor's cache."""
-    parts = []
-    for rows in states.flatten(0, -2).split(ROWS_AT_ONCE):
-        wide = torch.ops.mkldnn._linear_pointwise(rows, mlp.fc1.matrix, mlp.fc1.bias, "gelu", [], "tanh")
-        parts.append(mlp.fc2(wide))
+    """A few rows at a time stay in the processor's cache."""
+    parts = [mlp.fc2(_gelu_of(mlp.fc1, rows)) for rows in states.flatten(0, -2).split(ROWS_AT_ONCE)]
     return torch.cat(parts).view_as(states)
+
+
+def _gelu_of(layer: "OneDnnLinear", rows: Tensor) -> Tensor:
+    if has_avx512():
+        fused: Tensor = torch.ops.mkldnn._linear_pointwise(rows, layer.matrix, layer.bias, "gelu", [], "tanh")
+        return fused
+    wide: Tensor = layer(rows)
+    slope = wide.new_tensor(GELU_SLOPE)
+    for part in wide.split(USUAL_ROWS):  # tanh is slow here, and (1 + tanh x) / 2 is the sigmoid of 2x
+        part.mul_(torch.addcmul(slope, part, part, value=0.044715 * GELU_SLOPE).mul_(part).sigmoid_())
+    return wide
+
+
+def has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def has_onednn() -> bool:
@@ -83,6 +101,8 @@ class OneDnnLinear(nn.Linear):
     matrix: Tensor
 
     def forward(self, input: Tensor) -> Tensor:
+        if input.numel() >= MANY_ROWS * self.in_features and not has_avx512():
+            return super().forward(input)
         if input.requires_grad:
             return _Frozen.apply(input, self)  # type: ignore[no-any-return]
         return product(input, self.matrix, self.bias)
@@ -96,4 +116,5 @@ class _Frozen(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return product(gradients[0], context.layer.weight.T.contiguous()), None
+        weight = context.layer.weight
+        return product(gradients[0], weight.T.contiguous()) if has_avx512() else gradients[0] @ weight, None

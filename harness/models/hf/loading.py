@@ -13,6 +13,7 @@ from harness.models.hf.backend import HFBackend
 from harness.models.hf.cpu import speed_up
 from harness.models.hf.engine import Engine
 from harness.models.hf.plain_runner import PlainRunner
+from harness.models.hf.tiles import reuse_tiles
 from harness.models.hf.tree_runner import TreeRunner
 
 
@@ -44,4 +45,6 @@ def load_model(backend: HFBackend) -> Any:
     if missing := sorted(report["missing_keys"]):
         raise HarnessError(f"{backend.name} lacks the weights {missing[0]}, which would be left random")
     speed_up(model.eval().requires_grad_(False))
+    if backend.family.tiled:
+        reuse_tiles(model)
     return model
