@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import datasets
 from datasets import Dataset
 
 from harness.core.errors import HarnessError, one_line, unknown_name
 from harness.core.hashing import digest
+from harness.core.hub import hub_answers
 from harness.core.progress import log
 from harness.data.functions import Function
 from harness.data.image_folder import metadata_files, read_image_folder
@@ -19,6 +21,7 @@ from harness.data.selection import Where
 from harness.data.task import Task
 
 _FILE_FORMATS = ("arrow", "csv", "json", "parquet")
+_DISK_FULL = ("No space left on device", "Not enough disk space")
 
 
 def load_rows(task: Task, where: Where) -> tuple[Dataset, Path]:
@@ -57,6 +60,9 @@ def _load(task: Task, where: Where) -> tuple[Dataset, Path]:
         raise
     except Exception as error:  # the library raises many kinds, and wraps the telling one
         wrapped = isinstance(error, datasets.exceptions.DatasetGenerationError) and error.__cause__
+        if any(words in str(wrapped or error) for words in _DISK_FULL):
+            folder = datasets.config.HF_DATASETS_CACHE if from_hub else where.cache_dir
+            raise HarnessError(f"cannot write in {folder}: {_DISK_FULL[0]}; free some space, then run again") from error
         fix = "; check the name and the network, or give a local copy with --data_dir" if from_hub else ""
         raise HarnessError(f"cannot load {folder or path}: {one_line(wrapped or error):.300}{fix}") from error
 
@@ -78,12 +84,13 @@ def _own_folder(task: Task) -> Path | None:
 
 def _from_hub(task: Task) -> Dataset:
     definition = task.definition
-    loaded = datasets.load_dataset(
-        definition.dataset_path,
-        definition.dataset_name,
-        split=list(definition.test_split) or None,
-        **definition.dataset_kwargs,
-    )
+    with patch.object(datasets.config, "HF_HUB_OFFLINE", not hub_answers()):  # it then says that it uses its cache
+        loaded = datasets.load_dataset(
+            definition.dataset_path,
+            definition.dataset_name,
+            split=list(definition.test_split) or None,
+            **definition.dataset_kwargs,
+        )
     return datasets.concatenate_datasets(loaded if definition.test_split else list(loaded.values()))
 
 

@@ -65,7 +65,7 @@ def _transformers(choice: ModelChoice, cache_dir: Path) -> Backend:
             raise HarnessError(f"vllm.{min(main.sampler_arguments)} has no effect without --sampler vllm")
         return main
     same_model = main.arguments.model_dump(include=set(CheckpointArguments.model_fields))
-    arguments = {**same_model, "pretrained": main.checkpoint.location, **main.sampler_arguments}
+    arguments = {**same_model, "pretrained": main.checkpoint.source, **main.sampler_arguments}
     return WithSampler(main, VLLMBackend(choice.model_copy(update={"model_args": arguments}), cache_dir))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from harness.core.errors import HarnessError, one_line
 from harness.core.files import read_text, write_atomic
 from harness.core.hashing import digest
+from harness.core.hub import hub_answers
 from harness.core.progress import progress_bar
 
 
@@ -16,7 +17,7 @@ class Checkpoint:
     name: str
     """The Hub id, or a local folder's own name."""
     location: str
-    """What `from_pretrained` is given."""
+    """What `from_pretrained` is given. With no network, a Hub model's is its folder in the cache."""
     revision: str
     """The Hub commit, or a digest of a local folder's files."""
     local: bool
@@ -26,14 +27,21 @@ class Checkpoint:
     def hub_revision(self) -> str | None:
         return None if self.local else self.revision
 
+    @property
+    def source(self) -> str:
+        """What names it again."""
+        return self.location if self.local else self.name
+
 
 def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path) -> Checkpoint:
     folder = Path(pretrained).expanduser()
     if not folder.is_dir():
         if pretrained.startswith((".", "/", "~")):
             raise HarnessError(f"the model's folder {pretrained} does not exist; name it with pretrained=FOLDER")
-        config = _hub_config(pretrained, revision)
-        return Checkpoint(pretrained, pretrained, config.parent.name, False, _model_type(config))
+        config = _hub_config(pretrained, revision, online=(online := hub_answers()))
+        return Checkpoint(
+            pretrained, pretrained if online else str(config.parent), config.parent.name, False, _model_type(config)
+        )
     if revision is not None:
         raise HarnessError(f"revision={revision} applies to Hub models, and {pretrained} is a local folder")
     folder = folder.resolve()
@@ -41,15 +49,16 @@ def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path) -
     return Checkpoint(folder.name, str(folder), _folder_digest(folder, cache_dir), True, model_type)
 
 
-def _hub_config(repo: str, revision: str | None) -> Path:
+def _hub_config(repo: str, revision: str | None, *, online: bool) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(repo, "config.json", revision=revision))
+        return Path(hf_hub_download(repo, "config.json", revision=revision, local_files_only=not online))
     except (OSError, ValueError) as error:
+        cause = one_line(error) if online else "it cannot be reached, and the cache holds no copy"
         raise HarnessError(
             f"the model {repo!r} is not a local folder, and the Hub did not serve it; check the name, "
-            f"the network and `hf auth login` ({one_line(error):.200})"
+            f"the network and `hf auth login` ({cause:.200})"
         ) from error
 
 

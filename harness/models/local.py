@@ -39,12 +39,14 @@ class LocalBackend(Backend):
         self.family = FAMILIES.get(self.checkpoint.model_type, OTHER)
         self.arguments = arguments.model_copy(
             update={
-                "pretrained": shareable_path(self.checkpoint.location),
+                "pretrained": shareable_path(self.checkpoint.source),
                 "revision": self.checkpoint.hub_revision,
                 "dtype": default_dtype(self.device, self.family) if arguments.dtype == "auto" else arguments.dtype,
                 "longest_edge": arguments.longest_edge or (TILED_LONGEST_EDGE if self.family.tiled else None),
             }
         )
+        if self.checkpoint.location != self.checkpoint.source:
+            log.warning("The Hub cannot be reached, so its cached copy is used: commit %.12s", self.checkpoint.revision)
         edge = f", longest_edge={self.arguments.longest_edge}" if self.arguments.longest_edge else ""
         log.info("Model: %s (%s, %s on %s%s)", self.name, self.kind, self.arguments.dtype, self.device, edge)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from urllib.parse import urlsplit
 
 import datasets
@@ -95,3 +96,18 @@ def test_the_repository_is_a_setting_that_load_dataset_gets(task, tmp_path, monk
         write(folder / "README.md", f"---\n{json.dumps({'configs': configs})}\n---\n".encode())
     path = write(tmp_path / "mine.yaml", {"include": task, "task": "mine", "dataset_kwargs": settings})
     assert load(path).examples == load(task, folder).examples != ()
+
+
+def test_a_dataset_that_was_loaded_once_needs_no_hub(hub, tmp_path, monkeypatch):
+    """The first time, a folder stands for the repository."""
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
+    monkeypatch.chdir(tmp_path)
+    folder = invented("seedbench_2_plus", tmp_path / "copy")
+    expected = load("seedbench_2_plus", folder).examples
+    datasets.load_dataset("copy")
+    shutil.rmtree(folder)
+    hub.shutdown()
+    hub.server_close()
+    source = {"repository": "copy", "split": "test"}
+    path = write(tmp_path / "mine.yaml", {"include": "seedbench_2_plus", "task": "mine", "dataset_kwargs": source})
+    assert load(path).examples == expected

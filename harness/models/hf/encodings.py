@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,4 +64,5 @@ class Encodings:
         self._places[prefix.media] = replace(prefix, inputs={}, boxes=None), start, len(content)
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # what could not be written has been reported
+            self._file.close()

@@ -39,9 +39,8 @@ def train(student: Student, course: Course, folder: Path) -> Adapter:
             raise CannotFitError("fine-tuning ran out of memory; lower batch_size or longest_edge") from error
         if isinstance(error, RuntimeError) and "enforce fail at inline_container" not in str(error):  # torch.save's
             raise
-        raise HarnessError(
-            f"cannot write in {folder} ({one_line(error):.200}); free some space, then run again"
-        ) from error
+        cause = "a checkpoint was cut short" if isinstance(error, RuntimeError) else one_line(error)
+        raise HarnessError(f"cannot write in {folder}: {cause:.200}; free some space, then run again") from error
     return _adapter(checkpoints, course.need.recipe)
 
 
