@@ -1,15 +1,15 @@
 """Times a piece of torch work, and counts its arithmetic and memory."""
 
-import math
 import time
 import weakref
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+from torch.utils.flop_counter import flop_registry, sdpa_flop_count
 
 from harness.core.cost import Measurement
 
@@ -21,14 +21,9 @@ def measure(work: Callable[[], object], device: str, prepare: Callable[[], objec
     work()
     seconds = time.perf_counter() - start
     prepare()
-    on_cpu: dict[Any, Any] = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
-    if torch.backends.mkldnn.is_available():
-        on_cpu[torch.ops.mkldnn._linear_pointwise] = _linear_flops
-    with _Allocations() as allocations, FlopCounterMode(display=False, custom_mapping=on_cpu) as counter:
+    with _Counter() as counter:
         work()
-    return Measurement(
-        seconds=seconds, hardware=_hardware(device), flops=counter.get_total_flops(), peak_bytes=allocations.peak
-    )
+    return Measurement(seconds=seconds, hardware=_hardware(device), flops=counter.flops, peak_bytes=counter.peak)
 
 
 def _hardware(device: str) -> str:
@@ -37,24 +32,22 @@ def _hardware(device: str) -> str:
     return f"{torch.get_num_threads()} CPU threads" if device == "cpu" else device
 
 
-def _attention_flops(queries: Any, keys: Any, values: Any, *_: Any, **__: Any) -> int:
-    return int(sdpa_flop_count(queries, keys, values))
-
-
-def _linear_flops(rows: Any, matrix: Any, *_: Any, **__: Any) -> int:
-    return int(2 * math.prod(rows) * matrix[0])
-
-
-class _Allocations(TorchDispatchMode):
-    """The most bytes that new tensors held at one time, on any device."""
+class _Counter(TorchDispatchMode):
+    """FLOPs, and the most bytes that new tensors held at one time. torch's own counter is several times slower."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.held = self.peak = 0
+        self.flops = self.held = self.peak = 0
 
     def __torch_dispatch__(self, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        formula, has_parts = _nature(operator)
+        if has_parts:
+            with self:
+                return operator.decompose(*args, **(kwargs or {}))
         output = operator(*args, **(kwargs or {}))
-        known = _storages((args, kwargs))
+        if formula:
+            self.flops += int(formula(*args, **(kwargs or {}), out_val=output))
+        known = _storages(args)
         for address, storage in _storages(output).items():
             if address not in known:
                 self._add(storage.nbytes())
@@ -66,7 +59,26 @@ class _Allocations(TorchDispatchMode):
         self.peak = max(self.peak, self.held)
 
 
+@cache
+def _nature(operator: Any) -> tuple[Callable[..., int] | None, bool]:
+    """Its count of FLOPs, and whether it is made of operators that may have one."""
+    on_cpu = {
+        "aten._scaled_dot_product_flash_attention_for_cpu": _attention_flops,
+        "mkldnn._linear_pointwise": _linear_flops,
+    }
+    formula = on_cpu.get(str(operator.overloadpacket)) or flop_registry.get(operator.overloadpacket)
+    return formula, formula is None and not operator.is_view and operator._can_decompose()
+
+
+def _attention_flops(queries: Tensor, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> int:
+    return int(sdpa_flop_count(queries.shape, keys.shape, values.shape))
+
+
+def _linear_flops(rows: Tensor, matrix: Tensor, *_: Any, **__: Any) -> int:
+    return 2 * rows.numel() * matrix.shape[0]
+
+
 def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
-    tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor) and not leaf.is_mkldnn)
-    storages = map(torch.Tensor.untyped_storage, tensors)
+    leaves = values if isinstance(values, tuple | list) else (values,)
+    storages = (leaf.untyped_storage() for leaf in leaves if isinstance(leaf, Tensor) and not leaf.is_mkldnn)
     return {storage.data_ptr(): storage for storage in storages}
