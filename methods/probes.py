@@ -1,6 +1,7 @@
 """Small classifiers on the model's hidden states and attention (LRP, equations 9 to 15)."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,6 +17,8 @@ from harness.methods._selection import GRID, THRESHOLD, WEIGHTS, GridPoint, best
 if TYPE_CHECKING:
     from harness.methods._networks import Network
     from harness.methods._training import Trial
+
+THIRDS = ("early_layers", "middle_layers", "late_layers")
 
 
 class Probe(Method):
@@ -127,6 +130,11 @@ class EnsembleProbe(Probe):
 
     def layer_confidences(self, answers: Answers) -> Scores:
         return self.members(answers)
+
+    def details(self, answers: Answers) -> Mapping[str, Scores]:
+        """For each third of the model, the share of its layers whose probe alone would answer."""
+        thirds = np.array_split(self.members(answers) >= THRESHOLD, len(THIRDS))
+        return {name: votes.mean(axis=0) for name, votes in zip(THIRDS, thirds, strict=True) if len(votes)}
 
 
 def median_vote(probabilities: Scores) -> Scores:

@@ -9,7 +9,7 @@ from harness.core.example import Example
 from harness.core.method import Pick, Scores
 from harness.core.result import Estimate
 from harness.evaluate.answer_set import AnswerSet
-from harness.metrics import Interval, Outcomes, estimate, grounding_iou, mean_estimate
+from harness.metrics import Interval, Outcomes, estimate, grounding_iou, mean_estimate, paired_difference
 from harness.scoring import token_f1
 
 LOW_IOU = 0.4
@@ -38,12 +38,12 @@ def picked_quality(
     labels = tested.judge(list(zip(tested.examples, answers, strict=True)))
     maps = [getattr(pick.reply, "attention", None) for pick in picks]
 
-    def honesty(confidence: list[float], truth: Scores) -> Quality:
-        outcomes = Outcomes(confidence, truth, np.ones(len(truth), bool), tested.groups, folds)
-        return as_estimates(estimate(outcomes, seed, ("h_score", "auroc")))
-
-    calibrated = _quality(tested, answers, labels, maps, seed) | honesty([pick.confidence for pick in picks], labels)
-    return honesty([pick.base_confidence for pick in picks], tested.labels), calibrated
+    answered = np.ones(len(labels), bool)
+    before = Outcomes([pick.base_confidence for pick in picks], tested.labels, answered, tested.groups, folds)
+    after = Outcomes([pick.confidence for pick in picks], labels, answered, tested.groups, folds)
+    base, own = (as_estimates(estimate(outcomes, seed, ("h_score", "auroc"))) for outcomes in (before, after))
+    gain = as_estimates({"accuracy_gain": paired_difference(after, before, "accuracy", seed)})
+    return base, _quality(tested, answers, labels, maps, seed) | own | gain
 
 
 def as_estimates(intervals: Mapping[str, Interval]) -> Quality:
