@@ -33,13 +33,13 @@ class World:
         random = np.random.default_rng(seed)
         right = random.permutation(size) % 2 == 0
         needs = [need for need in method.needs() if not (isinstance(need, Tuned) if train else need.train_only)]
-        questions = [_Question(self, bool(each), random) for each in right]
+        questions = [PretendQuestion(self, bool(each), random) for each in right]
         found = {need: [question.value(need) for question in questions] for need in (GREEDY, *needs)}
         answers = Answers([question.text for question in questions], found)
         return Labelled(answers, _frozen(right, np.float64), [f"image{row // 4}" for row in range(size)])
 
 
-class _Question:
+class PretendQuestion:
     def __init__(self, world: World, right: bool, random: np.random.Generator) -> None:
         self.world, self.right, self.random = world, right, random
         self.text = (
@@ -61,7 +61,7 @@ class _Question:
                 return tuple(map(self._candidate, (self.reply, self._other(1), self._other(2))))
             case Marked():
                 labels = np.array([self.right, not self.right, False])
-                return Marks(_frozen(labels), _frozen(np.where(labels, 0, np.inf)), self._candidate_state(right=True))
+                return Marks(_frozen(labels), _frozen(np.where(labels, 0, np.inf)), self.candidate_state(right=True))
         return _frozen(self._array(need))
 
     def _array(self, need: Need[Any]) -> NDArray[Any]:
@@ -97,9 +97,9 @@ class _Question:
         return self._reply(word, np.log([left * self.random.uniform(0.05, 0.45)]))
 
     def _candidate(self, reply: Reply) -> Candidate:
-        return Candidate(**vars(reply), state=self._candidate_state(right=reply.text == WORDS[not self.right]))
+        return Candidate(**vars(reply), state=self.candidate_state(right=reply.text == WORDS[not self.right]))
 
-    def _candidate_state(self, *, right: bool) -> NDArray[Any]:
+    def candidate_state(self, *, right: bool) -> NDArray[Any]:
         return _frozen(candidates.at_depths(self._states(right=right)[[*self.world.planted[:1], 0]]))
 
     def _shift(self, *, right: bool) -> NDArray[Any]:

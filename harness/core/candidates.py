@@ -1,9 +1,10 @@
 """Evidence on the other answers that the model could have given."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
 
-from harness.core.evidence import Features, Need, Reply
+from harness.core.evidence import AttentionMap, Features, HiddenStates, Need, Reply
 
 DEPTHS = (0.5, 0.75, 1.0)
 """Where a candidate's states are read, as shares of the model's depth."""
@@ -32,6 +33,10 @@ class Candidate(Reply):
     """[DEPTHS, width]: as `HiddenStates`."""
     attention: Features | None = field(default=None, compare=False)
     """As `AttentionMap`, where the backend can map tokens to pixels."""
+
+    @classmethod
+    def of(cls, reply: Reply, seen: Mapping[Need[Any], Features]) -> Self:
+        return cls(**asdict(reply), state=at_depths(seen[HiddenStates()]), attention=seen.get(AttentionMap()))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Defaults that depend on the machine."""
 
+import gc
+
 from harness.core.errors import HarnessError, one_line
 from harness.core.progress import log
 from harness.models.families import Family
@@ -43,3 +45,11 @@ def default_dtype(device: str, family: Family) -> str:
     if not torch.cuda.is_available() or torch.cuda.get_device_capability(device) >= (8, 0):
         return "bfloat16"
     return "float32" if family.overflows_float16 else "float16"  # older GPUs have no bfloat16 kernels
+
+
+def release_memory() -> None:
+    """Of a model or tensors to which nothing refers any more."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -1,10 +1,10 @@
 """Word Mover's Distance between short texts, on a model's own token embeddings."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import cast
 
 import numpy as np
-import ot
 import torch
 from torch import Tensor, nn
 
@@ -17,6 +17,13 @@ FARTHEST = 2.0
 
 
 Encode = Callable[[str], Sequence[int]]
+
+
+def asks_for_distances(visits: Iterable[Visit]) -> tuple[bool, Iterator[Visit]]:
+    """With the same visits, of which only the first has been drawn."""
+    remaining = iter(visits)
+    first = list(islice(remaining, 1))
+    return any(isinstance(visit.requests[0].needs[0], WordDistances) for visit in first), chain(first, remaining)
 
 
 def collect_distances(visits: Iterable[Visit], encode: Encode, embedding: nn.Embedding) -> Iterator[list[Outcome]]:
@@ -39,6 +46,8 @@ def _distances(need: WordDistances, encode: Encode, embedding: nn.Embedding) -> 
 
 def _distance(one: Tensor, other: Tensor) -> float:
     """The least cost of moving one text's tokens, equally weighted, onto the other's."""
+    import ot  # it takes seconds
+
     if not len(one) or not len(other):
         return FARTHEST if len(one) or len(other) else 0.0
     return float(ot.emd2(ot.unif(len(one)), ot.unif(len(other)), torch.cdist(one, other).numpy(), numItermax=10**7))

@@ -66,3 +66,20 @@ def _extra(table: Table, escape: Callable[[str], str], style: str) -> str:
 
 def _rows(layout: Layout, escape: Callable[[str], str]) -> list[list[str]]:
     return [[escape(cell) for cell in row] for section in layout.sections for row in section]
+
+
+def latex_table(caption: str, table: Table) -> str:
+    """Its first two columns are text. The braces keep a row's opening `[` or `*` from the command before it."""
+    header, *rows = ("{}" + " & ".join(map(for_latex, row)) + r" \\" for row in (table.header, *table.rows))
+    return "\n".join(
+        [
+            r"% Needs \usepackage{booktabs,graphicx}",
+            r"\begin{table*}",
+            rf"\caption{{{for_latex(caption)}}}",
+            r"\resizebox{\linewidth}{!}{%",
+            rf"\begin{{tabular}}{{ll{'r' * (len(table.header) - 2)}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}}",
+            r"\end{table*}",
+        ]
+    )

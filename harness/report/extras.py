@@ -1,10 +1,11 @@
 """The smaller tables that follow a ranking: answer quality, and cost."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.core.result import Cost, Estimate
 from harness.report.numbers import scaled, with_interval
-from harness.report.ranking import Ranking
+from harness.report.ranking import Ranking, Standing
 
 QUALITY = {
     "accuracy": "Accuracy",
@@ -14,6 +15,7 @@ QUALITY = {
     "iou": "IoU",
     "low_iou": "IoU < 0.4",
 }
+UNKNOWN = Estimate(value=None, low=None, high=None)
 COST_HEADER = ["Cost beyond the answer", "ms per question", "FLOPs", "Peak memory", "Fitting (s)", "Labels"]
 
 
@@ -22,14 +24,18 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
+def quality_rows(standings: Sequence[Standing]) -> tuple[list[str], dict[str, list[Estimate]]]:
+    """The measures that there are, and their values for the shared answers and each method's re-ranked ones."""
+    held = [row for row in standings if "base" in row.result.quality]
+    rows = {"base": max((row.result.quality["base"] for row in held), key=len)} if held else {}
+    rows |= {row.name: row.result.quality["calibrated"] for row in held if "calibrated" in row.result.quality}
+    keys = [key for key in QUALITY if any(key in values for values in rows.values())]
+    return keys, {name: [values.get(key, UNKNOWN) for key in keys] for name, values in rows.items()}
+
+
 def quality_table(ranking: Ranking) -> Table:
-    """The shared answers, then each method's re-ranked ones."""
-    held = [row for row in ranking.standings if "base" in row.result.quality]
-    rows = [("base", max((row.result.quality["base"] for row in held), key=len))] if held else []
-    rows += [(row.name, row.result.quality["calibrated"]) for row in held if "calibrated" in row.result.quality]
-    keys = [key for key in QUALITY if any(key in values for _, values in rows)]
-    unknown = Estimate(value=None, low=None, high=None)
-    cells = [[name, *(with_interval(values.get(key, unknown)) for key in keys)] for name, values in rows]
+    keys, rows = quality_rows(ranking.standings)
+    cells = [[name, *map(with_interval, values)] for name, values in rows.items()]
     return Table(["Answer quality", *(QUALITY[key] for key in keys)], cells)
 
 

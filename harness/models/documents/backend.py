@@ -1,6 +1,5 @@
 """The backends of the document models: their arguments, and which evidence each can give."""
 
-import gc
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -18,6 +17,7 @@ from harness.core.tuning import Tuned
 from harness.models.base import Outcome, Visit
 from harness.models.choice import ModelChoice
 from harness.models.documents.ocr import Tesseract
+from harness.models.hardware import release_memory
 from harness.models.local import CheckpointArguments, LocalBackend
 
 if TYPE_CHECKING:
@@ -93,14 +93,11 @@ class DocumentBackend(LocalBackend):
         return None if isinstance(need, SERVED) else f"{self.kind} does not give evidence of the kind {need.kind}"
 
     def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
-        return self.reader.collect(list(visits))
+        return self.reader.collect(visits)
 
     def close(self) -> None:
         if vars(self).pop("reader", None):
-            import torch
-
-            gc.collect()
-            torch.cuda.empty_cache()
+            release_memory()
 
     @cached_property
     def reader(self) -> "Reader":

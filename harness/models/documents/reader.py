@@ -1,7 +1,7 @@
 """A loaded document model. It takes one image at a time, and that image's questions in turn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, ClassVar
@@ -12,7 +12,6 @@ from PIL import Image
 from safetensors import SafetensorError
 from torch import Tensor
 
-from harness.core.candidates import WordDistances
 from harness.core.cost import CostOf
 from harness.core.errors import HarnessError, QuestionError, one_line
 from harness.core.example import Prompt, Word
@@ -23,7 +22,7 @@ from harness.models.documents.reading import Reading
 from harness.models.documents.wording import Wording
 from harness.models.hf.batching import out_of_memory
 from harness.models.measuring import measure
-from harness.models.word_distance import collect_distances
+from harness.models.word_distance import asks_for_distances, collect_distances
 
 
 class Reader(ABC):
@@ -62,8 +61,9 @@ class Reader(ABC):
         words = prompt.words or (self.backend.ocr.words(prompt.media) if self.backend.ocr else ())
         return [word for word in words if word.text.strip()]
 
-    def collect(self, visits: Sequence[Visit]) -> Iterator[list[Outcome]]:
-        if visits and all(isinstance(need, WordDistances) for each in visits[0].requests for need in each.needs):
+    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+        distances, visits = asks_for_distances(visits)
+        if distances:
             yield from collect_distances(visits, self.wording.encode, self.model.get_input_embeddings())
             return
         for visit in visits:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from dataclasses import asdict
 from functools import cache
 from typing import Any
 
@@ -51,13 +50,9 @@ class Reading(ABC):
                     distinct: dict[Tokens, Reply] = {}
                     for reply in (outcome.reply, *self.alternatives(count, draw)):
                         distinct.setdefault(reply.tokens, reply)
-                    outcome.values[need] = tuple(_candidate(reply, see(reply.tokens)) for reply in distinct.values())
+                    outcome.values[need] = tuple(Candidate.of(reply, see(reply.tokens)) for reply in distinct.values())
                 case ForcedState(text):
                     outcome.values[need] = at_depths(see(self.force(text))[HiddenStates()])
                 case Internal():
                     outcome.values[need] = see(outcome.reply.tokens)[need]
         return outcome
-
-
-def _candidate(reply: Reply, seen: dict[Need[Any], Features]) -> Candidate:
-    return Candidate(**asdict(reply), state=at_depths(seen[HiddenStates()]), attention=seen[AttentionMap()])

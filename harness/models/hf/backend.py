@@ -1,19 +1,17 @@
 """The transformers backend, which gives every kind of evidence."""
 
-import gc
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from harness.core.candidates import WordDistances
 from harness.core.cost import subject
 from harness.core.evidence import AttentionMap, Need
 from harness.core.progress import log
 from harness.core.tuning import Tuned
 from harness.models.base import Backend, Outcome, Visit
 from harness.models.choice import ModelChoice
+from harness.models.hardware import release_memory
 from harness.models.local import CheckpointArguments, LocalBackend
 from harness.models.tuning.backend import Tuner
 
@@ -62,22 +60,17 @@ class HFBackend(LocalBackend):
 
     def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
         from harness.models.hf.batching import Batcher
+        from harness.models.word_distance import asks_for_distances, collect_distances
 
-        engine, remaining = self.engine, iter(visits)
-        first = list(islice(remaining, 1))
-        visits = chain(first, remaining)
-        if first and isinstance(first[0].requests[0].needs[0], WordDistances):
-            from harness.models.word_distance import collect_distances
-
+        engine = self.engine
+        distances, visits = asks_for_distances(visits)
+        if distances:
             return collect_distances(visits, engine.chat.encode, engine.model.get_input_embeddings())
         return Batcher(engine, self.batch_size, self.device).collect(visits)
 
     def close(self) -> None:
         if vars(self).pop("engine", None):
-            import torch
-
-            gc.collect()
-            torch.cuda.empty_cache()
+            release_memory()
 
     @cached_property
     def engine(self) -> "Engine":

@@ -1,6 +1,5 @@
 """Feeds the engine batches that fit in memory, and prepares the next while it works."""
 
-import gc
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -11,6 +10,7 @@ import torch
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.progress import log
 from harness.models.base import Outcome, Visit
+from harness.models.hardware import release_memory
 from harness.models.hf.engine import Engine, Prepared
 
 AUTO_ON_CPU = 8
@@ -91,8 +91,7 @@ class Batcher:
                 raise
         else:
             return []
-        gc.collect()  # out here, since the traceback holds the batch's tensors
-        torch.cuda.empty_cache()
+        release_memory()  # out here, since the traceback holds the batch's tensors
         left = [([each for each in visit.requests if id(each) not in finished], visit, own) for visit, own in batch]
         return [(Visit(visit.media, requests), own) for requests, visit, own in left if requests]
 

@@ -1,7 +1,6 @@
 """Which replies to one question are read again, and the evidence that each yields."""
 
 from collections import defaultdict
-from dataclasses import asdict
 from typing import Any
 
 from harness.core.candidates import Candidate, Candidates, ForcedState, at_depths
@@ -44,7 +43,7 @@ class Observation:
                 case ForcedState():
                     values[need] = at_depths(seen[self._forced(need)][HiddenStates()])
                 case Candidates():
-                    values[need] = tuple(_candidate(reply, seen[reply.tokens]) for reply in self._distinct(need))
+                    values[need] = tuple(Candidate.of(reply, seen[reply.tokens]) for reply in self._distinct(need))
 
     def _forced(self, need: ForcedState) -> Tokens:
         return self.chat.as_reply(need.text, self.outcome.request.prompt.decoding.max_new_tokens)
@@ -55,7 +54,3 @@ class Observation:
         for reply in (self.outcome.reply, *self.outcome.values[need]):
             replies.setdefault(reply.tokens, reply)
         return list(replies.values())
-
-
-def _candidate(reply: Reply, seen: dict[Need[Any], Features]) -> Candidate:
-    return Candidate(**asdict(reply), state=at_depths(seen[HiddenStates()]), attention=seen.get(AttentionMap()))

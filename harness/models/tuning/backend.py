@@ -1,6 +1,5 @@
 """The stage that holds adapters. It loads a model of its own, so no other evidence ever meets one."""
 
-import gc
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.core.tuning import Adapter, Course
 from harness.models.base import Backend, Outcome, Visit
+from harness.models.hardware import release_memory
 
 if TYPE_CHECKING:
     from harness.models.hf.backend import HFBackend
@@ -39,10 +39,7 @@ class Tuner(Backend):
         if "encodings" in vars(self):
             vars(self).pop("encodings").close()
         if vars(self).pop("student", None):
-            import torch
-
-            gc.collect()
-            torch.cuda.empty_cache()
+            release_memory()
 
     @cached_property
     def encodings(self) -> "Encodings":

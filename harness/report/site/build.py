@@ -10,11 +10,12 @@ from harness.report.loading import load_results
 from harness.report.ranking import Ranking, rank
 from harness.report.site.front import front_pages
 from harness.report.site.parts import Page, slug
+from harness.report.site.perturbations_page import perturbations_page
 from harness.report.site.publishing import locked, publish
 from harness.report.site.ranking_page import ranking_page
 from harness.report.site.reference import definitions_page, papers_page
 from harness.report.site.samples import Log, read_logs, sample_pages
-from harness.report.site.studies import perturbations_page, transfer_page
+from harness.report.site.transfer_page import transfer_page
 
 ASSETS = ("site.css", "site.js")
 

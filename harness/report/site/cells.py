@@ -7,19 +7,21 @@ from statistics import fmean
 
 from harness.core.result import Cost, Estimate, Result
 from harness.metrics import Interval
+from harness.report.comparing import Line, kind
+from harness.report.documents import latex_table
 from harness.report.escaping import for_spreadsheet
 from harness.report.extras import Table
 from harness.report.numbers import number
 from harness.report.site.charts import Axis, interval_bar
 from harness.report.site.glossary import method_line
 from harness.report.site.parts import Cell, Column, Download, Grid, slug
-from harness.report.transfer import Line, kind, latex_table
 
 RANK = Column("Rank", "By A-Acc. * is the best, or cannot be told apart from it.", "ascending")
 METHOD = Column("Method", order="text")
 TIME = Column("ms", "Milliseconds per question, beyond the answer itself.", "ascending")
 OWN_ANSWERS = "Scored on its own answers, not ranked"
 BOUNDS = "Floors and ceiling, not ranked"
+SHADE = "The stronger a cell's shade, the higher its figure."
 
 
 def figure(value: float | None) -> Cell:

@@ -8,12 +8,12 @@ import numpy as np
 
 from harness.metrics import Outcomes
 from harness.metrics.definitions import ECE_BINS
+from harness.report.comparing import Line
 from harness.report.numbers import number
 from harness.report.ranking import Standing
 from harness.report.site.charts import SERIES, Axis, Chart, key
 from harness.report.site.curves import bins, risks
 from harness.report.site.parts import Figure, Panel
-from harness.report.transfer import Line
 
 FEATURED_METHODS = 4
 COVERAGES = np.linspace(0.02, 1, 50)

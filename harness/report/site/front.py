@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.report import records
+from harness.report.comparing import Line, first, is_home
 from harness.report.ranking import Ranking
 from harness.report.site import cells
 from harness.report.site.commands import repeat_tables
@@ -11,7 +12,6 @@ from harness.report.site.glossary import metric_column
 from harness.report.site.overall import Overall, overalls
 from harness.report.site.parts import Cell, Column, Download, Grid, Page, Section, conditions, table_path, task_name
 from harness.report.site.ranking_page import ranking_section
-from harness.report.transfer import Line, first, is_home
 
 MAX_ROWS = 300
 """Of overall rankings and whole tables on this page. Further overall rankings have a page of their own."""

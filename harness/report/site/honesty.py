@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from harness.core.result import Estimate, Result
+from harness.core.result import Result
 from harness.metrics import RIGHT
-from harness.report.extras import QUALITY
+from harness.report.extras import QUALITY, quality_rows
 from harness.report.ranking import Ranking, Standing
 from harness.report.site import cells
 from harness.report.site.charts import Axis, Chart, key
@@ -19,7 +19,6 @@ MAP_BINS = 5
 MAX_POINTS = 400
 MAX_EMBEDDINGS = 3
 _DETAILS = {"base_confidence", "base_entropy", "confidence", "entropy", "embedding_x", "embedding_y"}
-_UNKNOWN = Estimate(value=None, low=None, high=None)
 
 
 def honesty_sections(ranking: Ranking) -> Iterator[Section]:
@@ -32,18 +31,15 @@ def honesty_sections(ranking: Ranking) -> Iterator[Section]:
 
 
 def _quality(ranking: Ranking, held: Sequence[Standing]) -> Section:
-    base = max((row.result.quality["base"] for row in held), key=len)
-    calibrated = {row.name: row.result.quality["calibrated"] for row in held if "calibrated" in row.result.quality}
-    rows = [("base model", base), *sorted(calibrated.items())]
-    keys = [name for name in QUALITY if any(name in values for _, values in rows)]
+    keys, rows = quality_rows(sorted(held, key=lambda row: row.name))
     columns = [
         Column("Answers of", order="text"),
         *(metric_column(name)._replace(label=QUALITY[name]) for name in keys),
     ]
-    body = [[Cell(name), *(cells.with_interval(own.get(each, _UNKNOWN)) for each in keys)] for name, own in rows]
+    body = [[Cell(name), *map(cells.with_interval, values)] for name, values in rows.items()]
     grid = Grid("Answer quality", columns, {"": body})
     text = ["How good the answers themselves are, with no abstention."]
-    if calibrated:
+    if len(rows) > 1:
         text[0] += (
             " A method that re-ranks the model's candidates is scored here on the answers that it picks. Rows with "
             "changed parameters are its ablations and sensitivity: for HonestVQA, lambda_1=0 drops the alignment "

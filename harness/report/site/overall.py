@@ -10,8 +10,8 @@ from harness.core.result import Result
 from harness.metrics import Interval
 from harness.metrics.bootstrap import RESAMPLES
 from harness.metrics.outcomes import Floats
+from harness.report.comparing import Line, first, fullest, grouped, is_home, side_by_side
 from harness.report.ranking import Ranking
-from harness.report.transfer import Line, first, fullest, grouped, is_home, side_by_side
 
 
 @dataclass(frozen=True)

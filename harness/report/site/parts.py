@@ -9,8 +9,8 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from harness.core.hashing import digest
+from harness.report.comparing import first
 from harness.report.ranking import Ranking
-from harness.report.transfer import first
 
 
 @dataclass(slots=True)
@@ -138,3 +138,9 @@ def task_name(ranking: Ranking) -> str:
 def conditions(ranking: Ranking) -> str:
     """What its title says beyond the task and the model."""
     return ranking.title.removeprefix(f"{task_name(ranking)}, {first(ranking).identity.model}, ")
+
+
+def table_column(label: str, ranking: Ranking, note: str = "") -> Column:
+    counts = {"tested": ranking.n, "left out": first(ranking).left_out, "failed": ranking.failures}
+    note += "\n".join(f"{count:,} {name}" for name, count in counts.items() if count or name == "tested")
+    return Column(label, ranking.title, href=table_path(ranking), note=note)

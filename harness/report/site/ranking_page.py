@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from harness.report import documents, records
+from harness.report.comparing import first
 from harness.report.extras import COST_HEADER, cost_cells
 from harness.report.layout import Layout
 from harness.report.loading import outcomes_of
@@ -25,7 +26,6 @@ from harness.report.site.parts import (
     table_slug,
     task_name,
 )
-from harness.report.transfer import first
 
 _POINT_METRICS = ("er", "coverage", "r_acc", "a_prec", "detection_f1", "aurc", "ece", "brier", "h_score")
 

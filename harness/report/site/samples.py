@@ -13,10 +13,10 @@ from harness.core.hashing import digest
 from harness.core.progress import log
 from harness.core.schema import explain
 from harness.metrics import RIGHT
+from harness.report.comparing import first
 from harness.report.ranking import Ranking
 from harness.report.site.commands import repeat_tables
 from harness.report.site.parts import Card, Cell, Column, Grid, Page, Picture, Section, table_path, table_slug
-from harness.report.transfer import first
 
 PER_METHOD = 12
 KINDS = {
