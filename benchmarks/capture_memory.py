@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from tabulate import tabulate
 
-from benchmarks.engine_speed import CAPTURE
+from benchmarks.workload import CAPTURE
 from harness.core.evidence import GREEDY, Need
 from harness.core.example import Decoding, Prompt
 from harness.core.files import default_cache_dir

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks.engine_speed import first_images
+from benchmarks.workload import first_images
 from harness.cli.options import key_values
 from harness.core.evidence import GREEDY, Need, Reply
 from harness.core.example import Example, Prompt
