@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint gpu install
+.PHONY: demo test lint gpu results install
 
 demo: install
 	$(BIN)/harness run --tasks demo --methods fast --limit 200 --folds 5
@@ -14,6 +14,14 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The published results and their site. docs/papers.md says what data/ must hold.
+# The study comes first, since fine-tuning reuses the images that the same run has encoded.
+PUBLISHED ?= study receipts-by-image receipts-by-company receipts-500m
+
+results: install
+	for name in $(PUBLISHED); do $(BIN)/harness run --config configs/published/$$name.yaml || exit; done
+	$(BIN)/harness leaderboard results --output_path leaderboard
 
 # The GPU tests and both benchmarks, on a random-weight model of Qwen2.5-VL-7B's size (17 GB on disk).
 # GPU_MODEL may name a real checkpoint's folder instead, and GPU_SIZE=small tries the command on any machine.

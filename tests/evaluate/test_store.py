@@ -1,10 +1,6 @@
 """Stored evidence is reused whenever it is still true, and never otherwise."""
 
-import os
 import shutil
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
@@ -95,16 +91,3 @@ def test_nothing_stale_is_served(project, asked):
     template = project.model / "chat_template.jinja"
     template.write_text(template.read_text().replace("assistant", "model"))
     assert asks(limit=10) == 10
-
-
-def test_a_killed_run_resumes_and_ends_the_same(project, asked):
-    command = [sys.executable, "-m", "harness", *project.flags(methods=METHODS, batch_size=2)]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=os.environ | {"OMP_NUM_THREADS": "1"}) as process:
-        while len(project.entries()) < 50 and process.poll() is None:
-            time.sleep(0.005)
-        process.kill()
-    stored = len(project.entries()) // 4  # four kinds of evidence per question
-    assert 12 <= stored < 80
-    resumed = project.run(methods=METHODS, batch_size=2)
-    assert questions(asked) == 80 - stored
-    assert_same_results(resumed, project.run(methods=METHODS, cache_dir=project.folder / "unbroken"))

@@ -1,0 +1,84 @@
+"""Keeps a sample of all that users store, in today's formats.
+
+python -m tests.formats.make tests/formats/NAME.zip
+
+Run it when a format gets a new version. A sample is never changed or removed.
+"""
+
+import csv
+import json
+import shutil
+import sys
+import tempfile
+from contextlib import chdir, closing
+from dataclasses import asdict
+from pathlib import Path
+
+import harness
+from harness.core.method import METHOD_FORMAT
+from harness.core.result import RESULT_FORMAT
+from harness.data.questions.documents import FORMAT_VERSION
+from harness.evaluate.bundle.manifest import BUNDLE_FORMAT
+from harness.evidence.entry import ENTRY_FORMAT
+from harness.gate.record import GATE_FORMAT
+from tests.pictures import sign
+from tests.synthesis.conftest import write_copy
+from tests.tiny_models import save_tiny_model
+
+VERSIONS = {
+    "result": RESULT_FORMAT,
+    "evidence": ENTRY_FORMAT,
+    "bundle": BUNDLE_FORMAT,
+    "gate": GATE_FORMAT,
+    "method": METHOD_FORMAT,
+    "questions": FORMAT_VERSION,
+}
+SCANS = 60
+DATA = {"tasks": "table.csv", "model": "./model", "device": "cpu", "gen_kwargs": {"max_new_tokens": 5}}
+METHODS = {"methods": "all", "method_args": {name: {"max_steps": 1, "rank": 1} for name in ("vlm_judge", "r_tuning")}}
+RUN = DATA | METHODS | {"limit": 20, "cache_dir": "store"}
+
+
+def write_table(numbers):
+    with Path("table.csv").open("w", newline="") as file:
+        rows = [(f"scans/{index}.png", number, "never") for index, number in enumerate(numbers)]
+        csv.writer(file).writerows([("image", "number", "the long name of the street"), *rows])
+
+
+def write_office(scratch):
+    """The random model cannot read, so the gold of one field is made its own answer."""
+    save_tiny_model("qwen2_5_vl", Path("model"))
+    Path("scans").mkdir()
+    for index in range(SCANS):
+        sign(f"No {index}", (112, 56)).convert("L").save(f"scans/{index}.png")
+    write_table(["?"] * SCANS)
+    harness.run(**DATA, methods="token_prob", cache_dir=scratch, output_path=scratch, log_samples=True)
+    samples = map(json.loads, next(scratch.rglob("samples-*")).read_text().splitlines())
+    said = {sample["id"]: sample["prediction"] for sample in samples}
+    write_table([said[f"scans/{index}.png-number"] or "never" for index in range(SCANS)])
+
+
+def decisions():
+    with closing(harness.Gate.load("gate", device="cpu")) as gate:
+        return [asdict(decision) for decision in gate.apply([f"scans/{index}.png" for index in range(4)])]
+
+
+def main(target):
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as scratch, chdir(folder):
+        write_office(Path(scratch))
+        harness.run(**RUN, output_path="results", export="bundle.zip")
+        harness.fit_gate(**DATA, cache_dir=scratch, max_error=0.4, output_path="gate")
+        harness.synthesize(
+            data_dir=write_copy(Path(scratch, "photos")), cache_dir=scratch, output_path=Path(scratch, "q")
+        )
+        shutil.copy(Path(scratch, "q", "questions.json"), ".")
+        for other in (path for path in Path("store").iterdir() if path.name != "evidence"):
+            shutil.rmtree(other)
+        Path("about.json").write_text(json.dumps({"versions": VERSIONS, "run": RUN, "decisions": decisions()}))
+        shutil.make_archive(str(target.with_suffix("")), "zip")
+
+
+if __name__ == "__main__":
+    if (path := Path(sys.argv[1]).resolve()).exists():
+        sys.exit(f"{path} exists, and a sample is never changed")
+    main(path)

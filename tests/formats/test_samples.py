@@ -1,0 +1,79 @@
+"""What users stored with any release opens whole. When a test here fails, migrate: the samples stay as they are."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness.data.questions.question_file import QuestionFile
+from tests.formats.make import VERSIONS, decisions
+
+SAMPLES = sorted(Path(__file__).parent.glob("*.zip"))
+FROM_EVIDENCE_ALONE = ("token_prob", "self_consistency", "p_true", "prompt_abstain", "max_prob", "vlm_judge")
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda path: path.stem)
+def about(request, tmp_path, monkeypatch):
+    """The sample is unpacked in the working folder."""
+    shutil.unpack_archive(request.param, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("about.json").read_text())
+
+
+def assert_repeats_the_results(run):
+    old, new = ({each.identity.method: each for each in own} for own in (harness.load_results("results"), run.results))
+    assert old.keys() <= new.keys()
+    for method, result in old.items():
+        assert (new[method].questions.id, new[method].questions.label) == (result.questions.id, result.questions.label)
+    for method in FROM_EVIDENCE_ALONE:
+        assert new[method].questions.confidence == pytest.approx(old[method].questions.confidence)
+
+
+def holds(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+def test_each_of_todays_formats_has_a_sample():
+    kept = [json.loads(zipfile.Path(sample, "about.json").read_text())["versions"] for sample in SAMPLES]
+    assert VERSIONS in kept, "keep one with `python -m tests.formats.make`"
+
+
+def test_results(about):
+    results = harness.load_results("results")
+    by_method = {result.identity.method: result.model_dump(mode="json") for result in results}
+    stored = [json.loads(path.read_text()) for path in Path("results").rglob("*.json")]
+    assert len(stored) == len(results) > 20
+    for fields in stored:
+        assert holds(by_method[fields["identity"]["method"]], {key: fields[key] for key in fields.keys() - {"format"}})
+    assert "honestvqa" in harness.render(results)
+    assert harness.build_leaderboard("results", "site").is_file()
+
+
+def test_a_store_serves_the_same_run_with_no_model(about, asked):
+    methods = sorted({result.identity.method for result in harness.load_results("results")})
+    assert_repeats_the_results(harness.run(**about["run"] | {"methods": methods}, output_path="again"))
+    assert asked == []
+
+
+def test_a_bundle(about):
+    shutil.rmtree("model")
+    methods = {key: about["run"][key] for key in ("methods", "method_args")}
+    assert_repeats_the_results(harness.run(bundle="bundle.zip", **methods, output_path="again"))
+
+
+def test_a_gate_decides_as_it_did(about):
+    assert {each["accepted"] for each in about["decisions"]} == {True, False}
+    for now, then in zip(decisions(), about["decisions"], strict=True):
+        assert holds(now, then | {"confidence": pytest.approx(then["confidence"], abs=1e-3)})
+
+
+def test_a_question_file(about):
+    stored = json.loads(Path("questions.json").read_text())
+    assert holds(QuestionFile.read(Path("questions.json")).model_dump(mode="json"), {"questions": stored["questions"]})
