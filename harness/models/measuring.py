@@ -62,7 +62,7 @@ class _Counter(TorchDispatchMode):
 @cache
 def _nature(operator: Any) -> tuple[Callable[..., int] | None, bool]:
     """Its count of FLOPs, and whether it is made of operators that may have one."""
-    on_cpu = {
+    on_cpu: dict[str, Callable[..., int]] = {
         "aten._scaled_dot_product_flash_attention_for_cpu": _attention_flops,
         "mkldnn._linear_pointwise": _linear_flops,
     }
