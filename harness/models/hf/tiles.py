@@ -35,7 +35,8 @@ class TileEncoder:
         return BaseModelOutputWithPooling(pooler_output=features)  # type: ignore[arg-type]
 
     def _features(self, tile: Tensor, mask: Tensor) -> Tensor:
-        key = b"".join(hashlib.sha256(part.contiguous().view(torch.uint8).numpy()).digest() for part in (tile, mask))
+        content = b"".join(part.contiguous().view(torch.uint8).numpy().tobytes() for part in (tile, mask))
+        key = hashlib.sha256(content).digest()
         if (features := self._recent.pop(key, None)) is None:
             [features] = self._encode(tile[None, None], mask[None, None], return_dict=True).pooler_output
         self._recent[key] = features
