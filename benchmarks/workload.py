@@ -40,10 +40,11 @@ def parse_workload(description: str) -> argparse.Namespace:
 
 
 def first_images(task: str, data_dir: Path | None, count: int) -> list[list[Example]]:
-    by_image = defaultdict(list)
+    """A question that the data repeats counts once, since the engine would answer it for nothing."""
+    by_image = defaultdict(dict)
     for example in load_task(find_task(task), Selection(data_dir=data_dir, limit=8 * count)).examples:
-        by_image[example.media].append(example)
-    return list(by_image.values())[:count]
+        by_image[example.media].setdefault(example.question, example)
+    return [list(own.values()) for own in by_image.values()][:count]
 
 
 def ask(backend: Backend, images: Images, needs: tuple[evidence.Need[Any], ...] = NEEDS) -> Answers:

@@ -122,7 +122,9 @@ def test_answer_quality_has_base_and_calibrated_rows_and_gold_anchors_only_for_t
     ]
     assert len(anchored) == result.fits[0].train
     base, calibrated = result.quality["base"], result.quality["calibrated"]
-    assert base.keys() == calibrated.keys() == {"accuracy", "token_f1", "h_score", "auroc", "iou", "low_iou"}
+    assert base.keys() == {"accuracy", "token_f1", "h_score", "auroc", "iou", "low_iou"}
+    assert calibrated.keys() == {*base, "accuracy_gain"}
+    assert calibrated["accuracy_gain"].value == pytest.approx(calibrated["accuracy"].value - base["accuracy"].value)
     assert base["accuracy"] == result.metrics["accuracy"]
     assert 0.1 < base["iou"].value < 0.9
     assert "Answer quality" in done.out

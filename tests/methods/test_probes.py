@@ -139,3 +139,11 @@ def test_divergence_is_counted_and_never_chosen():
 def test_unusable_evidence_is_an_error(states, message):
     with pytest.raises(HarnessError, match=message):
         trained("concat_hidden").confidences(given(HiddenStates(), [states]))
+
+
+def test_an_ensemble_gives_each_thirds_votes():
+    method = fitted(quick("ensemble_hidden"), WORLD)
+    test = WORLD.split(method, 200, seed=3)
+    right = {name: 1 - np.abs(votes - test.labels).mean() for name, votes in method.details(test.answers).items()}
+    assert list(right) == ["early_layers", "middle_layers", "late_layers"]
+    assert right["middle_layers"] > max(right["early_layers"], right["late_layers"]) + 0.05  # it holds layer 4 of 8
