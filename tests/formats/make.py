@@ -23,7 +23,7 @@ from harness.evidence.entry import ENTRY_FORMAT
 from harness.gate.record import GATE_FORMAT
 from tests.pictures import sign
 from tests.synthesis.conftest import write_copy
-from tests.tiny_models import save_tiny_model
+from tests.tiny_models import BUILDERS, save_random_model
 
 VERSIONS = {
     "result": RESULT_FORMAT,
@@ -34,7 +34,9 @@ VERSIONS = {
     "questions": FORMAT_VERSION,
 }
 SCANS = 60
+SMALLER = {"hidden_size": 16, "intermediate_size": 16, "head_dim": 4}
 DATA = {"tasks": "table.csv", "model": "./model", "device": "cpu", "gen_kwargs": {"max_new_tokens": 5}}
+DATA |= {"model_args": {"longest_edge": 64}}
 METHODS = {"methods": "all", "method_args": {name: {"max_steps": 1, "rank": 1} for name in ("vlm_judge", "r_tuning")}}
 RUN = DATA | METHODS | {"limit": 20, "cache_dir": "store"}
 
@@ -47,7 +49,10 @@ def write_table(numbers):
 
 def write_office(scratch):
     """The random model cannot read, so the gold of one field is made its own answer."""
-    save_tiny_model("qwen2_5_vl", Path("model"))
+    config, processor = BUILDERS["idefics3"]()
+    config.text_config.update(SMALLER)
+    config.vision_config.hidden_size = 8
+    save_random_model(config, processor, Path("model"))
     Path("scans").mkdir()
     for index in range(SCANS):
         sign(f"No {index}", (112, 56)).convert("L").save(f"scans/{index}.png")
