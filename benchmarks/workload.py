@@ -34,7 +34,7 @@ def parse_workload(description: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--task", default="sroie")
     parser.add_argument("--data_dir", type=Path)
-    parser.add_argument("--images", type=int, default=8)
+    parser.add_argument("--images", type=int, default=10)
     parser.add_argument("--model_args", type=key_values, default={})
     return parser.parse_args()
 
