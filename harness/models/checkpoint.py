@@ -38,10 +38,10 @@ def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path) -
     if not folder.is_dir():
         if pretrained.startswith((".", "/", "~")):
             raise HarnessError(f"the model's folder {pretrained} does not exist; name it with pretrained=FOLDER")
-        config = _hub_config(pretrained, revision, online=(online := hub_answers()))
-        return Checkpoint(
-            pretrained, pretrained if online else str(config.parent), config.parent.name, False, _model_type(config)
-        )
+        online = hub_answers()
+        config = _hub_config(pretrained, revision, online=online)
+        location = pretrained if online else str(config.parent)
+        return Checkpoint(pretrained, location, config.parent.name, False, _model_type(config))
     if revision is not None:
         raise HarnessError(f"revision={revision} applies to Hub models, and {pretrained} is a local folder")
     folder = folder.resolve()
