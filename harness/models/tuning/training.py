@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
@@ -23,6 +24,8 @@ from harness.models.tuning.student import Reading, Student
 SAVE_STEPS = 200
 """Validation comes after each epoch, or after this many steps if that is sooner."""
 WARMUP_SHARE = 0.05
+LOSS_POINTS = 5
+"""The training loss is reported as its mean over each of this many equal stretches of steps."""
 
 
 def train(student: Student, course: Course, folder: Path) -> Adapter:
@@ -46,10 +49,9 @@ def train(student: Student, course: Course, folder: Path) -> Adapter:
 
 def _adapter(checkpoints: Checkpoints, recipe: Recipe) -> Adapter:
     state = TrainerState.load_from_json(f"{checkpoints.latest()}/trainer_state.json")
-    losses = {
-        name: [entry[key] for entry in state.log_history if key in entry]
-        for name, key in (("train_loss", "loss"), ("validation_loss", "eval_loss"))
-    }
+    steps, validations = ([each[key] for each in state.log_history if key in each] for key in ("loss", "eval_loss"))
+    stretches = np.array_split(steps, min(LOSS_POINTS, len(steps)))
+    losses = {"train_loss": [float(stretch.mean()) for stretch in stretches], "validation_loss": validations}
     if not all(math.isfinite(loss) for own in losses.values() for loss in own):
         raise CannotFitError("fine-tuning diverged; lower learning_rate, or use dtype=bfloat16 or float32")
     limits = {name: getattr(recipe, name) for name in ("max_epochs", "max_steps", "patience")}
@@ -128,7 +130,7 @@ def _arguments(recipe: Recipe, folder: Path, samples: int, passes: int, *, on_cp
         eval_strategy="steps",
         eval_steps=between,
         save_steps=between,
-        logging_steps=between,
+        logging_steps=1,
         logging_nan_inf_filter=False,
         save_total_limit=3,
         load_best_model_at_end=True,
