@@ -79,6 +79,11 @@ def tiny_model(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
 def browser():
     """For one module only: Playwright keeps an event loop running, which other tests must not meet."""

@@ -20,8 +20,8 @@ def checkpoint(tmp_path_factory):
 def backend(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_THREAD_LIMIT", "1")  # Tesseract's threads crawl on a busy machine
 
-    def find(kind, **arguments):
+    def find(kind, device="cpu", **arguments):
         arguments = {"pretrained": str(checkpoint(kind)), **arguments}
-        return find_backend(ModelChoice(model=kind, model_args=arguments, device="cpu"), tmp_path)
+        return find_backend(ModelChoice(model=kind, model_args=arguments, device=device), tmp_path)
 
     return find

@@ -88,6 +88,14 @@ def test_it_certifies_on_documents_that_fitting_never_saw(office, fitted, monkey
     assert (len(seen), len(calibration), seen & calibration) == (36, 24, set())
 
 
+@pytest.mark.gpu
+def test_a_gate_fitted_on_the_cpu_decides_alike_on_a_gpu(office, gate):
+    scans = sorted((office[0] / "scans").iterdir())
+    with closing(Gate.load(office[0] / "gate", model=office[1]["model"], device="cuda")) as moved:
+        for there, here in zip(moved.apply(scans), gate.apply(scans), strict=True):
+            assert (there.answer, there.confidence) == (here.answer, pytest.approx(here.confidence, abs=1e-3))
+
+
 def test_an_answer_that_is_nearly_right_is_wrong(office, tmp_path):
     folder, settings = office
     with (folder / "table.csv").open(newline="") as file:

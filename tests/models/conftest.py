@@ -13,7 +13,7 @@ def load(tiny_model, tmp_path_factory):
     """A family's backend, and its reference."""
 
     @functools.cache
-    def pair(family, dtype="float32", device="cpu"):
+    def pair(family, dtype, device):
         folder = tiny_model(family)
         choice = ModelChoice(
             model=str(folder), model_args={"dtype": dtype, "longest_edge": 128}, device=device, sampler="hf"
@@ -24,4 +24,4 @@ def load(tiny_model, tmp_path_factory):
         backend = find_backend(choice, tmp_path_factory.mktemp("cache"))
         return backend, Eager(model, AutoProcessor.from_pretrained(folder))
 
-    return pair
+    return lambda family, dtype="float32", device="cpu": pair(family, dtype, device)

@@ -14,14 +14,15 @@ VISITS = [visit(as_media(sign(str(n), (84, 56))), [f"{n}{'?' * 20}", f"{n + 10}{
 
 
 @pytest.fixture
-def backend(tiny_model, tmp_path):
+def backend(tiny_model, device, tmp_path):
     def load(token_limit=None, batch_size="auto"):
         def run_out(_module, _args, kwargs):
             inputs = kwargs.get("input_ids")
             if (kwargs["inputs_embeds"] if inputs is None else inputs).shape[1] > token_limit:
-                torch.empty(1 << 60, dtype=torch.uint8)
+                torch.empty(1 << 50, dtype=torch.uint8, device=device)
 
-        loaded = find_backend(ModelChoice(model=str(tiny_model()), device="cpu", batch_size=batch_size), tmp_path)
+        model = {"model": str(tiny_model()), "model_args": {"dtype": "float32"}, "sampler": "hf"}
+        loaded = find_backend(ModelChoice(**model, device=device, batch_size=batch_size), tmp_path)
         if token_limit:
             loaded.engine.runner.decoder.register_forward_pre_hook(run_out, with_kwargs=True)
         return loaded

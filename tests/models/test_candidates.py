@@ -28,8 +28,8 @@ def values_of(backend, *needs):
 
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen3_vl", "gemma3", "llava"])
-def test_candidates_and_forced_replies_equal_the_eager_pass(load, family):
-    backend, eager = load(family)
+def test_candidates_and_forced_replies_equal_the_eager_pass(load, family, device):
+    backend, eager = load(family, "float32", device)
     values = values_of(backend, Candidates(3), Samples(3), ForcedState("Gate 4"))
     candidates, inputs = values[Candidates(3)], eager.inputs(PICTURE, QUESTION)
     assert [each.tokens for each in candidates] == [each.tokens for each in (values[GREEDY], *values[Samples(3)])]
@@ -107,8 +107,8 @@ def test_measuring_counts_a_products_arithmetic_and_memory():
     assert found["peak_bytes"] == 8 * 4 * 4 + 3 * 4  # one product at a time, and the three sums
 
 
-def test_a_cost_is_that_of_its_need_alone_and_changes_no_evidence(load):
-    backend, _ = load("idefics3")
+def test_a_cost_is_that_of_its_need_alone_and_changes_no_evidence(load, device):
+    backend, _ = load("idefics3", "float32", device)
     costs = [CostOf(need) for need in (HiddenStates(), Samples(1), Samples(8))]
     values = values_of(backend, *(cost.need for cost in costs), *costs)
     states, one, eight = (values[cost]["flops"] for cost in costs)

@@ -19,7 +19,6 @@ TOLERANCE = {"float32": 1e-5, "bfloat16": 0.04}
 FAST = ["idefics3", "smolvlm", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "gemma3"]
 QUESTIONS = ("Why?", "What does the sign say, exactly?", "What does the sign show?")
 IMAGES = [sign("50", (128, 64)), sign("EXIT", (60, 120)), sign("B7", (100, 100))]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def assert_sighted(eager, one, other):
@@ -36,7 +35,6 @@ def assert_exact(backend, eager, shown, dtype="float32", questions=QUESTIONS):
     return values
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("family", BUILDERS)
 def test_images_of_different_sizes_in_one_batch(load, family, dtype, device):
@@ -46,7 +44,6 @@ def test_images_of_different_sizes_in_one_batch(load, family, dtype, device):
     assert_exact(backend, eager, {as_media(image): image for image in IMAGES}, dtype, QUESTIONS[:2])
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("family", BUILDERS)
 def test_a_video_and_a_one_frame_clip_beside_an_image(load, family, dtype, device, tmp_path):
@@ -64,13 +61,13 @@ def test_a_video_shows_nothing_after_the_questions_time(load, tmp_path):
 
 
 @pytest.mark.parametrize("family", FAST)
-def test_every_chunk_boundary_is_exact(load, family, monkeypatch, tmp_path):
+def test_every_chunk_boundary_is_exact(load, family, device, monkeypatch, tmp_path):
     """Long prompts and replies are read in pieces. Here the pieces are made tiny."""
     monkeypatch.setattr(attention, "MASKED_ROWS", 5)
     monkeypatch.setattr(attention, "OBSERVED_ROWS", 2)
     monkeypatch.setattr(tree, "SPARE_SLOTS", 1)
     monkeypatch.setattr(engine, "ROUND_TOKENS", 70)
-    assert_exact(*load(family), dict([clip(tmp_path, ["A1", "B2", "C3"])]))
+    assert_exact(*load(family, "float32", device), dict([clip(tmp_path, ["A1", "B2", "C3"])]))
 
 
 @pytest.mark.parametrize("family", FAST)

@@ -56,8 +56,8 @@ def test_the_losses_follow_a_worked_example():
 
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "gemma3"])
-def test_an_adapter_scores_as_in_plain_peft_and_touches_nothing_else(load, family, tmp_path):
-    backend, eager = load(family)
+def test_an_adapter_scores_as_in_plain_peft_and_touches_nothing_else(load, family, device, tmp_path):
+    backend, eager = load(family, "float32", device)
     picture = sign("Gate 4", (112, 56))
     asking = [visit(as_media(picture), QUESTIONS, (GREEDY, HiddenStates()))]
     before = collect(backend, asking)
@@ -90,8 +90,9 @@ def test_an_adapter_scores_as_in_plain_peft_and_touches_nothing_else(load, famil
 
 
 @pytest.mark.parametrize("kind", [VlmJudge, RTuning])
-def test_a_planted_rule_is_learned_with_each_image_encoded_once(load, kind, tmp_path, monkeypatch):
-    backend, encoded, add = load("idefics3")[0], [], student.encode
+def test_a_planted_rule_is_learned_with_each_image_encoded_once(load, kind, device, tmp_path, monkeypatch):
+    dtype = "float32" if device == "cpu" else "bfloat16"
+    backend, encoded, add = load("idefics3", dtype, device)[0], [], student.encode
     monkeypatch.setattr(student, "encode", lambda model, prefix: encoded.append(prefix.media) or add(model, prefix))
     course, unseen = (
         course_of(backend, kind(max_epochs=8, learning_rate=0.01, batch_size=4), 16),
@@ -123,8 +124,8 @@ def test_training_stops_early_and_keeps_the_best_step(load, tmp_path):
 
 
 @pytest.mark.parametrize("saves", [2, 4])
-def test_an_interrupted_training_goes_on_and_ends_the_same(load, tmp_path, monkeypatch, saves):
-    backend, steps = load("idefics3")[0], []
+def test_an_interrupted_training_goes_on_and_ends_the_same(load, device, tmp_path, monkeypatch, saves):
+    backend, steps = load("idefics3", "float32", device)[0], []
     course = course_of(backend, VlmJudge(max_epochs=4, learning_rate=0.01, batch_size=2, patience=9))
     seal, step = checkpoints.Checkpoints.on_save, Trainer.training_step
 
