@@ -108,6 +108,16 @@ def test_a_planted_rule_is_learned_with_each_image_encoded_once(load, kind, devi
     assert len(encoded) == len(set(encoded)) == 16 + 4 + 12
 
 
+def test_a_short_training_reports_its_course_and_logs_its_mean(load, tmp_path, monkeypatch):
+    backend, logged = load("idefics3")[0], []
+    course = course_of(backend, VlmJudge(max_steps=5, batch_size=2), 8)
+    monkeypatch.setattr(checkpoints.log, "info", lambda _, *values: logged.append(values))
+    with closing(backend.tuner) as tuner:
+        learned = tuner.fine_tune(course, tmp_path).training
+    assert len(learned["train_loss"]) == 5
+    assert logged[-1] == pytest.approx((5, np.mean(learned["train_loss"]), *learned["validation_loss"]))
+
+
 def test_training_stops_early_and_keeps_the_best_step(load, tmp_path):
     backend = load("idefics3")[0]
     course = course_of(backend, VlmJudge(max_epochs=40, learning_rate=0.01, batch_size=2, patience=2))

@@ -4,6 +4,7 @@ import json
 import shutil
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from transformers import TrainerCallback
@@ -41,7 +42,7 @@ class Checkpoints(TrainerCallback):
         self._bar.update()
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        loss = next(entry["loss"] for entry in reversed(state.log_history) if "loss" in entry)
+        loss = fmean(each["loss"] for each in state.log_history if "loss" in each and each["step"] > self.step)
         self._bar.clear()
         log.info(
             "Step %d: training loss %.3f, validation loss %.3f", state.global_step, loss, given["metrics"]["eval_loss"]
