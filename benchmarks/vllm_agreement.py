@@ -5,30 +5,17 @@ python -m benchmarks.vllm_agreement --data_dir RECEIPTS --receipts 6 --model_arg
 
 import argparse
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-from benchmarks.workload import first_images
+from benchmarks.workload import collect, first_images
 from harness.cli.options import key_values
-from harness.core.evidence import GREEDY, Need, Reply
-from harness.core.example import Example, Prompt
+from harness.core.evidence import GREEDY, Reply
 from harness.core.files import default_cache_dir
 from harness.core.registry import find_methods
-from harness.models import Backend, ModelChoice, Request, Visit, find_backend
-
-Values = dict[Prompt, dict[Need[Any], Any]]
-
-
-def ask(backend: Backend, receipts: Sequence[Sequence[Example]], needs: tuple[Need[Any], ...]) -> Values:
-    visits = [Visit(own[0].media, [Request(example.prompt, needs) for example in own]) for own in receipts]
-    with closing(backend):
-        outcomes = [outcome for batch in backend.collect(visits) for outcome in batch]
-    if errors := {outcome.error for outcome in outcomes if outcome.error}:
-        raise SystemExit("\n".join(sorted(errors)))
-    return {outcome.request.prompt: outcome.values for outcome in outcomes}
+from harness.models import ModelChoice, find_backend
 
 
 def token_gaps(one: Reply, other: Reply) -> Iterator[float]:
@@ -48,7 +35,10 @@ def main() -> None:
     receipts = first_images("sroie", args.data_dir, args.receipts)
     both = find_backend(ModelChoice(model_args=args.model_args, sampler="vllm"), default_cache_dir())
     (verdict,) = find_methods()["p_true"]().needs()
-    by_hf, by_vllm = (ask(backend, receipts, (GREEDY, verdict)) for backend in (both.main, both.sampler))
+    with closing(both.main):
+        by_hf = collect(both.main, receipts, (GREEDY, verdict))
+    with closing(both.sampler):
+        by_vllm = collect(both.sampler, receipts, (GREEDY, verdict))
 
     pairs = [(by_hf[prompt], by_vllm[prompt]) for prompt in by_hf]
     equal = [(one, other) for one, other in pairs if one[GREEDY].tokens == other[GREEDY].tokens]

@@ -12,7 +12,7 @@ from typing import Any
 
 from harness.cli.options import key_values
 from harness.core import evidence
-from harness.core.example import Example
+from harness.core.example import Example, Prompt
 from harness.data import Selection, find_task, load_task
 from harness.models import Backend, Request, Visit
 
@@ -27,6 +27,8 @@ CAPTURE = (
 NEEDS = (*REPLIES, *CAPTURE)
 
 Images = Sequence[Sequence[Example]]
+Needs = tuple[evidence.Need[Any], ...]
+Values = dict[Prompt, dict[evidence.Need[Any], Any]]
 Answers = dict[str, tuple[int, ...]]
 
 
@@ -47,18 +49,20 @@ def first_images(task: str, data_dir: Path | None, count: int) -> list[list[Exam
     return [list(own.values()) for own in by_image.values()][:count]
 
 
-def ask(backend: Backend, images: Images, needs: tuple[evidence.Need[Any], ...] = NEEDS) -> Answers:
+def collect(backend: Backend, images: Images, needs: Needs) -> Values:
     visits = [Visit(own[0].media, [Request(example.prompt, needs) for example in own]) for own in images]
     outcomes = [outcome for batch in backend.collect(visits) for outcome in batch]
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         raise SystemExit(errors[0])
-    replies = {outcome.request.prompt: outcome.values[evidence.GREEDY] for outcome in outcomes}
-    return {example.id: replies[example.prompt].tokens for own in images for example in own}
+    return {outcome.request.prompt: outcome.values for outcome in outcomes}
 
 
-def timed(
-    backend: Backend, spare: Sequence[Example], images: Images, needs: tuple[evidence.Need[Any], ...] = NEEDS
-) -> tuple[Answers, float]:
+def ask(backend: Backend, images: Images, needs: Needs = NEEDS) -> Answers:
+    values = collect(backend, images, needs)
+    return {example.id: values[example.prompt][evidence.GREEDY].tokens for own in images for example in own}
+
+
+def timed(backend: Backend, spare: Sequence[Example], images: Images, needs: Needs = NEEDS) -> tuple[Answers, float]:
     """On a newly loaded model that has warmed up on the `spare` image, so that no cache holds the others."""
     with closing(backend):
         ask(backend, [spare], needs)
