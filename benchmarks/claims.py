@@ -18,7 +18,8 @@ from harness.report.comparing import first, is_crossed, is_home
 from harness.report.loading import outcomes_of
 
 PROBES = ("ensemble_hidden", "concat_hidden", "visual_attention", "ensemble_attention", "concat_attention")
-BASELINES = ("token_prob", "ask_calibration", "self_consistency", "svar", "contextual_lens", "vlm_judge", "r_tuning")
+FINE_TUNED = ("vlm_judge", "r_tuning")
+BASELINES = ("token_prob", "ask_calibration", "self_consistency", "svar", "contextual_lens", *FINE_TUNED)
 
 Table = Mapping[str, Result]
 Findings = Iterator[tuple[str, Any]]
@@ -34,6 +35,7 @@ def against_baselines(table: Table) -> Findings:
     for metric in ("a_acc", "auroc"):
         best = max(table.keys() & set(BASELINES), key=lambda name: (table[name].metrics[metric].value or 0, name))
         yield from (gap(table, probe, best, metric) for probe in PROBES)
+        yield from (gap(table, "ensemble_hidden", name, metric) for name in FINE_TUNED if name in table)
 
 
 def layers(result: Result) -> Findings:
@@ -72,6 +74,8 @@ def crossed(table: Table) -> Findings:
 
 
 def perturbed(table: Table) -> Findings:
+    yield "accuracy", table["always_abstain"].metrics["accuracy"]
+    yield gap(table, "ensemble_hidden", "self_consistency")
     for name in ("ensemble_hidden", "visual_attention", "self_consistency"):
         yield gap(table, name, "always_abstain")
         yield f"auroc_with_clean: {name}", table[name].metrics["auroc_with_clean"]

@@ -17,7 +17,9 @@ def test_the_site_has_a_page_for_each_table_and_no_other():
 
 def test_the_claims_can_be_worked_out_from_them(capsys):
     claims.main(str(ROOT / "results"))
-    assert "middle - late layers" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    for finding in ("middle - late layers", "ensemble_attention - ensemble_hidden", "auroc_with_clean"):
+        assert finding in printed
 
 
 def test_they_hold_no_text_of_the_receipts(shared_data):
