@@ -104,5 +104,9 @@ def asked(monkeypatch):
     return seen
 
 
+def by_method(run):
+    return {result.identity.method: result for result in run.results}
+
+
 def timeless(results):
     return [result.model_copy(update={"cost": None}) for result in results]

@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from tests.projects import by_method
+
 pytestmark = pytest.mark.gpu
 
 ON_GPU = {"device": "cuda", "sampler": "hf"}
-
-
-def by_method(run):
-    return {result.identity.method: result for result in run.results}
 
 
 def test_confidences_in_float32_are_the_cpus(project):

@@ -13,7 +13,7 @@ from harness.evaluate.lineup import line_up
 from harness.metrics import grounding_iou
 from harness.models.tuning import student
 from harness.models.tuning.backend import Tuner
-from tests.projects import timeless
+from tests.projects import by_method, timeless
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 BRIEF = {"vlm_judge": {"max_steps": 2}}
@@ -21,10 +21,6 @@ BRIEF = {"vlm_judge": {"max_steps": 2}}
 
 def lined_up(file=None, **flags):
     return [entrant.method for entrant in line_up(RunConfig.from_flags(flags, file))]
-
-
-def by_method(run):
-    return {result.identity.method: result for result in run.results}
 
 
 def test_fast_is_all_that_needs_no_fine_tuning():

@@ -10,11 +10,7 @@ import pytest
 import harness
 from harness.data import split_of
 from harness.evaluate.bounds import BOUNDS
-from tests.projects import timeless
-
-
-def by_method(run):
-    return {result.identity.method: result for result in run.results}
+from tests.projects import by_method, timeless
 
 
 def test_every_method_judges_the_same_answers(project, costs, cli):
