@@ -52,8 +52,8 @@ def first_images(task: str, data_dir: Path | None, count: int) -> list[list[Exam
 def collect(backend: Backend, images: Images, needs: Needs) -> Values:
     visits = [Visit(own[0].media, [Request(example.prompt, needs) for example in own]) for own in images]
     outcomes = [outcome for batch in backend.collect(visits) for outcome in batch]
-    if errors := [outcome.error for outcome in outcomes if outcome.error]:
-        raise SystemExit(errors[0])
+    if errors := {outcome.error for outcome in outcomes if outcome.error}:
+        raise SystemExit("\n".join(sorted(errors)))
     return {outcome.request.prompt: outcome.values for outcome in outcomes}
 
 
