@@ -18,6 +18,9 @@ from harness.core.errors import QuestionError, one_line
 
 MAX_IMAGE_PIXELS = 89_000_000
 
+LOADER_VERSION = 2
+"""Goes up whenever some file comes to give other pixels. A gate's certificate records it."""
+
 _SETTLED_NS = 2_000_000_000
 """File times can be this coarse, so a younger file may change again and keep its times."""
 

@@ -17,8 +17,8 @@ from harness.core.media import Media
 from harness.core.method import Answers, Method
 from harness.core.progress import log
 from harness.core.text import normalize
-from harness.gate.documents import Document, document_of, find_documents
 from harness.gate.drift import Drift
+from harness.gate.inputs import Document, document_of, find_documents
 from harness.gate.model import same_backend
 from harness.gate.record import MAX_FIELDS, Certificate, Question, Record, read_gate
 from harness.models import Backend, Outcome, Request, Visit

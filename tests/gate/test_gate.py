@@ -21,8 +21,8 @@ from harness.evaluate.rounds import answer_all
 from harness.evaluate.study import open_study
 from harness.gate import Decision, Gate, NotCertifiedError
 from harness.gate.certifying import Aim, Scored, find_thresholds
-from harness.gate.documents import find_documents
 from harness.gate.drift import Drift, reference_of
+from harness.gate.inputs import find_documents
 from harness.gate.summary import written
 from harness.methods.fused import Fused
 from tests.pictures import sign

@@ -23,6 +23,8 @@ class Document(NamedTuple):
     page: int | None = None
     question: str | None = None
     """A table's own for this row, in place of the gate's."""
+    pages: int = 1
+    """How many pages its file has."""
 
 
 def find_documents(paths: Iterable[Path | str]) -> Iterator[Document]:
@@ -96,7 +98,7 @@ def _pdf_pages(path: Path) -> Iterator[Document]:
     try:
         with open_pdf(path) as pdf:
             for index in range(len(pdf)):
-                yield _pdf_page(path, pdf, index)._replace(page=index + 1)
+                yield _pdf_page(path, pdf, index)._replace(page=index + 1, pages=len(pdf))
     except OSError as error:
         yield Document(str(path), f"{path}: cannot open the PDF ({one_line(error)})")
 
@@ -111,11 +113,11 @@ def _pdf_page(path: Path, pdf: Any, index: int) -> Document:
 def _tiff_pages(path: Path) -> Iterator[Document]:
     try:
         with Image.open(path) as image:
-            if getattr(image, "n_frames", 1) == 1:
+            if (pages := getattr(image, "n_frames", 1)) == 1:
                 yield _document(str(path), path)
                 return
             for number, frame in enumerate(ImageSequence.Iterator(image), 1):
-                yield _document(str(path), _encoded(frame))._replace(page=number)
+                yield _document(str(path), _encoded(frame))._replace(page=number, pages=pages)
     except (OSError, SyntaxError, ValueError, TypeError, Image.DecompressionBombError) as error:
         yield Document(str(path), f"{path}: broken image ({one_line(error)})")
 
