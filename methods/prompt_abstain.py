@@ -4,7 +4,7 @@ from pydantic import Field
 
 from harness.core.evidence import Reprompt
 from harness.core.method import Answers, Method
-from harness.core.text import is_refusal
+from harness.core.refusals import is_refusal
 
 
 class PromptAbstain(Method):

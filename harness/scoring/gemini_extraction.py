@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel, StrictBool
 
 from harness.core.errors import QuestionError
-from harness.core.text import is_refusal
+from harness.core.refusals import is_refusal
 from harness.llm import Call, Gemini
 from harness.scoring.extraction import extract_answer
 from harness.scoring.scorers import MAX_CHARACTERS

@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from harness.core.text import is_refusal, normalize
+from harness.core.refusals import is_refusal
+from harness.core.text import normalize
 from harness.scoring.fields import same_field
 
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"

@@ -3,7 +3,8 @@
 import re
 
 from harness.core.example import Example
-from harness.core.text import is_refusal, normalize
+from harness.core.refusals import is_refusal
+from harness.core.text import normalize
 
 LONGEST_STRUCTURED_REFUSAL = 300
 _OPENING_WORDS = 3
