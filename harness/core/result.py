@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from harness.core.files import read_text, write_atomic
 from harness.core.hashing import digest
 from harness.core.schema import Settings, explain
 
-RESULT_FORMAT = 1
+RESULT_FORMAT = 2
 
 
 class Identity(Settings):
@@ -46,6 +47,14 @@ class Fingerprints(Settings):
     """Of the shared answers, labels and splits. Methods are ranked together only when this matches."""
 
 
+class Code(Settings):
+    """Which code of the method made a result. That of extraction and scoring is in the task's settings."""
+
+    version: int
+    hash: str | None = None
+    """Of a plugin's source."""
+
+
 class Estimate(Settings):
     """A metric with its 95% bootstrap interval over groups; `None` where undefined."""
 
@@ -58,8 +67,10 @@ class Questions(Settings):
     """One column entry per question. With several folds, each is a test row of the fold that tested it."""
 
     id: list[str]
-    """Hashed, as is `group`."""
+    """Hashed, as is `group`; for a user's own data, with a salt that only its images give."""
     group: list[str]
+    field: list[str] | None = None
+    """The field or kind of question. Format 1 did not record it."""
     split: list[Split]
     fold: list[int]
     label: list[float]
@@ -105,6 +116,9 @@ class Cost(Settings):
 
 class Result(Settings):
     format: int = RESULT_FORMAT
+    created: datetime | None = None
+    """In UTC. Format 1 recorded neither this nor `code`."""
+    code: Code | None = None
     identity: Identity
     fingerprints: Fingerprints
     role: Literal["method", "control", "bound"]
@@ -141,8 +155,9 @@ class Result(Settings):
     """The method's further columns for those questions."""
 
     def relative_path(self) -> Path:
-        """The examples are part of the name: two local folders of one name may hold different data."""
-        key = digest(self.identity.model_dump(mode="json"), self.fingerprints.examples)[:12]
+        """Other examples, other code and a partial run each get a file of their own."""
+        made_by = [self.code.model_dump(), sorted(failure.id for failure in self.failures)] if self.code else []
+        key = digest(self.identity.model_dump(mode="json"), self.fingerprints.examples, *made_by)[:12]
         name = f"{_slug(self.identity.method)}-{key}.json"
         return Path(_slug(self.identity.model), _slug(self.identity.task), name)
 
