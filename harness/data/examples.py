@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from datasets import Dataset
 
 from harness.core.errors import HarnessError
 from harness.core.example import Decoding, Example, Failure
-from harness.core.hashing import digest
+from harness.core.hashing import digest, unit_hash
 from harness.core.media import Media
 from harness.core.progress import progress_bar
 from harness.data.docs import iter_docs, require_columns
@@ -36,7 +36,7 @@ from harness.data.task import Definition
 
 @dataclass(frozen=True)
 class Candidate:
-    """A labelled question, with just enough to group and choose it."""
+    """A question, with just enough to group and choose it."""
 
     row: int
     id: str
@@ -69,16 +69,20 @@ class ExampleReader:
                 require_columns(rows, filter(None, names))
 
     def candidates(self) -> list[Candidate]:
-        """Every question that has an answer."""
+        """Every question. One that has no answer is left out if it is incomplete, or repeats another."""
         found: dict[str, Candidate] = {}
+        blank: dict[str, Candidate] = {}
         with progress_bar("Reading", len(self._rows), "question") as bar:
             for row, doc in enumerate(iter_docs(self._rows)):
                 with _blaming(f"row {row + 1}"):
-                    candidate = self._candidate(row, doc)
-                if candidate and (other := found.setdefault(candidate.id, candidate)) is not candidate:
+                    answers = self._fields.read("doc_to_target", doc, as_answers)
+                    candidate = self._candidate(row, doc, answers) if answers else self._blank(row, doc)
+                if candidate and not answers:
+                    blank.setdefault(candidate.id, candidate)
+                elif candidate and (other := found.setdefault(candidate.id, candidate)) is not candidate:
                     raise self._repeated(other, candidate)
                 bar.update()
-        return list(found.values())
+        return list((blank | found).values())
 
     def examples(
         self, chosen: list[tuple[str, Candidate]], gen_kwargs: Mapping[str, Any]
@@ -91,10 +95,16 @@ class ExampleReader:
                 yield example
                 bar.update()
 
-    def _candidate(self, row: int, doc: Doc) -> Candidate | None:
+    def _blank(self, row: int, doc: Doc) -> Candidate | None:
+        """A row with no answer need not be a question at all."""
+        with suppress(HarnessError):
+            candidate = self._candidate(row, doc, ())
+            if isinstance(self._example(candidate, "", doc, {}), Example):
+                return candidate
+        return None
+
+    def _candidate(self, row: int, doc: Doc, answers: tuple[str, ...]) -> Candidate:
         read = self._fields.read
-        if not (answers := read("doc_to_target", doc, as_answers)):
-            return None
         time = read("doc_to_time", doc, as_time)
         media = _at(time, read("doc_to_visual", doc, self._images.get))
         if self._definition.doc_to_id is None:
@@ -153,8 +163,37 @@ def _at(time: float | None, media: Media | Unreadable) -> Media | Unreadable:
 
 
 def choose(candidates: list[Candidate], limit: int | None, seed: int) -> list[tuple[str, Candidate]]:
-    """The questions that the limit keeps, each with its group. Those of one image are adjacent."""
-    groups = assign_groups([one.image_key for one in candidates], [one.group_value for one in candidates])
+    """The questions that the limit keeps, each with its group. Those with no answer come last, and do not count."""
+    labelled = [one for one in candidates if one.answers]
+    groups = _groups(labelled)
+    kept = _within_limit(labelled, groups, limit, seed)
+    if len(labelled) == len(candidates):
+        return kept
+    group_of_image = {one.image_key: group for one, group in zip(labelled, groups, strict=True)}
+    return kept + _blanks(candidates, group_of_image, {group for group, _ in kept}, seed)
+
+
+def _groups(candidates: list[Candidate]) -> list[str]:
+    return assign_groups([one.image_key for one in candidates], [one.group_value for one in candidates])
+
+
+def _blanks(
+    candidates: list[Candidate], group_of_image: Mapping[str, str], kept: set[str], seed: int
+) -> list[tuple[str, Candidate]]:
+    """Those of the `kept` groups, and of the same share of the groups that have no answer at all."""
+    pairs = sorted(zip(_groups(candidates), candidates, strict=True), key=lambda pair: (pair[1].image_key, pair[1].id))
+    renamed = {group: group_of_image[one.image_key] for group, one in pairs if one.answers}
+    wholly_blank = sorted({group for group, _ in pairs} - renamed.keys(), key=lambda name: unit_hash(seed, name))
+    share = len(kept) / len(set(group_of_image.values()))
+    kept = kept.union(wholly_blank[: round(share * len(wholly_blank))])
+    named = ((group_of_image.get(one.image_key) or renamed.get(group, group), one) for group, one in pairs)
+    return [(group, one) for group, one in named if group in kept and not one.answers]
+
+
+def _within_limit(
+    candidates: list[Candidate], groups: list[str], limit: int | None, seed: int
+) -> list[tuple[str, Candidate]]:
+    """Those of one image are adjacent."""
     strata: dict[str, Counter[str]] = defaultdict(Counter)
     for group, candidate in zip(groups, candidates, strict=True):
         strata[candidate.stratum][group] += 1

@@ -29,6 +29,10 @@ class TaskData:
     """The tags whose values each get an accuracy of their own."""
     settings: dict[str, Any]
     """JSON values that tell this version of the task from another."""
+    blanks: Sequence[Example] = ()
+    """The selected groups' questions whose answer is empty. A limit keeps wholly blank groups in proportion."""
+    by_field: bool = False
+    """Whether it is a table with one column per field, which asks the same questions of every document."""
 
 
 def load_task(task: Task, selection: Selection) -> TaskData:
@@ -43,8 +47,9 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     from harness.data.examples import ExampleReader, choose
     from harness.data.sources import load_rows
 
+    by_field = False
     if task.is_table:
-        task, rows, group_by = load_table(task, selection.group_by)
+        task, rows, group_by, by_field = load_table(task, selection.group_by)
         root, group_column = where.data_dir or task.path.parent, task.definition.group_by
     else:
         rows, root = load_rows(task, where)
@@ -52,20 +57,23 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     if not len(rows):
         raise HarnessError("the dataset holds no questions")
     reader = ExampleReader(task.definition, rows, root, group_column)
-    if not (candidates := reader.candidates()):
+    candidates = reader.candidates()
+    if not (labelled := sum(bool(one.answers) for one in candidates)):
         raise HarnessError(f"none of its {len(rows)} questions has an answer; check doc_to_target and the split")
     read = list(reader.examples(choose(candidates, selection.limit, selection.seed), selection.gen_kwargs))
     return TaskData(
         name=f"{task.name}@{selection.data_name or where.data_dir.name}" if where.data_dir else task.name,
-        examples=tuple(item for item in read if isinstance(item, Example)),
+        examples=tuple(item for item in read if isinstance(item, Example) and item.answers),
         failures=tuple(item for item in read if isinstance(item, Failure)),
-        unlabelled=len(rows) - len(candidates),
+        unlabelled=len(rows) - labelled,
         scorer=selection.scorer_of(task),
         synthetic=task.definition.synthetic,
         public=selection.is_public(task),
         group_by=group_by,
         report_by=task.definition.report_by,
         settings=_settings(task, selection) | ({"notes": where.notes} if where.notes else {}),
+        blanks=tuple(item for item in read if isinstance(item, Example) and not item.answers),
+        by_field=by_field,
     )
 
 

@@ -72,6 +72,33 @@ def test_one_column_per_field(folder):
     assert (data.group_by, data.report_by) == (None, ("field",))
 
 
+def test_blank_cells_are_kept_apart(folder):
+    data = load(write(folder, CLEAN + "scans/c.png,,\n,,\nscans/a.png,007,\n"))
+    assert data.by_field
+    assert sorted((one.id, one.answers, one.tags["field"]) for one in data.blanks) == [
+        ("scans/b.png-price", (), "price"),
+        ("scans/c.png-lot_code", (), "lot_code"),
+        ("scans/c.png-price", (), "price"),
+    ]
+    assert len({one.group for one in (*data.examples, *data.blanks)}) == 3
+
+
+def test_blank_rows_join_their_groups(folder):
+    rows = ["scans/a.png,Who?,Ann,x", "scans/a.png,When?,,", "scans/b.png,Who?,,X", "scans/c.png,,,x"]
+    data = load(write(folder, "\n".join(["image,question,answer,group", *rows])))
+    assert not data.by_field
+    assert sorted((one.media.name, one.group) for one in data.blanks) == [("scans/a.png", "x"), ("scans/b.png", "x")]
+
+
+def test_a_limit_keeps_blank_documents_in_proportion(folder):
+    for shade in range(30):
+        Image.new("L", (8, 8), shade).save(folder / f"{shade}.png")
+    data = load(write(folder, "image,a,b\n" + "".join(f"{n}.png,{'x' * (n < 20)},\n" for n in range(30))), limit=10)
+    groups = {one.group for one in data.examples}
+    assert (len(data.examples), sum(one.group in groups for one in data.blanks)) == (10, 10)
+    assert len({one.group for one in data.blanks} - groups) == 5
+
+
 def test_one_row_per_question(folder):
     text = "id,image,question,answer,group\n1,scans/a.png,{{ x }}?,9.00,Kiosk\n2,scans/b.png,Who?,None,KIOSK\n"
     data = load(write(folder, text + "3,scans/c.png,When?,,\n"), scorer="exact")

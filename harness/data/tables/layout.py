@@ -41,6 +41,7 @@ class Questions(NamedTuple):
     rows: list[Question]
     group_by: str | None
     """The table's column that filled `group`."""
+    by_field: bool
 
 
 def read_questions(path: Path, group_by: str | None = None) -> Questions:
@@ -52,7 +53,7 @@ def read_questions(path: Path, group_by: str | None = None) -> Questions:
     except HarnessError as error:
         raise HarnessError(f"{path}: {error}") from error
     log.info("%s: %s", path.name, layout.describe())
-    return Questions(_without_repeats(layout, path), layout.group)
+    return Questions(_without_repeats(layout, path), layout.group, by_field=not layout.question)
 
 
 def question_about(field: str) -> str:

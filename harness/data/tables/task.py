@@ -32,13 +32,13 @@ def table_task(path: Path) -> Task:
     return Task(path.parent.resolve() / path.name, Definition.parse({"task": name, **_KEYS}, str(path)), is_table=True)
 
 
-def load_table(task: Task, group_by: str | None) -> tuple[Task, "Dataset", str | None]:
-    """The task with the keys that depend on its header, its rows, and the table's column that groups them."""
+def load_table(task: Task, group_by: str | None) -> tuple[Task, "Dataset", str | None, bool]:
+    """The task with the keys that depend on its header, its rows, the column that groups them, and `by_field`."""
     import pyarrow as pa
     from datasets import Dataset
 
-    questions, group_by = read_questions(task.path, group_by)
+    questions, group_by, by_field = read_questions(task.path, group_by)
     columns = {name: [question[place] for question in questions] for place, name in enumerate(Question._fields)}
     tags = ("field",) if any(columns["field"]) else ()
     definition = task.definition.model_copy(update={"tags": tags, "report_by": tags, "group_by": "group"})
-    return replace(task, definition=definition), Dataset(pa.table(columns), fingerprint="table"), group_by
+    return replace(task, definition=definition), Dataset(pa.table(columns), fingerprint="table"), group_by, by_field

@@ -94,7 +94,9 @@ def _is_bundle(path: Path) -> bool:
 def _task(sitting: Sitting, noted: _Noting) -> StoredTask:
     task = sitting.task
     about = {
-        field.name: getattr(task, field.name) for field in fields(task) if field.name not in ("examples", "failures")
+        field.name: getattr(task, field.name)
+        for field in fields(task)
+        if field.name not in ("examples", "failures", "blanks")
     }
     labels = StoredLabels(
         identity=noted.identity(),
