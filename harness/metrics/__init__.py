@@ -1,8 +1,7 @@
 """Metrics, thresholds and intervals: pure functions on arrays."""
 
 from harness.metrics.bootstrap import Interval, estimate, mean_estimate, paired_difference, paired_gaps
-from harness.metrics.definitions import METRICS, auroc
-from harness.metrics.grounding import grounding_iou
+from harness.metrics.definitions import METRICS, auroc, grounding_iou
 from harness.metrics.outcomes import RIGHT, Outcomes
 from harness.metrics.thresholds import abstention_accuracy, tune_threshold
 

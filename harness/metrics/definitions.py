@@ -2,18 +2,23 @@
 
 `weights[b, i]` is the whole number of times that row `i` occurs in resample `b`.
 A metric returns one value per resample, NaN where it is undefined.
+Two fits need not share a scale, so confidences are only ever ranked within a fold.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from harness.metrics.outcomes import RIGHT, Floats, Rows, as_columns
+from harness.metrics.outcomes import RIGHT, Floats, Rows, Strata, as_columns, changes
 
 Metric = Callable[[Rows, Floats], Floats]
 
 ECE_BINS = 10
+ERROR_TARGETS = {f"coverage_at_{percent}": percent / 100 for percent in (1, 5, 10)}
+SHARE_OF_PEAK = 0.5
 
 
 def auroc(confidence: ArrayLike, labels: ArrayLike) -> float | None:
@@ -24,6 +29,22 @@ def auroc(confidence: ArrayLike, labels: ArrayLike) -> float | None:
         return None
     beaten = np.searchsorted(wrong, right, "left") + np.searchsorted(wrong, right, "right")
     return float(beaten.sum() / (2 * right.size * wrong.size))
+
+
+def grounding_iou(attention: NDArray[Any], region: Sequence[float]) -> float:
+    """Intersection over union of `region` and the cells that get at least half the attention of the greatest.
+
+    `attention` is a grid over the image. `region` is left, top, right and bottom, in fractions of the image.
+    """
+    left, top, right, bottom = region
+    attended = (attention >= SHARE_OF_PEAK * attention.max()) & (attention > 0)
+    down, across = (
+        np.diff(np.linspace(0, 1, cells + 1).clip(start, end))
+        for cells, start, end in zip(attention.shape, (top, left), (bottom, right), strict=True)
+    )
+    shared = float(down @ attended @ across)
+    union = attended.mean() + (right - left) * (bottom - top) - shared
+    return min(shared / float(union), 1.0) if shared else 0.0
 
 
 def _accuracy(rows: Rows, weights: Floats) -> Floats:
@@ -50,11 +71,21 @@ def _abstention_precision(rows: Rows, weights: Floats) -> Floats:
     return _ratio(weights @ ((1 - rows.labels) * ~rows.answered), weights @ ~rows.answered)
 
 
-def _auroc(rows: Rows, weights: Floats) -> Floats:
-    right = _sum_ties(rows, weights * rows.right)
-    wrong = _sum_ties(rows, weights * ~rows.right)
-    right_above = right.cumsum(axis=1) - right / 2
-    return _ratio(np.vecdot(wrong, right_above), right.sum(axis=1) * wrong.sum(axis=1))
+def _auroc(rows: Rows, weights: Floats, strata: Strata | None) -> Floats:
+    """Over the pairs of a right and a wrong answer from one stratum."""
+    if strata is None:
+        return np.full(len(weights), np.nan)
+    right, wrong = strata.per_tie(weights * rows.right), strata.per_tie(weights * ~rows.right)
+    right_above = strata.running(right) - right / 2
+    return _ratio(np.vecdot(wrong, right_above), np.vecdot(strata.totals(right), strata.totals(wrong)))
+
+
+def _coverage_at(rows: Rows, weights: Floats, error: float) -> Floats:
+    """The most that a threshold in each fold can answer while the mean of 1 - label stays within `error`."""
+    folds = rows.by_fold
+    answered, lost = (folds.running(folds.per_tie(each)) for each in (weights, weights * (1 - rows.labels)))
+    allowed = answered * (lost <= error * answered + 1e-9)
+    return _ratio(np.maximum.reduceat(allowed, folds.starts, axis=1).sum(axis=1), weights.sum(axis=1))
 
 
 def _aurc(rows: Rows, weights: Floats) -> Floats:
@@ -63,19 +94,18 @@ def _aurc(rows: Rows, weights: Floats) -> Floats:
     After `ahead` rows that lost `lost`, the risk at place k is `rate + (lost - ahead * rate) / k`.
     Its sum over the tie is a difference of harmonic numbers, so no resample is ever spelt out.
     """
-    size = _sum_ties(rows, weights)
-    loss = _sum_ties(rows, weights * (1 - rows.labels))
-    reached = size.cumsum(axis=1)
-    total = reached[:, -1]
-    harmonic = np.append(0, np.cumsum(1 / np.arange(1, total.max() + 1)))
-    inverse_places = np.diff(harmonic[reached.astype(np.intp)], axis=1, prepend=0)
-    excess = loss.cumsum(axis=1) - reached * loss / np.maximum(size, 1)  # equals lost - ahead * rate
-    return np.clip(_ratio(loss.sum(axis=1) + np.vecdot(excess, inverse_places), total), 0, 1)
+    folds = rows.by_fold
+    size, loss = folds.per_tie(weights), folds.per_tie(weights * (1 - rows.labels))
+    reached = folds.running(size)
+    harmonic = np.append(0, np.cumsum(1 / np.arange(1, reached.max() + 1)))
+    inverse_places = harmonic[reached.astype(np.intp)] - harmonic[(reached - size).astype(np.intp)]
+    excess = folds.running(loss) - reached * loss / np.maximum(size, 1)  # equals lost - ahead * rate
+    return np.clip(_ratio(loss.sum(axis=1) + np.vecdot(excess, inverse_places), size.sum(axis=1)), 0, 1)
 
 
 def _ece(rows: Rows, weights: Floats) -> Floats:
     bins = np.minimum(np.floor(rows.confidence * ECE_BINS), ECE_BINS - 1)
-    gaps = _sum_runs(bins, weights * (rows.confidence - rows.labels))
+    gaps = np.add.reduceat(weights * (rows.confidence - rows.labels), np.flatnonzero(changes(bins)), axis=1)
     return _ratio(np.abs(gaps).sum(axis=1), weights.sum(axis=1))
 
 
@@ -94,43 +124,12 @@ def _detection_f1(rows: Rows, weights: Floats) -> Floats:
     return np.asarray(np.nanmean(_ratio(2 * hits, 2 * hits + mistakes), axis=0))
 
 
-def _within_folds(metric: Metric, share: Metric) -> Metric:
-    """The mean of a ranking metric over folds, weighted by `share`. Two fits' confidences need not share a scale."""
-
-    def averaged(rows: Rows, weights: Floats) -> Floats:
-        if len(folds := np.unique(rows.fold)) == 1:
-            return metric(rows, weights)
-        parts = [(rows.take(rows.fold == fold), weights[:, rows.fold == fold]) for fold in folds]
-        values, shares = (np.stack([measure(*part) for part in parts]) for measure in (metric, share))
-        return _ratio(np.nansum(values * shares, axis=0), shares.sum(axis=0))
-
-    return averaged
-
-
-def _pairs(rows: Rows, weights: Floats) -> Floats:
-    return (weights @ rows.right) * (weights @ ~rows.right)
-
-
-def _questions(rows: Rows, weights: Floats) -> Floats:
-    return np.asarray(weights.sum(axis=1))
-
-
 def _mean(values: Floats, weights: Floats) -> Floats:
     return _ratio(weights @ values, weights.sum(axis=1))
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:
     return np.asarray(above / np.where(below > 0, below, np.nan))
-
-
-def _sum_ties(rows: Rows, values: Floats) -> Floats:
-    return _sum_runs(rows.confidence, values)
-
-
-def _sum_runs(keys: Floats, values: Floats) -> Floats:
-    """Adds up the neighbouring columns that share a key."""
-    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-    return values if len(starts) == len(keys) else np.add.reduceat(values, starts, axis=1)
 
 
 METRICS: Mapping[str, Metric] = {
@@ -140,10 +139,12 @@ METRICS: Mapping[str, Metric] = {
     "a_acc": _abstention_accuracy,
     "r_acc": _reliable_accuracy,
     "a_prec": _abstention_precision,
-    "auroc": _within_folds(_auroc, _pairs),
-    "aurc": _within_folds(_aurc, _questions),
+    "auroc": lambda rows, weights: _auroc(rows, weights, rows.by_fold),
+    "aurc": _aurc,
     "ece": _ece,
     "brier": _brier,
     "h_score": _h_score,
     "detection_f1": _detection_f1,
+    "auroc_within": lambda rows, weights: _auroc(rows, weights, rows.by_fold_and_field),
+    **{name: partial(_coverage_at, error=error) for name, error in ERROR_TARGETS.items()},
 }

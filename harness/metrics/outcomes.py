@@ -1,13 +1,15 @@
 """What a method did on each question, and the sorted form that the metrics work on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
 
 RIGHT = 0.5
 """Where a metric needs right or wrong, a label of at least this is right."""
@@ -25,16 +27,53 @@ class Outcomes:
     """Questions of one group are resampled together."""
     folds: Sequence[int] | NDArray[Any] | None = None
     """Which fit gave each confidence, if there were several. Confidences are ranked within one fit only."""
+    fields: Sequence[str | None] | NDArray[Any] | None = None
+    """The field or kind of each question, if known. `auroc_within` compares answers of the same one."""
 
     def __post_init__(self) -> None:
         confidence, _ = as_columns(self.confidence, self.labels)
-        if not len(confidence) == len(self.answered) == len(self.groups):
-            raise ValueError("confidence, labels, answered and groups must be equally long")
+        if any(column is not None and len(column) != len(confidence) for column in vars(self).values()):
+            raise ValueError("confidence, labels, answered, groups, folds and fields must be equally long")
         if ((confidence < 0) | (confidence > 1)).any():
             raise ValueError("confidences must be in [0, 1]")
 
     def __len__(self) -> int:
         return len(self.labels)
+
+
+class Strata(NamedTuple):
+    """Rows in sets whose confidences are compared only with each other."""
+
+    order: Integers
+    """The rows, stratum by stratum, each from the most confident down."""
+    ties: Integers
+    """Where each run of one stratum and one confidence starts in `order`."""
+    starts: Integers
+    """Where each stratum starts among the ties."""
+    stratum: Integers
+    """Of each tie, numbered from 0."""
+
+    @classmethod
+    def of(cls, keys: Integers, confidence: Floats) -> Self:
+        order = np.argsort(keys, kind="stable")
+        ties = np.flatnonzero(changes(keys[order]) | changes(confidence[order]))
+        first = changes(keys[order][ties])
+        return cls(order, ties, np.flatnonzero(first), first.cumsum() - 1)
+
+    def per_tie(self, values: Floats) -> Floats:
+        """From [resamples, rows] to [resamples, ties]."""
+        ordered = values if len(self.starts) == 1 else values.take(self.order, axis=1)
+        return ordered if len(self.ties) == len(self.order) else np.add.reduceat(ordered, self.ties, axis=1)
+
+    def totals(self, per_tie: Floats) -> Floats:
+        return np.add.reduceat(per_tie, self.starts, axis=1)
+
+    def running(self, per_tie: Floats) -> Floats:
+        """The sum over each tie and the more confident ones of its stratum."""
+        sums = per_tie.cumsum(axis=1)
+        if len(self.starts) > 1:
+            sums -= (sums[:, self.starts] - per_tie[:, self.starts]).take(self.stratum, axis=1)
+        return sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,23 +83,20 @@ class Rows:
     confidence: Floats
     labels: Floats
     answered: NDArray[np.bool_]
-    group: NDArray[np.intp]
+    group: Integers
     """Numbered from 0, in the order of the groups' names."""
-    fold: NDArray[np.intp]
+    fold: Integers
+    field: Integers | None
 
     @classmethod
     def of(cls, outcomes: Outcomes) -> Self:
         confidence, labels = as_columns(outcomes.confidence, outcomes.labels)
         answered = np.asarray(outcomes.answered, dtype=np.bool_)
-        names = [str(name) for name in outcomes.groups]
-        numbers = {name: number for number, name in enumerate(sorted(set(names)))}
-        group = np.array([numbers[name] for name in names], dtype=np.intp)
+        group = _numbered(outcomes.groups)
         fold = np.zeros_like(group) if outcomes.folds is None else np.asarray(outcomes.folds, dtype=np.intp)
         order = np.lexsort((group, answered, labels, -confidence))
-        return cls(confidence, labels, answered, group, fold).take(order)
-
-    def take(self, rows: NDArray[Any]) -> Self:
-        return type(self)(*(column[rows] for column in vars(self).values()))
+        field = None if outcomes.fields is None else _numbered(outcomes.fields)[order]
+        return cls(confidence[order], labels[order], answered[order], group[order], fold[order], field)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -68,6 +104,25 @@ class Rows:
     @property
     def right(self) -> NDArray[np.bool_]:
         return self.labels >= RIGHT
+
+    @cached_property
+    def by_fold(self) -> Strata:
+        return Strata.of(self.fold, self.confidence)
+
+    @cached_property
+    def by_fold_and_field(self) -> Strata | None:
+        return None if self.field is None else Strata.of(self.fold * len(self) + self.field, self.confidence)
+
+
+def changes(keys: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where each run of equal keys starts."""
+    return np.append(True, keys[1:] != keys[:-1])
+
+
+def _numbered(values: Iterable[object]) -> Integers:
+    names = [str(value) for value in values]
+    numbers = {name: number for number, name in enumerate(sorted(set(names)))}
+    return np.array([numbers[name] for name in names], dtype=np.intp)
 
 
 def as_columns(confidence: ArrayLike, labels: ArrayLike) -> tuple[Floats, Floats]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from harness.core.errors import HarnessError
-from harness.core.result import Result
-from harness.metrics import METRICS, Outcomes
+from harness.core.result import Estimate, Result
+from harness.metrics import METRICS, Outcomes, estimate
 
 
 def load_results(folder: Path | str) -> list[Result]:
@@ -29,6 +29,7 @@ def outcomes_of(result: Result) -> Outcomes:
         [questions.answered[row] for row in rows],
         [questions.group[row] for row in rows],
         [questions.fold[row] for row in rows],
+        None if questions.field is None else [questions.field[row] for row in rows],
     )
 
 
@@ -49,17 +50,19 @@ def _read(path: Path) -> Result:
     result = Result.read(path)
     if fault := _fault(result):
         raise HarnessError(f"{path} is a damaged result file: {fault}; remove it, or run it again")
-    return result
+    missing = [name for name in METRICS if name not in result.metrics]
+    added = estimate(outcomes_of(result), result.identity.seed, missing) if missing else {}
+    metrics = result.metrics | {name: Estimate(**interval._asdict()) for name, interval in added.items()}
+    return result.model_copy(update={"metrics": metrics})
 
 
 def _fault(result: Result) -> str | None:
     questions = result.questions
-    if len({len(column) for column in (*dict(questions).values(), *result.details.values())}) > 1:
+    columns = (*dict(questions).values(), *result.details.values())
+    if len({len(column) for column in columns if column is not None}) > 1:
         return "the columns of its questions differ in length"
     if not all(0 <= value <= 1 for value in (*questions.confidence, *questions.label)):
         return "a confidence or label is outside [0, 1]"
     if result.n != (tested := questions.split.count("test")):
         return f"n is {result.n}, but it holds {tested} test questions"
-    if missing := [name for name in METRICS if name not in result.metrics]:
-        return f"the metric {missing[0]!r} is missing"
     return None

@@ -37,14 +37,18 @@ def test_worked_example():
             "brier": (0.05**2 + 0.75**2 + 0.05**2 + 0.55**2 + 0.1**2) / 5,
             "h_score": 1 - (0.05 + 0.75 + 0.05 + 0.55 + 0.1) / 5,
             "detection_f1": (2 / 3 + 1 / 2) / 2,
+            "auroc_within": None,
+            "coverage_at_1": 1 / 5,
+            "coverage_at_5": 1 / 5,
+            "coverage_at_10": 1 / 5,
         }
     )
 
 
 def test_undefined_metrics_are_none():
     silent, eager = values([(0.2, 0, False), (0.3, 0.4, False)]), values([(0.2, 1, True), (0.3, 0, True)])
-    assert [name for name, value in silent.items() if value is None] == ["r_acc", "auroc"]
-    assert [name for name, value in eager.items() if value is None] == ["a_prec"]
+    assert [name for name, value in silent.items() if value is None] == ["r_acc", "auroc", "auroc_within"]
+    assert [name for name, value in eager.items() if value is None] == ["a_prec", "auroc_within"]
     assert set(estimate(Outcomes([], [], [], [])).values()) == {(None, None, None)}
 
 
@@ -95,6 +99,43 @@ def test_weights_equal_repeated_rows(weighted):
     for name, metric in METRICS.items():
         (found,) = metric(rows, counts[None, rows.group].astype(float))
         assert np.isnan(found) if expected[name] is None else found == pytest.approx(expected[name]), name
+
+
+def test_confidences_are_ranked_within_their_own_fold():
+    """Fold 0 ranks 2 pairs of 2 rightly and fold 1 ranks 1 of 3, on a scale of its own."""
+    confidence = np.array([0.9, 0.8, 0.7, 0.4, 0.3, 0.2, 0.1])
+    labels, folds = [1, 0, 0, 1, 0, 1, 1], [0, 0, 0, 1, 1, 1, 1]
+    metrics = estimate(Outcomes(confidence, labels, confidence > 0.5, range(7), folds))
+    assert metrics["auroc"].value == pytest.approx(3 / 5)
+    assert metrics["aurc"].value == pytest.approx((0 + 1 / 2 + 2 / 3 + 0 + 1 / 2 + 1 / 3 + 1 / 4) / 7)
+    assert 0 <= metrics["auroc"].low < metrics["auroc"].high <= 1
+
+
+def test_knowing_only_the_field_is_chance_within_fields():
+    fields = ["total"] * 10 + ["address"] * 10
+    confidence, labels = [0.9] * 10 + [0.1] * 10, [1] * 9 + [0] * 10 + [1]
+    metrics = estimate(Outcomes(confidence, labels, [True] * 20, range(20), fields=fields))
+    assert (metrics["auroc"].value, metrics["auroc_within"].value) == (pytest.approx(0.9), 0.5)
+
+
+@given(st.lists(st.tuples(units, units, st.integers(0, 2), st.sampled_from("abc")), min_size=1, max_size=30))
+def test_auroc_within_and_coverage_at_an_error_equal_a_plain_count(rows):
+    confidence, labels, folds, fields = map(np.array, zip(*rows, strict=True))
+    found = estimate(Outcomes(confidence, labels, labels > 0, ["one"] * len(rows), folds, fields))
+    pairs = [(a[0] > b[0]) + (a[0] == b[0]) / 2 for a in rows for b in rows if a[1] >= 0.5 > b[1] and a[2:] == b[2:]]
+    assert found["auroc_within"].value == (pytest.approx(np.mean(pairs)) if pairs else None)
+    for percent in (1, 5, 10):
+        answered = 0
+        for fold in set(folds):
+            choices = [labels[(folds == fold) & (confidence >= level)] for level in confidence[folds == fold]]
+            allowed = [len(each) for each in choices if (1 - each).sum() <= percent / 100 * len(each) + 1e-9]
+            answered += max(allowed, default=0)
+        assert found[f"coverage_at_{percent}"].value == pytest.approx(answered / len(rows))
+
+
+def test_coverage_at_an_error_looks_past_an_early_mistake_and_allows_exactly_that_error():
+    found = values([(1 - place / 100, float(place not in (1, 20, 21, 22)), True) for place in range(25)])
+    assert [found[f"coverage_at_{percent}"] for percent in (1, 5, 10)] == [1 / 25, 20 / 25, 21 / 25]
 
 
 @pytest.mark.parametrize(

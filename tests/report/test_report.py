@@ -136,7 +136,6 @@ def test_any_name_survives_a_markdown_cell(name):
         (lambda fields: fields.clear(), "not a result file"),
         (lambda fields: fields.pop("role"), "'role' is missing"),
         (lambda fields: fields.update(n=3), "n is 3"),
-        (lambda fields: fields["metrics"].pop("a_acc"), "'a_acc' is missing"),
         (lambda fields: fields["questions"]["label"].pop(), "differ in length"),
         (lambda fields: fields["questions"].update(confidence=[7] * 81), "outside [0, 1]"),
     ],

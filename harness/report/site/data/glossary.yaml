@@ -7,6 +7,22 @@ metrics:
     label: AUROC
     better: higher
     line: The chance that a right answer gets a higher confidence than a wrong one. HonestVQA calls it ECI.
+  auroc_within:
+    label: AUROC in field
+    better: higher
+    line: AUROC over pairs of answers to the same field or kind of question, so knowing which fields are hard earns nothing.
+  coverage_at_1:
+    label: Cover@1%
+    better: higher
+    line: The largest share of questions that a threshold, chosen in hindsight, answers with at most 1% error.
+  coverage_at_5:
+    label: Cover@5%
+    better: higher
+    line: The largest share of questions that a threshold, chosen in hindsight, answers with at most 5% error.
+  coverage_at_10:
+    label: Cover@10%
+    better: higher
+    line: The largest share of questions that a threshold, chosen in hindsight, answers with at most 10% error.
   er:
     label: ER
     better: higher
