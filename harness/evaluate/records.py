@@ -120,7 +120,9 @@ class Records:
         if self.source is None or self.answer_set.sitting.perturbation is None:
             return {}
         both = zip(vars(self.outcomes(trial)).values(), vars(self.source.outcomes(clean)).values(), strict=True)
-        pooled = estimate(Outcomes(*map(np.concatenate, both)), self.config.seed, ["auroc"])
+        pooled = estimate(
+            Outcomes(*(np.concatenate(each) for each in both if each[0] is not None)), self.config.seed, ["auroc"]
+        )
         return as_estimates({"auroc_with_clean": pooled["auroc"]})
 
     def _identity(self, name: str, parameters: dict[str, Any]) -> Identity:
