@@ -3,20 +3,18 @@
 import hashlib
 import io
 import time
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from harness.core.errors import QuestionError, one_line
-
-MAX_IMAGE_PIXELS = 89_000_000
+from harness.core.pictures import BadPictureError, Headers, NotAPictureError, draw_page, read_headers
 
 LOADER_VERSION = 2
 """Goes up whenever some file comes to give other pixels. A gate's certificate records it."""
@@ -71,17 +69,24 @@ class Media:
     until: float | None = None
     """The second at which the question is asked. `None` is the video's end."""
     edit: Edit | None = None
+    page: int | None = None
+    """From 1, in a file that has several."""
+    loader: int = 1
+    """The first `LOADER_VERSION` to show this file as today's does. Evidence lasts until the pixels change."""
 
     @classmethod
     def of(cls, name: str, source: Source, *, video: bool = False, until: float | None = None) -> "Media":
         with _naming(name):
-            return cls(name, source, _current_hash(source), video, until)
+            media = cls(name, source, _current_hash(source), video, until)
+        return media if video or not _is_corrected(media) else replace(media, loader=2)
 
     def identity(self) -> dict[str, object]:
         """All that decides what the model sees."""
         until = None if self.until is None else float(self.until)
         edit = {"edit": self.edit.identity()} if self.edit else {}
-        return {"sha256": self.sha256, **({"until": until} if self.video else {}), **edit}
+        page = {"page": self.page} if self.page else {}
+        loader = {"loader": self.loader} if self.loader > 1 else {}
+        return {"sha256": self.sha256, **({"until": until} if self.video else {}), **edit, **page, **loader}
 
     def edited(self, image: Image.Image, frame: int = 0) -> Image.Image:
         return self.edit.apply(image, frame) if self.edit else image
@@ -98,7 +103,7 @@ class Media:
         with _naming(self.name):
             self._expect(_current_hash(self.source))
             try:
-                with self.source.open("rb") if isinstance(self.source, Path) else self.source.open() as file:
+                with _open(self.source) as file:
                     yield file
             finally:
                 self._expect(_current_hash(self.source))
@@ -109,42 +114,44 @@ class Media:
 
 
 def load_image(media: Media) -> Image.Image:
-    """The image as a person sees it: upright, RGB, and on white where it was transparent."""
-    content = media.read_bytes()
+    """The image as a viewer shows it, in RGB."""
+    with media.open() as file:
+        headers = _headers(media)
+        if (pages := len(headers.frames)) > 1 and media.page is None:
+            raise BadPictureError(f"it has {pages} pages; save the one that is asked about on its own")
+        if media.page is not None and not 1 <= media.page <= pages:
+            raise BadPictureError(f"it has no page {media.page}")
+        image = draw_page(file, headers, (media.page or 1) - 1)
+    return media.edited(image)
+
+
+def headers_of(media: Media) -> Headers:
+    with media.open():
+        return _headers(media)
+
+
+def _headers(media: Media) -> Headers:
+    return _file_headers(Media(media.name, media.source, media.sha256))
+
+
+@lru_cache(maxsize=4)
+def _file_headers(media: Media) -> Headers:
+    """Remembered, so that a long file's headers are not read again for each page."""
+    with _open(media.source) as file:
+        return read_headers(file)
+
+
+def _is_corrected(media: Media) -> bool:
+    """What is refused now may have been misread before. Loading it gives the cause."""
     try:
-        image, pages = _open(content)
-        if pages > 1:
-            raise QuestionError(f"{media.name}: it has {pages} pages; save the one that is asked about on its own")
-        if image.width * image.height > MAX_IMAGE_PIXELS:
-            raise Image.DecompressionBombError
-        upright = _on_white(ImageOps.exif_transpose(image))
-    except Image.DecompressionBombError as error:
-        raise QuestionError(f"{media.name}: over the limit of {MAX_IMAGE_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise QuestionError(f"{media.name}: not an image in a format that Pillow reads") from error
-    except (OSError, SyntaxError, ValueError, TypeError) as error:
-        raise QuestionError(f"{media.name}: broken image ({one_line(error)})") from error
-    return media.edited(upright)
+        with _naming(media.name):
+            return _headers(media).corrected
+    except QuestionError as error:
+        return not isinstance(error.__cause__, NotAPictureError)
 
 
-def _open(content: bytes) -> tuple[Image.Image, int]:
-    """The first page, and how many there are. Only a PDF or a TIFF has pages."""
-    if content.startswith(b"%PDF-"):
-        from harness.core.pdf import draw_page, open_pdf
-
-        with open_pdf(content) as pdf:
-            return draw_page(pdf, 0, MAX_IMAGE_PIXELS), len(pdf)
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        image = Image.open(io.BytesIO(content))
-    return image, getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
-
-
-def _on_white(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # a plain conversion would clip a 16-bit scan to white
-        image = image.convert("I").point(lambda value: value / 257).convert("L")
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def _open(source: Source) -> BinaryIO:
+    return source.open("rb") if isinstance(source, Path) else source.open()
 
 
 class _Stamp(NamedTuple):
@@ -181,3 +188,5 @@ def _naming(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise QuestionError(f"{name}: {error.strerror or one_line(error)}") from error
+    except BadPictureError as error:
+        raise QuestionError(f"{name}: {error}") from error

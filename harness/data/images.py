@@ -1,9 +1,10 @@
 """Images and videos that stay on disk, each hashed once."""
 
+import io
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -31,7 +32,7 @@ class Embedded(Fixed):
     video: bool
 
     def open(self) -> BinaryIO:
-        return cast(BinaryIO, pa.BufferReader(self.cell[0].as_buffer()))
+        return io.BufferedReader(pa.BufferReader(self.cell[0].as_buffer()))  # Arrow's own cannot `read(-1)`
 
     def place(self) -> Hashable:
         """Equal for rows that are views of the same stored bytes."""
@@ -75,8 +76,9 @@ class Images:
 
     def _from_cell(self, image: Embedded) -> Media:
         if (place := image.place()) not in self._embedded:
-            video, media = image.video or is_video_name(image.name or ""), Media.of("", image)
+            video = image.video or is_video_name(image.name or "")
+            media = Media.of("", image, video=video)
             unnamed = f"{'video' if video else 'image'}-{media.sha256[:12]}"
             name = PureWindowsPath(image.name).name if image.name else unnamed
-            self._embedded[place] = replace(media, name=name, video=video)
+            self._embedded[place] = replace(media, name=name)
         return self._embedded[place]

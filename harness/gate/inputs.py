@@ -1,16 +1,16 @@
 """The documents that paths stand for: images, the files in folders, the pages of PDFs, and the rows of tables."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image
 
-from harness.core.errors import HarnessError, QuestionError, one_line
-from harness.core.media import MAX_IMAGE_PIXELS, InMemory, Media, Source
-from harness.core.pdf import draw_page, open_pdf
+from harness.core.errors import HarnessError, QuestionError
+from harness.core.media import InMemory, Media, Source, headers_of
+from harness.core.pictures import BadPictureError, encode_as_shown
 from harness.data.tables.cells import IMAGE
 from harness.data.tables.formats import READERS, read_sheet
 from harness.data.tables.layout import image_path
@@ -40,12 +40,15 @@ def find_documents(paths: Iterable[Path | str]) -> Iterator[Document]:
 
 def document_of(image: Image.Image | bytes | Path | str) -> Document:
     if isinstance(image, Image.Image):
-        return _document("image", _encoded(image))
-    if isinstance(image, bytes):
-        return _document("image", InMemory(image))
-    pages = _in_file(Path(image).expanduser())
-    if (first := next(pages)) and next(pages, None):
-        raise HarnessError(f"{image} has several pages; use `apply`, which takes each in turn")
+        try:
+            image = encode_as_shown(image)
+        except BadPictureError as error:
+            return Document("image", f"image: {error}")
+    first, *others = (
+        _pages("image", InMemory(image)) if isinstance(image, bytes) else _in_file(Path(image).expanduser())
+    )
+    if others:
+        raise HarnessError(f"{first.name} has several pages; use `apply`, which takes each in turn")
     return first
 
 
@@ -86,50 +89,16 @@ def _in_table(path: Path) -> Iterator[Document]:
 def _in_file(path: Path) -> Iterator[Document]:
     if path.exists() and not path.is_file():
         yield Document(str(path), f"{path}: not a file")
-    elif path.suffix.lower() == ".pdf":
-        yield from _pdf_pages(path)
-    elif path.suffix.lower() in (".tif", ".tiff"):
-        yield from _tiff_pages(path)
     else:
-        yield _document(str(path), path)
+        yield from _pages(str(path), path)
 
 
-def _pdf_pages(path: Path) -> Iterator[Document]:
+def _pages(name: str, source: Source) -> list[Document]:
+    """The only page of a file is the same `Media` as in a table. A PDF's is numbered all the same."""
     try:
-        with open_pdf(path) as pdf:
-            for index in range(len(pdf)):
-                yield _pdf_page(path, pdf, index)._replace(page=index + 1, pages=len(pdf))
-    except OSError as error:
-        yield Document(str(path), f"{path}: cannot open the PDF ({one_line(error)})")
-
-
-def _pdf_page(path: Path, pdf: Any, index: int) -> Document:
-    try:
-        return _document(str(path), _encoded(draw_page(pdf, index, MAX_IMAGE_PIXELS)))
-    except OSError as error:
-        return Document(str(path), f"{path}: {one_line(error)}")
-
-
-def _tiff_pages(path: Path) -> Iterator[Document]:
-    try:
-        with Image.open(path) as image:
-            if (pages := getattr(image, "n_frames", 1)) == 1:
-                yield _document(str(path), path)
-                return
-            for number, frame in enumerate(ImageSequence.Iterator(image), 1):
-                yield _document(str(path), _encoded(frame))._replace(page=number, pages=pages)
-    except (OSError, SyntaxError, ValueError, TypeError, Image.DecompressionBombError) as error:
-        yield Document(str(path), f"{path}: broken image ({one_line(error)})")
-
-
-def _document(name: str, source: Source) -> Document:
-    try:
-        return Document(name, Media.of(name, source))
+        headers = headers_of(media := Media.of(name, source))
     except QuestionError as error:
-        return Document(name, str(error))
-
-
-def _encoded(image: Image.Image) -> InMemory:
-    """Raw TIFF keeps any mode, and costs no time."""
-    ImageOps.exif_transpose(image).save(file := io.BytesIO(), "TIFF", compression="raw")
-    return InMemory(file.getvalue())
+        return [Document(name, str(error))]
+    if (pages := len(headers.frames)) == 1:
+        return [Document(name, media, 1 if headers.units else None)]
+    return [Document(name, replace(media, page=page), page, pages=pages) for page in range(1, pages + 1)]

@@ -11,12 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from harness.core import clip
 from harness.core import media as media_module
 from harness.core.errors import QuestionError
 from harness.core.hashing import digest
 from harness.core.media import InMemory, Media
-from harness.core.video import load_frames
+from harness.core.video import Clip, load_frames
 from tests.clips import Recipe, number_of, numbered, write_clip
 from tests.pictures import sign
 
@@ -74,14 +73,14 @@ def ten_seconds(tmp_path_factory):
 @pytest.fixture
 def decoded(monkeypatch):
     """The tick of every frame that left the decoder."""
-    ticks, decode = [], clip.Clip._decode
+    ticks, decode = [], Clip._decode
 
     def counting(*arguments):
         for tick, frame in decode(*arguments):
             ticks.append(tick)
             yield tick, frame
 
-    monkeypatch.setattr(clip.Clip, "_decode", counting)
+    monkeypatch.setattr(Clip, "_decode", counting)
     return ticks
 
 

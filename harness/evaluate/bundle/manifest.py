@@ -25,6 +25,8 @@ class StoredMedia(Settings):
     sha256: str
     video: bool
     until: float | None
+    page: int | None = None
+    loader: int = 1
 
 
 class StoredExample(Settings):

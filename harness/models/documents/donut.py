@@ -11,7 +11,7 @@ from transformers import DonutProcessor, VisionEncoderDecoderModel
 
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.evidence import Features
-from harness.core.media import MAX_IMAGE_PIXELS
+from harness.core.pictures import MAX_IMAGE_PIXELS
 from harness.models.base import Request
 from harness.models.documents.backend import DocumentBackend
 from harness.models.documents.generation import Encoded, Generation
