@@ -109,4 +109,4 @@ def by_method(run):
 
 
 def timeless(results):
-    return [result.model_copy(update={"cost": None}) for result in results]
+    return [result.model_copy(update={"cost": None, "created": None}) for result in results]

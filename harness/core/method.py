@@ -86,7 +86,7 @@ class Method(Settings):
     version: ClassVar[int] = 1
     """Raise it when what was learned would now give other confidences. A gate then refuses to go on."""
     threshold: ClassVar[float | None] = None
-    """Answer at or above this confidence. With `None`, the harness tunes it on validation."""
+    """Answer at or above this confidence. With `None`, the harness tunes it on labels that `fit` has not learned."""
     control: ClassVar[bool] = False
     """Whether the method is there to put the others in proportion."""
 
@@ -124,11 +124,13 @@ class Method(Settings):
         """[layers, questions]: what each layer of the model gives alone, for the layer plot."""
         return None
 
+    def learns_from_train(self) -> bool:
+        """If `fit` does not read the train split, the threshold is tuned on that too."""
+        return type(self).fit is not Method.fit
+
     def labels_needed(self, train: int, validation: int) -> int:
         """How many of the two splits' labels it uses, its threshold included."""
-        if type(self).fit is not Method.fit:
-            return train + validation
-        return validation if self.threshold is None else 0
+        return train + validation if self.learns_from_train() or self.threshold is None else 0
 
     def reduced(self) -> Self | None:
         """A variant that needs less evidence, for a backend that cannot serve this one."""

@@ -3,7 +3,7 @@
 from harness.data.catalog import TaskEntry, find_selected, find_task, find_tasks
 from harness.data.loading import TaskData, load_task
 from harness.data.selection import Selection, Where
-from harness.data.splits import split_of
+from harness.data.splits import assign_splits, split_of
 from harness.data.task import Task
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "TaskData",
     "TaskEntry",
     "Where",
+    "assign_splits",
     "find_selected",
     "find_task",
     "find_tasks",

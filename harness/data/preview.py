@@ -12,7 +12,7 @@ from harness.core.media import Media, load_image
 from harness.core.progress import progress_bar
 from harness.core.video import load_frames
 from harness.data.loading import TaskData
-from harness.data.splits import split_of
+from harness.data.splits import assign_splits
 
 _CHECKED_FRAMES = 32
 
@@ -47,12 +47,13 @@ def _fault(media: Media) -> str | None:
 
 
 def records(data: TaskData, seed: int) -> Iterator[dict[str, Any]]:
+    [splits] = assign_splits([example.group for example in data.examples], seed)
     for example in data.examples:
         yield {
             "task": data.name,
             "id": example.id,
             "group": example.group,
-            "split": split_of(example.group, seed),
+            "split": splits[example.group],
             "media": example.media.name,
             "time": example.media.until,
             "question": example.question,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from harness.core.errors import HarnessError
 from harness.core.example import Split
-from harness.core.hashing import unit_hash
+from harness.core.hashing import derive_seed, unit_hash
 
 _SHARES: dict[Split, int] = {"train": 3, "test": 1, "validation": 1}
 
@@ -14,19 +14,50 @@ Sizes = Mapping[str, int]
 """The number of questions, by group."""
 
 
-def split_of(group: str, seed: int, fold: int = 0, folds: int = 1) -> Split:
-    """Groups lie on a circle: an arc of 1/folds is test, and the next quarter of the rest is validation.
+def split_of(group: str, seed: int) -> Split:
+    """A group's place in the single 6:2:2 split, whatever the other groups are."""
+    fifth = int(unit_hash("split", seed, group) * 5)
+    return "test" if fifth == 0 else "validation" if fifth == 1 else "train"
 
-    `folds=1` is the single 6:2:2 split, which is also fold 0 of 5.
+
+def assign_splits(groups: Sequence[str], seed: int, folds: int = 1) -> list[dict[str, Split]]:
+    """For each fold, the split of each group. `groups` has an entry per question.
+
+    The folds' test splits are as even as whole groups allow, and a quarter of the rest is for validation.
+    A few groups are split in that way too if `split_of` would leave a split empty.
     """
-    if not 0 <= fold < folds:
-        raise HarnessError(f"there is no fold {fold} among {folds}; folds are numbered from 0")
-    arcs = 5 if folds == 1 else folds
-    arc, within = divmod(unit_hash("split", seed, group) * arcs, 1)
-    arcs_past_test = (int(arc) - fold) % arcs
-    if arcs_past_test == 0:
-        return "test"
-    return "validation" if arcs_past_test - 1 + within < (arcs - 1) / 4 else "train"
+    sizes = Counter(groups)
+    if folds == 1:
+        single = {group: split_of(group, seed) for group in sizes}
+        return [single if len(set(single.values())) == 3 or len(sizes) < 3 else _balanced(sizes, seed, 5)[0]]
+    if 0 < len(sizes) < folds:
+        raise HarnessError(
+            f"--folds {folds} needs as many groups of questions, and there are {len(sizes)}; "
+            "lower it, raise --limit or change --group_by"
+        )
+    return _balanced(sizes, seed, folds)
+
+
+def _balanced(sizes: Sizes, seed: int, folds: int) -> list[dict[str, Split]]:
+    found = []
+    for fold, test in enumerate(_deal(sizes, folds, seed)):
+        rest = {group: size for group, size in sizes.items() if group not in test}
+        quarters = [part for part in _deal(rest, 4, derive_seed(seed, fold)) if part]
+        validation = min(quarters, key=lambda part: abs(4 * sum(part.values()) - sum(rest.values())), default={})
+        splits: dict[str, Split] = dict.fromkeys(sizes, "train")
+        found.append(splits | dict.fromkeys(validation, "validation") | dict.fromkeys(test, "test"))
+    return found
+
+
+def _deal(sizes: Sizes, count: int, seed: int) -> list[dict[str, int]]:
+    """Each group goes to the smallest part so far: large ones first, and those of a like size in a seeded order."""
+    parts: list[dict[str, int]] = [{} for _ in range(count)]
+    totals = [0] * count
+    for group in sorted(sizes, key=lambda group: (-sizes[group].bit_length(), unit_hash("folds", seed, group))):
+        smallest = totals.index(min(totals))
+        parts[smallest][group] = sizes[group]
+        totals[smallest] += sizes[group]
+    return parts
 
 
 def assign_groups(images: Sequence[str], values: Sequence[str]) -> list[str]:

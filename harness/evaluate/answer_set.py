@@ -9,7 +9,7 @@ import numpy as np
 from harness.core.candidates import Marked, Marks
 from harness.core.errors import CannotFitError
 from harness.core.evidence import GREEDY, Need, Reply
-from harness.core.example import Example, Failure
+from harness.core.example import Example, Failure, Split
 from harness.core.method import Answers, Scores
 from harness.core.perturbation import Perturbation
 from harness.data import TaskData
@@ -29,6 +29,8 @@ class Sitting:
 
     task: TaskData
     labeller: Labels
+    splits: Sequence[Mapping[str, Split]]
+    """For each fold, by group. They are settled before any question can fail."""
     perturbation: Perturbation | None = None
     left_out: int = 0
 

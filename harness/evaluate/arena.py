@@ -28,8 +28,8 @@ class Arena:
     left_out: int = 0
 
     @classmethod
-    def of(cls, answer_set: AnswerSet, config: RunConfig) -> "Arena":
-        return cls(answer_set, make_folds(answer_set.groups, config.seed, config.folds), answer_set.sitting.left_out)
+    def of(cls, answer_set: AnswerSet) -> "Arena":
+        return cls(answer_set, make_folds(answer_set.groups, answer_set.sitting.splits), answer_set.sitting.left_out)
 
 
 def chosen_perturbations(config: RunConfig) -> list[Perturbation]:
@@ -42,18 +42,20 @@ def chosen_perturbations(config: RunConfig) -> list[Perturbation]:
 
 def perturbed(clean: Sitting, perturbation: Perturbation, config: RunConfig, backend: Backend) -> Sitting | str:
     """The questions that some fold tests, changed; or why none can be."""
-    folds = make_folds([example.group for example in clean.task.examples], config.seed, config.folds)
+    folds = make_folds([example.group for example in clean.task.examples], clean.splits)
     tested = [clean.task.examples[row] for row in sorted(row for fold in folds for row in fold.rows("test"))]
     changed = [perturbation.apply(example, config.seed) for example in tested if not perturbation.lacks(example)]
     if not changed:
         return f"no test question has {perturbation.lacks(tested[0])}" if tested else "the test split is empty"
     if not backend.continues_replies and any(example.opening for example in changed):
         return "this backend cannot be made to start its reply with given words"
+    if perturbation.label is not None:  # the gold is another question's
+        changed = [replace(example, answers=()) for example in changed]
     task = replace(clean.task, examples=changed, failures=())
-    return Sitting(task, clean.labeller, perturbation, left_out=len(tested) - len(changed))
+    return Sitting(task, clean.labeller, clean.splits, perturbation, left_out=len(tested) - len(changed))
 
 
-def transfer(source: Arena, target: Arena, config: RunConfig) -> Arena:
+def transfer(source: Arena, target: Arena) -> Arena:
     """The target's test questions, without those whose image the same fold of the source was fitted on."""
     store = source.answer_set.evidence.collector.store
     seen, unseen = (_signatures(arena.answer_set.examples, store) for arena in (source, target))
@@ -67,7 +69,7 @@ def transfer(source: Arena, target: Arena, config: RunConfig) -> Arena:
             row for row, same in zip(rows, alike, strict=True) if not same and examples[row].media.sha256 not in files
         ]
         tested += len(rows)
-    return replace(Arena.of(target.answer_set.take(sorted(kept)), config), left_out=tested - len(kept))
+    return replace(Arena.of(target.answer_set.take(sorted(kept))), left_out=tested - len(kept))
 
 
 def _signatures(examples: Sequence[Example], store: Store) -> Features:

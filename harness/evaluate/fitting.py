@@ -36,16 +36,21 @@ def fit_method(method: Method, answer_set: AnswerSet, fold: Fold) -> Fitted:
     fitted, start = method.unfitted(), time.perf_counter()
     fitted.fit(lessons, Labelled(held_out, validation.labels, validation.groups))
     if (threshold := fitted.threshold) is None:
-        if not validation.examples:
-            raise CannotFitError("the validation split is empty, so no threshold can be chosen; raise --limit")
-        labels = own_labels(fitted, held_out, validation)
-        threshold = tune_threshold(fitted.confidences(held_out), validation.labels if labels is None else labels)
+        rows = fold.rows("validation") + ([] if method.learns_from_train() or adapters else fold.rows("train"))
+        threshold = _tuned_threshold(fitted, adapters, answer_set.take(rows))
     seconds = time.perf_counter() - start + sum(adapter.seconds for adapter in adapters.values())
     diagnostics = {key: value for adapter in adapters.values() for key, value in adapter.training.items()}
     sizes = {"train": len(train.examples), "validation": len(validation.examples)}
     return Fitted(
         fitted, adapters, Fit(threshold=threshold, **sizes, diagnostics=diagnostics | fitted.diagnostics()), seconds
     )
+
+
+def _tuned_threshold(method: Method, adapters: Mapping[Tuned, Adapter], unseen: AnswerSet) -> float:
+    if not unseen.examples:
+        raise CannotFitError("the validation split is empty, so no threshold can be chosen; raise --limit")
+    labels = own_labels(method, answers := _view(method, adapters, unseen), unseen)
+    return tune_threshold(method.confidences(answers), unseen.labels if labels is None else labels)
 
 
 def own_labels(method: Method, answers: Answers, answer_set: AnswerSet) -> Scores | None:

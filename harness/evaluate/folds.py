@@ -1,10 +1,9 @@
 """Which rows each fold fits on, chooses on and tests."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.core.example import Split
-from harness.data import split_of
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,8 @@ class Fold:
         return list(range(len(self.splits))) if self.only else self.rows("test")
 
 
-def make_folds(groups: Sequence[str], seed: int, count: int) -> list[Fold]:
-    return [Fold([split_of(group, seed, fold, count) for group in groups], count == 1) for fold in range(count)]
+def make_folds(groups: Sequence[str], splits: Sequence[Mapping[str, Split]]) -> list[Fold]:
+    return [Fold([own[group] for group in groups], len(splits) == 1) for own in splits]
 
 
 def reported_places(folds: Sequence[Fold]) -> tuple[list[Split], list[int]]:

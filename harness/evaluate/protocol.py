@@ -17,6 +17,7 @@ from harness.evaluate.config import RunConfig
 from harness.evaluate.cost import cost_of
 from harness.evaluate.fitting import fit_method
 from harness.evaluate.lineup import Entrant
+from harness.evaluate.privacy import Anonymizer
 from harness.evaluate.records import Records
 from harness.evaluate.rounds import announce_fine_tuning, answer_all
 from harness.evaluate.samples import log_samples
@@ -75,10 +76,10 @@ class _Protocol:
             answered[name].append(answer_set)
             self.done.failures.setdefault(sitting.task.name, []).extend(answer_set.failures)
         for name, (clean, *changed) in answered.items():
-            home = self._records([name], Arena.of(clean, self.config))
-            away = [self._records([name], Arena.of(each, self.config), home) for each in changed]
+            home = self._records([name], Arena.of(clean))
+            away = [self._records([name], Arena.of(each), home) for each in changed]
             for other in (other for other in answered if self.config.cross and other != name):
-                arena = transfer(home.arena, Arena.of(answered[other][0], self.config), self.config)
+                arena = transfer(home.arena, Arena.of(answered[other][0]))
                 away.append(self._records([name, other], arena, home))
             self._compare([home, *away])
         return self.done
@@ -100,7 +101,8 @@ class _Protocol:
         if isinstance(folders := self.config.data_dir, dict):
             names = {self.study.sittings[task].task.name.partition("@")[0] for task in tasks}
             narrowed["data_dir"] = {name: folder for name, folder in folders.items() if name in names} or None
-        return Records(self.config.model_copy(update=narrowed), arena, source)
+        anonymizer = Anonymizer(self.study.sittings[tasks[-1]].task)
+        return Records(self.config.model_copy(update=narrowed), arena, anonymizer, source)
 
     def _compare(self, arenas: Sequence[Records]) -> None:
         """Each method is fitted in the first arena, and tested unchanged in all."""

@@ -1,23 +1,24 @@
 """Turns trials into results."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache, cached_property
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
-from harness.core.files import shareable_path
 from harness.core.hashing import digest
 from harness.core.method import Method
-from harness.core.registry import summary
-from harness.core.result import Fingerprints, Identity, Questions, Result
+from harness.core.registry import code_hash, summary
+from harness.core.result import Code, Fingerprints, Identity, Questions, Result
 from harness.evaluate.answer_set import BOX_FRAME, AnswerSet
 from harness.evaluate.arena import Arena
 from harness.evaluate.bounds import BOUND_THRESHOLD, BOUNDS
 from harness.evaluate.breakdown import break_down
 from harness.evaluate.config import RunConfig
 from harness.evaluate.folds import reported_places
+from harness.evaluate.privacy import Anonymizer
 from harness.evaluate.quality import Quality, as_estimates, picked_quality, shared_quality
 from harness.evaluate.trial import Trial
 from harness.metrics import Outcomes, abstention_accuracy, estimate
@@ -32,6 +33,7 @@ class Records:
     config: RunConfig
     """Narrowed to the tasks that this arena involves."""
     arena: Arena
+    anonymizer: Anonymizer
     source: "Records | None" = None
     """Those of the clean task that the methods were fitted on, if that is not this arena."""
 
@@ -48,6 +50,7 @@ class Records:
             method.parameters(),
             trial,
             clean,
+            code=Code(version=method.version, hash=code_hash(type(method))),
             role=role,
             description=summary(type(method)),
             **self._extras(trial),
@@ -59,17 +62,20 @@ class Records:
         trials = (self.source or self)._bounds
         quality = {"always_answer": {"base": self._base_quality}} if self._is_clean else {}
         return [
-            self._result(name, {}, trial, trials[name], role="bound", quality=quality.get(name, {}))
+            self._result(
+                name, {}, trial, trials[name], code=Code(version=1), role="bound", quality=quality.get(name, {})
+            )
             for name, trial in self._bounds.items()
         ]
 
     def outcomes(self, trial: Trial) -> Outcomes:
-        columns = (trial.confidence, trial.labels, trial.answered, self._columns["group"], self._columns["fold"])
+        columns = (trial.confidence, trial.labels, trial.answered, *map(self._columns.get, ("group", "fold", "field")))
         return Outcomes(*(np.asarray(column)[self._tested] for column in columns))
 
     def _result(self, name: str, parameters: dict[str, Any], trial: Trial, clean: Trial, **fields: Any) -> Result:
         answer_set, columns = self.answer_set, self._columns
         return Result(
+            created=self._created,
             identity=self._identity(name, parameters),
             fingerprints=self._fingerprints,
             own_answers=trial.own_answers,
@@ -83,7 +89,7 @@ class Records:
             },
             provenance=self._provenance(),
             fits=trial.fits,
-            failures=[replace(failure, id=shareable_path(failure.id)) for failure in answer_set.failures],
+            failures=[*map(self.anonymizer.failure, answer_set.failures)],
             truncated=sum(answer_set.evidence.replies[example.prompt].truncated for example in answer_set.examples),
             config=self._repeat | {"methods": [name]},
             versions=versions(),
@@ -158,6 +164,10 @@ class Records:
         return not self._is_clean and self.answer_set.sitting.perturbation is None
 
     @cached_property
+    def _created(self) -> datetime:
+        return datetime.now(UTC)
+
+    @cached_property
     def _bounds(self) -> dict[str, Trial]:
         labels = self.answer_set.labels
         return {name: Trial(bound(labels), bound(labels) >= BOUND_THRESHOLD, labels) for name, bound in BOUNDS.items()}
@@ -180,8 +190,10 @@ class Records:
     @cached_property
     def _columns(self) -> dict[str, Any]:
         examples, (splits, folds) = self.answer_set.examples, reported_places(self.arena.folds)
-        hashed = {name: [digest(getattr(example, name))[:12] for example in examples] for name in ("id", "group")}
-        return {**hashed, "split": splits, "fold": folds}
+        hashed = {
+            name: [self.anonymizer.hashed(getattr(example, name)) for example in examples] for name in ("id", "group")
+        }
+        return {**hashed, "field": self.anonymizer.fields(examples), "split": splits, "fold": folds}
 
     @cached_property
     def _tested(self) -> list[int]:

@@ -10,7 +10,6 @@ from harness.core.example import Example
 from harness.core.progress import log
 from harness.core.tuning import Tuned
 from harness.evaluate.answer_set import AnswerSet, Sitting, label_answers
-from harness.evaluate.config import RunConfig
 from harness.evaluate.cost import costed_needs
 from harness.evaluate.folds import make_folds
 from harness.evaluate.marking import anchor_of, mark
@@ -25,17 +24,18 @@ def answer_all(study: Study, sittings: Sequence[Sitting]) -> list[AnswerSet]:
     needs = [need for need in declared if not isinstance(need, Marked | Tuned)] + [need.candidates for need in marked]
     clean = [sitting for sitting in sittings if sitting.perturbation is None]
     wants = {example.prompt: list(needs) for sitting in sittings for example in sitting.task.examples}
-    for examples in (sitting.task.examples for sitting in clean):
+    for sitting in clean:
+        examples = sitting.task.examples
         for example in filter(can_be_grounded, examples if _is_grounded(study) else ()):
             wants[example.prompt].append(AttentionMap())
-        for row in _trained_rows(examples, study.config) if marked else ():
+        for row in _trained_rows(examples, sitting) if marked else ():
             wants[examples[row].prompt].append(anchor_of(examples[row]))
     costed = dict.fromkeys(need for entrant in study.entrants for need in costed_needs(entrant.method) if need in needs)
     timed = [([example.prompt for example in sitting.task.examples], need) for sitting in clean for need in costed]
     if any(isinstance(need, Tuned) for need in declared):
         study.collector.backend.expect_fine_tuning()
     evidence = study.collector.collect(wants, timed)
-    return [_finish(label_answers(sitting, evidence, needs), marked, study.config) for sitting in sittings]
+    return [_finish(label_answers(sitting, evidence, needs), marked) for sitting in sittings]
 
 
 def _is_grounded(study: Study) -> bool:
@@ -51,8 +51,9 @@ def announce_fine_tuning(study: Study) -> None:
     for entrant in study.entrants:
         for need in (need for need in entrant.method.needs() if isinstance(need, Tuned)):
             recipe, steps, passes = need.recipe, 0, 0.0
-            for examples in (sitting.task.examples for sitting in study.sittings.values()):
-                for fold in make_folds([example.group for example in examples], study.config.seed, study.config.folds):
+            for sitting in study.sittings.values():
+                examples = sitting.task.examples
+                for fold in make_folds([example.group for example in examples], sitting.splits):
                     train = fold.rows("train")
                     most = recipe.max_epochs * math.ceil(len(train) / recipe.batch_size)
                     steps += (own := min(most, recipe.max_steps or most))
@@ -67,15 +68,15 @@ def announce_fine_tuning(study: Study) -> None:
             )
 
 
-def _trained_rows(examples: Sequence[Example], config: RunConfig) -> list[int]:
-    folds = make_folds([example.group for example in examples], config.seed, config.folds)
+def _trained_rows(examples: Sequence[Example], sitting: Sitting) -> list[int]:
+    folds = make_folds([example.group for example in examples], sitting.splits)
     return sorted({row for fold in folds for row in fold.rows("train")})
 
 
-def _finish(answer_set: AnswerSet, marked: Sequence[Marked], config: RunConfig) -> AnswerSet:
+def _finish(answer_set: AnswerSet, marked: Sequence[Marked]) -> AnswerSet:
     for cause, count in Counter(failure.cause for failure in answer_set.failures).items():
         log.warning("Failed (%d question%s): %s", count, "s"[: count - 1], cause)
     if answer_set.sitting.perturbation is None:
         for need in marked:
-            answer_set.marks[need] = mark(answer_set.take(_trained_rows(answer_set.examples, config)), need)
+            answer_set.marks[need] = mark(answer_set.take(_trained_rows(answer_set.examples, answer_set.sitting)), need)
     return answer_set

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from harness.core.errors import HarnessError
+from harness.core.example import Split
 from harness.core.files import check_writable
-from harness.data import TaskData, find_selected, load_task
+from harness.data import TaskData, assign_splits, find_selected, load_task
 from harness.evaluate.answer_set import Sitting
 from harness.evaluate.config import RunConfig
 from harness.evaluate.lineup import Entrant, line_up, sort_out
@@ -42,8 +43,12 @@ def open_study(config: RunConfig) -> Study:
         backend = OnRay(backend, config, config.cache_dir)
     served, refused = sort_out(entrants, backend)
     data = {name: load_task(task, config) for name, task in tasks.items()}
-    sittings = {name: Sitting(task, _labeller(task, config)) for name, task in data.items()}
+    sittings = {name: Sitting(task, _labeller(task, config), _splits(task, config)) for name, task in data.items()}
     return Study(config, Collector(backend, Store(config.cache_dir), config.seed), sittings, served, refused)
+
+
+def _splits(task: TaskData, config: RunConfig) -> list[dict[str, Split]]:
+    return assign_splits([example.group for example in task.examples], config.seed, config.folds)
 
 
 def _labeller(task: TaskData, config: RunConfig) -> Labeller:

@@ -12,6 +12,7 @@ doc_to_region: region
 doc_to_twin: twin
 post_prompt: "\nGive a very brief answer."
 tags: [kind, degradation, degree]
+report_by: [kind]
 generation_kwargs:
   max_new_tokens: 16
   until: ["\n"]

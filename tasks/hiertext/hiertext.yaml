@@ -15,6 +15,7 @@ doc_to_target: answer
 doc_to_region: region
 doc_to_twin: twin
 tags: [level, rule, status]
+report_by: [rule]
 generation_kwargs:
   max_new_tokens: 64
 scorer: anls

@@ -4,35 +4,55 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.data import split_of
+from harness import HarnessError
+from harness.data import assign_splits, split_of
 from harness.data.splits import assign_groups, take_groups
 
 GROUPS = [f"g{number}" for number in range(4000)]
 SIZES = st.dictionaries(st.text(max_size=4), st.integers(1, 9), min_size=1, max_size=40)
 
 
-@pytest.mark.parametrize(("folds", "shares"), [(1, (0.6, 0.2, 0.2)), (2, (0.375, 0.125, 0.5))])
+def questions(sizes):
+    return [group for group, size in sizes.items() for _ in range(size)]
+
+
+@pytest.mark.parametrize(("folds", "shares"), [(1, (0.6, 0.2, 0.2)), (2, (0.375, 0.125, 0.5)), (5, (0.6, 0.2, 0.2))])
 def test_shares(folds, shares):
-    counts = Counter(split_of(group, 0, 0, folds) for group in GROUPS)
-    found = [counts[split] / len(GROUPS) for split in ("train", "validation", "test")]
-    assert found == pytest.approx(shares, abs=0.025)
+    for splits in assign_splits(GROUPS, 0, folds):
+        counts = Counter(splits.values())
+        found = [counts[split] / len(GROUPS) for split in ("train", "validation", "test")]
+        assert found == pytest.approx(shares, abs=0.025 if folds == 1 else 0)
 
 
-def test_the_seed_changes_the_split():
-    assert sum(split_of(group, 0) != split_of(group, 1) for group in GROUPS) > len(GROUPS) / 2
+@pytest.mark.parametrize("folds", [1, 5])
+def test_the_seed_changes_the_split(folds):
+    one, other = (assign_splits(GROUPS, seed, folds)[0] for seed in (0, 1))
+    assert sum(one[group] != other[group] for group in GROUPS) > len(GROUPS) / 2
 
 
-@given(st.text(), st.integers(0, 99), st.integers(2, 12))
-def test_each_group_is_tested_in_exactly_one_fold(group, seed, folds):
-    assert [split_of(group, seed, fold, folds) for fold in range(folds)].count("test") == 1
+def test_the_single_split_is_that_of_each_group_alone():
+    assert assign_splits(GROUPS, 3) == [{group: split_of(group, 3) for group in GROUPS}]
 
 
-@given(st.text(), st.integers(0, 99))
-def test_five_folds_rotate_the_single_split(group, seed):
-    splits = [split_of(group, seed, fold, 5) for fold in range(5)]
-    assert splits[0] == split_of(group, seed)
-    assert Counter(splits) == {"train": 3, "validation": 1, "test": 1}
-    assert splits[splits.index("test") - 1] == "validation"
+@given(SIZES, st.integers(0, 99), st.integers(2, 12))
+def test_folds_are_balanced_never_empty_and_test_each_group_once(sizes, seed, folds):
+    if len(sizes) < folds:
+        with pytest.raises(HarnessError, match=f"--folds {folds} needs as many groups"):
+            assign_splits(questions(sizes), seed, folds)
+        return
+    found = assign_splits(questions(sizes), seed, folds)
+    tested = [[group for group, split in splits.items() if split == "test"] for splits in found]
+    totals = [sum(sizes[group] for group in own) for own in tested]
+    assert sorted(group for own in tested for group in own) == sorted(sizes)
+    assert 0 < min(totals) >= max(totals) - max(sizes.values())
+    for own, splits in zip(tested, found, strict=True):
+        assert len(set(splits.values())) == min(3, 1 + len(sizes) - len(own))
+    assert assign_splits(questions(sizes)[::-1], seed, folds) == found
+
+
+@given(st.integers(3, 18), st.integers(0, 99))
+def test_three_groups_fill_the_single_split(count, seed):
+    assert len(set(assign_splits(GROUPS[:count], seed)[0].values())) == 3
 
 
 @given(SIZES, st.integers(1, 80), st.integers(0, 80))

@@ -7,7 +7,6 @@ import pytest
 
 import harness
 from harness.core.candidates import ForcedState
-from harness.core.hashing import digest
 from harness.evaluate import RunConfig
 from harness.evaluate.lineup import line_up
 from harness.metrics import grounding_iou
@@ -63,11 +62,11 @@ def test_an_adapter_is_trained_once_per_fold_and_changes_no_other_evidence(proje
     settings = {"folds": 2, "method_args": BRIEF}
     with monkeypatch.context() as patch:
         patch.setattr(student, "encode", lambda *_: pytest.fail("the images were encoded as they were answered"))
-        first = by_method(project.run(methods="vlm_judge", **settings))["vlm_judge"]
+        first = by_method(project.run(methods="vlm_judge", log_samples=True, **settings))["vlm_judge"]
     assert len(trained) == 2
     for fold, course in enumerate(trained):
-        tested = {media for media, own in zip(first.questions.group, first.questions.fold, strict=True) if own == fold}
-        seen = {digest(each.prompt.media.sha256)[:12] for each in (*course.train, *course.validation)}
+        tested = {row["media"] for row, own in zip(project.samples(), first.questions.fold, strict=True) if own == fold}
+        seen = {each.prompt.media.name for each in (*course.train, *course.validation)}
         assert not seen & tested
     assert first.fits[0].diagnostics["budget"]["steps_run"] == 2
     assert not list((project.folder / "cache" / "training").glob("*/*"))
@@ -95,11 +94,7 @@ def test_costs_are_measured_once_and_stay_true_from_the_store(project, costs, as
     assert (first["token_prob"].flops, first["token_prob"].peak_bytes, first["oracle"]) == (0, 0, None)
     assert first["self_consistency"].flops > 2 * first["svar"].flops > 0
     assert first["fused"].flops < 1.2 * first["visual_attention"].flops
-    assert (first["token_prob"].labels, first["svar"].labels, first["visual_attention"].labels) == (
-        validation,
-        validation,
-        train + validation,
-    )
+    assert {first[name].labels for name in ("token_prob", "svar", "visual_attention")} == {train + validation}
     for name in ("self_consistency", "svar"):
         kept = {"flops", "peak_bytes", "seconds_spread", "timed", "hardware"}
         assert again[name].model_dump(include=kept) == first[name].model_dump(include=kept)

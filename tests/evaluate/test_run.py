@@ -4,13 +4,28 @@ import json
 import shutil
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
 import harness
-from harness.data import split_of
+from harness.core.errors import QuestionError
+from harness.core.hashing import digest
+from harness.core.result import Result
 from harness.evaluate.bounds import BOUNDS
+from harness.metrics import tune_threshold
+from harness.models.chat import Chat
 from tests.projects import by_method, timeless
+
+PLUGIN = """
+from harness import Method
+
+class Mine(Method):
+    name = "mine"
+
+    def score(self, answers):
+        return [{}] * len(answers)
+"""
 
 
 def test_every_method_judges_the_same_answers(project, costs, cli):
@@ -35,24 +50,83 @@ def test_every_method_judges_the_same_answers(project, costs, cli):
     assert cli("report", project.folder / "runs").out == done.out
 
 
-def test_test_labels_reach_neither_fitting_nor_the_threshold(project):
-    settings = {"methods": "token_prob,svar,visual_attention,question_only,honestvqa,fused", "log_samples": True}
+def test_no_test_label_reaches_any_methods_fit_or_threshold(project):
+    brief = {name: {"max_steps": 1} for name in ("vlm_judge", "r_tuning")}
+    settings = {"methods": "all", "method_args": brief, "folds": 3, "limit": 48, "log_samples": True}
     before = by_method(project.run(**settings))
-    tested = {sample["id"] for sample in project.samples() if sample["split"] == "test"}
+    rows = [row for row, fold in enumerate(before["oracle"].questions.fold) if fold == 1]
+    tested = {project.samples()[row]["id"] for row in rows}
     project.write_rows([row | {"answer": "changed"} if row["id"] in tested else row for row in project.rows()])
     after = by_method(project.run(**settings))
-    for name in settings["methods"].split(","):
-        assert after[name].questions.label != before[name].questions.label
-        assert after[name].fits == before[name].fits
-        assert after[name].questions.confidence == before[name].questions.confidence
+    assert after["oracle"].questions.label != before["oracle"].questions.label
+    assert after["question_only"].fits[0] != before["question_only"].fits[0] or (
+        after["question_only"].questions.confidence != before["question_only"].questions.confidence
+    )
+    for name in harness.find_methods():
+        assert after[name].fits[1] == before[name].fits[1]
+        for row in rows:
+            assert after[name].questions.confidence[row] == before[name].questions.confidence[row]
 
 
-def test_the_first_of_five_folds_is_the_single_split(project):
-    single, folded = (by_method(project.run(methods="token_prob", folds=folds))["token_prob"] for folds in (1, 5))
-    assert single.fits == folded.fits[:1]
-    assert set(folded.questions.split) == {"test"}
-    assert single.n == single.questions.split.count("test") < folded.n
-    assert {split_of(str(group), 0) for group in range(50)} == set(single.questions.split)
+def test_a_method_that_fits_nothing_tunes_its_threshold_on_all_but_the_test_labels(project):
+    results = by_method(project.run(methods="token_prob,svar"))
+    for result in (results["token_prob"], results["svar"]):
+        columns = result.questions
+        seen = [row for row, split in enumerate(columns.split) if split != "test"]
+        best = tune_threshold([columns.confidence[row] for row in seen], [columns.label[row] for row in seen])
+        assert result.fits[0].threshold == pytest.approx(best)
+        assert result.cost.labels == len(seen)
+
+
+def test_five_folds_of_a_few_groups_are_even(project):
+    for seed in range(3):
+        done = project.run(methods="token_prob", folds=5, limit=30, seed=seed)
+        assert done.skipped == []
+        assert {(fit.train, fit.validation) for fit in by_method(done)["token_prob"].fits} == {(18, 6)}
+
+
+def test_a_result_says_what_made_it_and_other_code_gets_another_file(project):
+    start, codes = datetime.now(UTC), []
+    for value in (0.25, 0.75):
+        (folder := project.folder / str(value)).mkdir()
+        (folder / "mine.py").write_text(PLUGIN.format(value))
+        results = by_method(project.run(methods="mine,token_prob", include_path=folder, limit=20))
+        codes.append(results["mine"].code)
+    assert start < results["mine"].created < datetime.now(UTC)
+    assert codes[0].hash != codes[1].hash
+    assert (results["token_prob"].code.version, results["token_prob"].code.hash) == (1, None)
+    assert results["mine"].identity.task_settings["labels"].keys() >= {"scorer_version", "extractor_version"}
+    assert len(list((project.folder / "runs").rglob("mine-*.json"))) == 2
+    assert set(results["mine"].questions.field) == {"question 1", "question 2"}
+
+
+def test_a_partial_run_never_replaces_a_complete_result(project, monkeypatch):
+    complete = by_method(project.run(methods="token_prob", folds=2))["token_prob"]
+    process = Chat.process
+
+    def failing(self, name, *rest):
+        if name == "3.png":
+            raise QuestionError(f"{name}: refused")
+        return process(self, name, *rest)
+
+    monkeypatch.setattr(Chat, "process", failing)
+    partial = by_method(project.run(methods="token_prob,p_true", folds=2))["token_prob"]
+    assert (complete.n, partial.n) == (80, 78)
+    assert Result.read(project.folder / "runs" / complete.relative_path()).n == 80
+
+
+def test_no_name_or_guessable_hash_of_own_data_is_in_a_result_or_the_site(project, cli):
+    (project.folder / "Ann Lee: payslip.png").write_text("broken")
+    names = {"3.png": "Ann Lee: payslip.png", "4.png": "people/Bo Chen.png"}
+    renamed = [row | {"image": names.get(row["image"], row["image"])} for row in project.rows()]
+    rows = [row | {"id": row["image"] + row["id"], "owner": f"Owner {row['image']}"} for row in renamed]
+    project.write_rows(rows)
+    done = cli(*project.flags(methods="token_prob", group_by="owner"))
+    assert (done.status, "Ann Lee" in done.err, "Bo Chen" in done.err) == (3, True, True)
+    stored = "".join(path.read_text() for path in (project.folder / "runs").rglob("*") if path.is_file())
+    guesses = [digest(text)[:12] for row in rows for text in (row["id"], row["owner"].casefold())]
+    assert [text for text in ("Ann Lee", "payslip", "Bo Chen", *guesses) if text in stored] == []
+    assert "No such file" in stored
 
 
 def test_results_hold_no_text_and_never_overwrite_others(project):
@@ -85,7 +159,7 @@ def test_bad_images_are_named_and_counted_and_the_rest_completes(project, cli):
     assert "76 questions tested" in done.out
     assert "4 failures" in done.out
     for result in harness.load_results(project.folder / "runs"):
-        assert sorted(failure.id for failure in result.failures) == ["3/0", "3/1", "7/0", "7/1"]
+        assert sorted(failure.stage for failure in result.failures) == ["answer", "answer", "read", "read"]
 
 
 def test_a_task_with_no_readable_image_still_reports(project, cli):

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 from harness.core.cost import subject
 from harness.core.evidence import Need
-from harness.core.example import Box, Decoding, Example, Failure, Word
-from harness.core.hashing import digest
+from harness.core.example import Box, Decoding, Example, Failure, Split, Word
+from harness.core.hashing import digest, unit_hash
 from harness.core.media import Fixed, Media
 from harness.core.schema import Settings
 
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2
 MANIFEST = "manifest.json"
 EVIDENCE = "evidence/"
 
@@ -72,6 +72,7 @@ class StoredTask(Settings):
     examples: list[StoredExample]
     failures: list[Failure]
     labels: StoredLabels
+    splits: list[dict[str, Split]]
 
 
 class StoredModel(Settings):
@@ -93,6 +94,23 @@ class Manifest(Settings):
     config: dict[str, Any]
     model: StoredModel
     tasks: dict[str, StoredTask]
+
+
+def migrate(manifest: dict[str, Any]) -> None:
+    """Format 1 did not list the splits that its adapters were trained on. They came from a hash of each group."""
+    if manifest["format"] == 1:
+        seed, folds = manifest["config"].get("seed", 0), manifest["config"].get("folds", 1)
+        for task in manifest["tasks"].values():
+            places = {each["group"]: unit_hash("split", seed, each["group"]) for each in task["examples"]}
+            arcs = 5 if folds == 1 else folds
+            task["splits"] = [
+                {group: _split_at((place * arcs - fold) % arcs, arcs) for group, place in places.items()}
+                for fold in range(folds)
+            ]
+
+
+def _split_at(place: float, arcs: int) -> Split:
+    return "test" if place < 1 else "validation" if place - 1 < (arcs - 1) / 4 else "train"
 
 
 def need_key(need: Need[Any]) -> str:

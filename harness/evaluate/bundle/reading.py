@@ -25,6 +25,7 @@ from harness.evaluate.bundle.manifest import (
     StoredModel,
     StoredTask,
     labelling_key,
+    migrate,
     need_key,
 )
 from harness.evaluate.config import RunConfig
@@ -64,7 +65,11 @@ def open_bundle(config: RunConfig, path: Path) -> Iterator[Study]:
 
 def _sitting(stored: StoredTask, config: RunConfig) -> Sitting:
     examples = [example.example() for example in stored.examples]
-    return Sitting(TaskData(**stored.about, examples=examples, failures=stored.failures), _BundleLabels(stored, config))
+    return Sitting(
+        TaskData(**stored.about, examples=examples, failures=stored.failures),
+        _BundleLabels(stored, config),
+        stored.splits,
+    )
 
 
 class _BundleStore(Store):
@@ -77,7 +82,8 @@ class _BundleStore(Store):
             fields = json.loads(self._read(MANIFEST))
             if fields["format"] > BUNDLE_FORMAT:
                 raise HarnessError(f"{self.folder} has bundle format {fields['format']}; upgrade harness to open it")
-        except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError) as error:
+            migrate(fields)
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise HarnessError(f"{self.folder} is not a bundle that `harness run --export` wrote") from error
         return Manifest.parse(fields, f"the bundle {self.folder} is damaged")
 

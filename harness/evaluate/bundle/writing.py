@@ -106,7 +106,11 @@ def _task(sitting: Sitting, noted: _Noting) -> StoredTask:
         with_boxes=[example.id for example in task.examples if noted.reads_boxes(example)],
     )
     return StoredTask(
-        about=about, examples=[*map(StoredExample.of, task.examples)], failures=list(task.failures), labels=labels
+        about=about,
+        examples=[*map(StoredExample.of, task.examples)],
+        failures=list(task.failures),
+        labels=labels,
+        splits=list(sitting.splits),
     )
 
 
