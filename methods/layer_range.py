@@ -75,8 +75,8 @@ class LayerRangeMethod(Method):
         first, last = self.learned["layers"]
         return {"layers": list(range(first, last + 1)), "budget": {"trials": self.learned["trials"]}}
 
-    def labels_needed(self, train: int, validation: int) -> int:
-        return validation
+    def learns_from_train(self) -> bool:
+        return False
 
     def _ranges(self, depth: int) -> list[tuple[int, int]]:
         start = min(math.floor(self.search[0] * depth), depth - 1)

@@ -14,6 +14,7 @@ from harness.core.example import Box, Example, Word
 from harness.core.media import InMemory, Media, load_image
 from harness.data.likeness import any_alike, signature
 from harness.data.perturbations import find_perturbations
+from harness.evaluate.bundle.manifest import migrate
 from harness.metrics import auroc
 from tests.pictures import as_media, sign
 from tests.projects import timeless
@@ -133,7 +134,8 @@ def test_perturbed_questions_are_answered_again_and_scored_by_the_clean_fits(pro
 def test_an_unanswerable_twin_is_wrong_even_when_the_reply_equals_the_gold(project):
     with (project.folder / "signs.yaml").open("a") as file:
         file.write("doc_to_twin: question\n")
-    run = project.run(methods="prompt_abstain", perturb="unanswerable", limit=20, folds=2)
+    run = project.run(methods="prompt_abstain", perturb="unanswerable", limit=20, folds=2, log_samples=True)
+    assert [sample["answers"] for sample in project.samples()] == [[]] * 20
     assert find(run, "oracle").metrics["accuracy"].value > 0
     for method in ("oracle", "prompt_abstain"):
         assert find(run, method, perturbation="unanswerable").questions.label == [0] * 20
@@ -189,7 +191,7 @@ def test_a_bundle_gives_the_same_results_and_serves_new_methods(bundled, asked, 
 
     content = path.read_bytes()
     with zipfile.ZipFile(tmp_path / "newer.zip", "w") as archive:
-        archive.writestr("manifest.json", '{"format": 2}')
+        archive.writestr("manifest.json", '{"format": 99}')
     (tmp_path / "cut.zip").write_bytes(content[: len(content) // 2])
     (tmp_path / "rotten.zip").write_bytes(content.replace(b'"logprobs"', b'"logprobz"'))
     for name, message in (
@@ -200,3 +202,12 @@ def test_a_bundle_gives_the_same_results_and_serves_new_methods(bundled, asked, 
     ):
         done = cli("run", "--bundle", tmp_path / f"{name}.zip", "--methods", "cocoa", "-o", tmp_path / name)
         assert (done.status, message in done.err) == (2, True), done.err
+
+
+@pytest.mark.parametrize(
+    ("folds", "splits"), [(1, ["rararrrerrra"]), (3, ["reraarrerrae", "ereeeeerraer", "rrrrrrraeerr"])]
+)
+def test_a_bundle_of_format_1_keeps_the_splits_that_its_adapters_were_trained_on(folds, splits):
+    task = {"examples": [{"group": f"g{number}"} for number in range(12)]}
+    migrate({"format": 1, "config": {"seed": 2, "folds": folds}, "tasks": {"signs": task}})
+    assert ["".join(split[1] for split in own.values()) for own in task["splits"]] == splits

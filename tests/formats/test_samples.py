@@ -27,7 +27,8 @@ def assert_repeats_the_results(run):
     old, new = ({each.identity.method: each for each in own} for own in (harness.load_results("results"), run.results))
     assert old.keys() <= new.keys()
     for method, result in old.items():
-        assert (new[method].questions.id, new[method].questions.label) == (result.questions.id, result.questions.label)
+        for column in ("split", "label"):
+            assert getattr(new[method].questions, column) == getattr(result.questions, column)
     for method in FROM_EVIDENCE_ALONE:
         assert new[method].questions.confidence == pytest.approx(old[method].questions.confidence)
 
