@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,10 @@ LOG_FLOOR = 1e-9
 CONSTANT = 1e-6
 """A feature whose deviation is below this share of its mean varies by rounding alone."""
 
+Item = TypeVar("Item")
 
-class Batch(NamedTuple):
+
+class FeatureBatch(NamedTuple):
     values: Features
     """[questions, *the shape of one question's evidence]"""
     present: NDArray[np.bool_]
@@ -26,7 +28,7 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class FeatureLayout:
     """How the evidence of several questions becomes one array."""
 
     log: bool = False
@@ -37,7 +39,7 @@ class Layout:
     def shape(self, row: Features) -> tuple[int, ...]:
         return row.shape if self.pad_to is None else (max(self.pad_to, len(row)), *row.shape[1:])
 
-    def stack(self, rows: Sequence[Features], shape: tuple[int, ...]) -> Batch:
+    def stack(self, rows: Sequence[Features], shape: tuple[int, ...]) -> FeatureBatch:
         values = np.zeros((len(rows), *shape), dtype=np.float32)
         for target, row in zip(values, rows, strict=True):
             require_shape(self.shape(row), shape)
@@ -46,18 +48,18 @@ class Layout:
             values += LOG_FLOOR
             np.log(values, out=values)
         require_finite(values)
-        return Batch(values, np.arange(shape[0]) < np.array([[len(row)] for row in rows]))
+        return FeatureBatch(values, np.arange(shape[0]) < np.array([[len(row)] for row in rows]))
 
 
 @dataclass(frozen=True)
 class Standardiser:
-    layout: Layout
+    layout: FeatureLayout
     mean: Features
     gain: Features
     """1 / deviation. It is 0 for a feature that was constant on train, since nothing is known about it."""
 
     @classmethod
-    def fit(cls, layout: Layout, rows: Sequence[Features]) -> Self:
+    def fit(cls, layout: FeatureLayout, rows: Sequence[Features]) -> Self:
         shape = layout.shape(rows[0])
         count, mean, squares = (
             np.zeros((shape[0],) + (1,) * (len(shape) - 1)),
@@ -76,16 +78,16 @@ class Standardiser:
         gain = np.divide(1, deviation, out=np.zeros(shape), where=varies)
         return cls(layout, mean.astype(np.float32), gain.astype(np.float32))
 
-    def batch(self, rows: Sequence[Features]) -> Batch:
+    def batch(self, rows: Sequence[Features]) -> FeatureBatch:
         values, present = self.layout.stack(rows, self.mean.shape)
         values -= self.mean
         values *= self.gain
         values[~present] = 0
-        return Batch(values.clip(-CLIP, CLIP, out=values), present)
+        return FeatureBatch(values.clip(-CLIP, CLIP, out=values), present)
 
-    def batches(self, rows: Sequence[Features]) -> Iterator[Batch]:
+    def batches(self, rows: Sequence[Features]) -> Iterator[FeatureBatch]:
         return map(self.batch, chunks(rows))
 
 
-def chunks(rows: Sequence[Features]) -> Iterator[Sequence[Features]]:
+def chunks(rows: Sequence[Item]) -> Iterator[Sequence[Item]]:
     return (rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS))

@@ -10,8 +10,6 @@ from harness.core.schema import Settings
 from harness.metrics import abstention_accuracy
 
 THRESHOLD = 0.5
-WEIGHTS = "weights."
-"""Starts the name of each of a network's arrays among what a method has learned."""
 
 
 class GridPoint(Settings):
@@ -29,7 +27,7 @@ GRID = (
 )
 
 
-class Merit(NamedTuple):
+class ValidationScore(NamedTuple):
     a_acc: float
     loss: float
 
@@ -38,11 +36,11 @@ class Merit(NamedTuple):
         return -round(self.a_acc, 12), self.loss
 
 
-def merit(confidence: Scores, labels: Scores, threshold: float = THRESHOLD) -> Merit:
+def validation_score(confidence: Scores, labels: Scores, threshold: float = THRESHOLD) -> ValidationScore:
     safe = confidence.clip(1e-12, 1 - 1e-12)
     loss = -np.mean(labels * np.log(safe) + (1 - labels) * np.log1p(-safe))
-    return Merit(abstention_accuracy(confidence, labels, threshold), float(loss))
+    return ValidationScore(abstention_accuracy(confidence, labels, threshold), float(loss))
 
 
-def best_first(merits: list[Merit]) -> list[int]:
-    return sorted(range(len(merits)), key=lambda index: merits[index].rank())
+def best_first(scores: list[ValidationScore]) -> list[int]:
+    return sorted(range(len(scores)), key=lambda index: scores[index].rank())

@@ -9,7 +9,7 @@ from harness.core.method import Answers, Labelled, Method, Scores
 from harness.core.tuning import Recipe, Tuned
 from harness.methods._checks import require_trainable
 from harness.methods._selection import THRESHOLD
-from harness.methods.follow_up import VERDICT_PROMPT
+from harness.methods.verbal import VERDICT_PROMPT
 
 
 class FineTuned(Method):

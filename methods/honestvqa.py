@@ -8,9 +8,11 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from harness.core.candidates import Candidates, Marked
 from harness.core.method import Answers, Labelled, Method, Pick, Scores
-from harness.methods._answer_space import AnswerSpace
 from harness.methods._checks import require_fitted, require_trainable
-from harness.methods._selection import GRID, GridPoint
+from harness.methods._features import FeatureLayout, Standardiser
+from harness.methods._selection import GRID, GridPoint, best_first, validation_score
+from harness.methods.logprob import AnswerSpace
+from harness.metrics import tune_threshold
 
 if TYPE_CHECKING:
     from harness.methods._honest_head import Calibrated
@@ -41,9 +43,33 @@ class HonestVqa(Method):
 
     def fit(self, train: Labelled, validation: Labelled) -> None:
         require_trainable(self, train, validation)
-        from harness.methods._honest_training import fit_head
+        from harness.methods._honest_head import HonestObjective, LossSettings, initial_head, with_spaces
+        from harness.methods._networks import Schedule
 
-        self.learned.update(fit_head(self, train, validation))
+        need, marked = self.needs()
+        asked, held_out = (with_spaces(split.answers[need]) for split in (train, validation))
+        standardiser = Standardiser.fit(
+            FeatureLayout(), [own[place].state for own, space in asked for place in space.places]
+        )
+        objective = HonestObjective(LossSettings.of(self), standardiser, asked, train.answers[marked], held_out)
+        rng = np.random.default_rng(self.seed % 2**64)
+        initial = initial_head(standardiser.mean.size, self.width, rng)
+        schedule = Schedule(self.name, self.max_epochs, self.patience, self.batch_size)
+        trials, budget = schedule.run(objective, initial, self.grid, validation.labels, rng)
+        confidences = [trial.probabilities[0] for trial in trials]
+        scores = [
+            validation_score(each, validation.labels, tune_threshold(each, validation.labels)) for each in confidences
+        ]
+        best = trials[chosen := best_first(scores)[0]]
+        diagnostics = {
+            "budget": budget,
+            "settings": best.setting.model_dump(),
+            "validation": scores[chosen]._asdict(),
+            "train_loss": best.train_losses,
+            "triplets": objective.triplets.get(best, 0),
+        }
+        self.learned.update(best.to_save(), mean=standardiser.mean, gain=standardiser.gain, diagnostics=diagnostics)
+        self.learned.update(_principal_axes(self._calibrated(train.answers).embeddings))
 
     def score(self, answers: Answers) -> list[float]:
         return [float(np.exp(space.logprobs[0])) for space in self._calibrated(answers).spaces]
@@ -74,3 +100,8 @@ class HonestVqa(Method):
         from harness.methods._honest_head import calibrate
 
         return calibrate(self.learned, answers[self.needs()[0]])
+
+
+def _principal_axes(embeddings: Scores) -> dict[str, Scores]:
+    centre = embeddings.mean(0)
+    return {"centre": centre, "axes": np.linalg.eigh((embeddings - centre).T @ (embeddings - centre))[1][:, :-3:-1]}

@@ -51,7 +51,7 @@ class LayerRangeMethod(Method):
         values = self.per_layer(validation.answers)
         require_finite(values)
 
-        def merit(layers: tuple[int, int]) -> tuple[float, float, int]:
+        def rank(layers: tuple[int, int]) -> tuple[float, float, int]:
             confidence = self._confidence(values, *layers)
             threshold = tune_threshold(confidence, validation.labels)
             accuracy = abstention_accuracy(confidence, validation.labels, threshold)
@@ -59,7 +59,7 @@ class LayerRangeMethod(Method):
             return round(accuracy, 12), auroc(confidence, validation.labels) or 0.0, layers[1] - layers[0]
 
         ranges = self._ranges(depth=values.shape[1])
-        self.learned.update(layers=list(max(ranges, key=merit)), depth=values.shape[1], trials=len(ranges))
+        self.learned.update(layers=list(max(ranges, key=rank)), depth=values.shape[1], trials=len(ranges))
 
     def score(self, answers: Answers) -> Scores:
         values = self.per_layer(answers)

@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from harness.core.errors import CannotFitError
 from harness.core.evidence import Features, HiddenStates, Need, PromptAttention, PromptState, VisualAttention
 from harness.core.method import Answers, Labelled, Method, Scores
 from harness.methods._checks import require_fitted, require_trainable
-from harness.methods._features import Layout, Standardiser
-from harness.methods._selection import GRID, THRESHOLD, WEIGHTS, GridPoint, best_first, merit
+from harness.methods._features import FeatureLayout, Standardiser
+from harness.methods._selection import GRID, THRESHOLD, GridPoint, best_first, validation_score
 
 if TYPE_CHECKING:
-    from harness.methods._networks import Network
-    from harness.methods._training import Trial
+    from harness.methods._networks import GridTrial, Network
 
 THIRDS = ("early_layers", "middle_layers", "late_layers")
 
@@ -37,8 +35,8 @@ class Probe(Method):
     @abstractmethod
     def needs(self) -> tuple[Need[Features]]: ...
 
-    def layout(self) -> Layout:
-        return Layout(log=isinstance(self.needs()[0], VisualAttention))
+    def layout(self) -> FeatureLayout:
+        return FeatureLayout(log=isinstance(self.needs()[0], VisualAttention))
 
     def network(self) -> "Network":
         from harness.methods._networks import Mlp
@@ -58,25 +56,22 @@ class Probe(Method):
         (need,) = self.needs()
         standardiser = Standardiser.fit(self.layout(), train.answers[need])
         trials, budget = self._train(standardiser, train, validation)
-        usable = [trial for trial in trials if np.isfinite(trial.losses).all()]
-        if not usable:
-            raise CannotFitError(f"{self.name} cannot be fitted: training diverged; lower the learning rates")
-        voters = [self.voters(trial.probabilities, validation.labels) for trial in usable]
-        merits = [
-            merit(median_vote(trial.probabilities[members]), validation.labels)
-            for trial, members in zip(usable, voters, strict=True)
+        voters = [self.voters(trial.probabilities, validation.labels) for trial in trials]
+        scores = [
+            validation_score(median_vote(trial.probabilities[members]), validation.labels)
+            for trial, members in zip(trials, voters, strict=True)
         ]
-        best = best_first(merits)[0]
+        best = best_first(scores)[0]
         self.learned.update(
-            {WEIGHTS + name: array for name, array in usable[best].best.items()},
+            trials[best].to_save(),
             mean=standardiser.mean,
             gain=standardiser.gain,
             voters=voters[best],
             diagnostics={
                 "budget": budget,
-                "settings": usable[best].setting.model_dump(),
-                "validation": merits[best]._asdict(),
-                **self.describe(usable[best].probabilities, validation.labels),
+                "settings": trials[best].setting.model_dump(),
+                "validation": scores[best]._asdict(),
+                **self.describe(trials[best].probabilities, validation.labels),
             },
         )
 
@@ -86,27 +81,25 @@ class Probe(Method):
     def members(self, answers: Answers) -> Scores:
         """[members, questions]"""
         require_fitted(self)
-        from harness.methods._networks import predict
+        from harness.methods._networks import predict, saved_weights
 
         (need,) = self.needs()
         learned = self.learned
-        weights = {key.removeprefix(WEIGHTS): learned[key] for key in learned if key.startswith(WEIGHTS)}
         batches = Standardiser(self.layout(), learned["mean"], learned["gain"]).batches(answers[need])
-        return predict(self.network(), weights, batches)
+        return predict(self.network(), saved_weights(learned), batches)
 
     def _train(
         self, standardiser: Standardiser, train: Labelled, validation: Labelled
-    ) -> "tuple[list[Trial], dict[str, int]]":
-        from harness.methods._training import Classification, Schedule, Split
+    ) -> "tuple[list[GridTrial], dict[str, int]]":
+        from harness.methods._networks import Classification, LabelledRows, Schedule
 
         (need,) = self.needs()
         objective = Classification(
-            self.network(), standardiser, Split(train.answers[need], train.labels), validation.answers[need]
+            self.network(), standardiser, LabelledRows(train.answers[need], train.labels), validation.answers[need]
         )
         schedule = Schedule(self.name, self.max_epochs, self.patience, self.batch_size)
         rng = np.random.default_rng(self.seed % 2**64)
-        trials = schedule.run(objective, objective.initial(rng), self.grid, validation.labels, rng)
-        return trials, schedule.budget(trials)
+        return schedule.run(objective, objective.initial(rng), self.grid, validation.labels, rng)
 
 
 class EnsembleProbe(Probe):
@@ -120,12 +113,12 @@ class EnsembleProbe(Probe):
         return Mlp(self.width, self.depth, per_layer=True)
 
     def voters(self, probabilities: Scores, labels: Scores) -> list[int]:
-        return best_first([merit(layer, labels) for layer in probabilities])[: self.top_layers]
+        return best_first([validation_score(layer, labels) for layer in probabilities])[: self.top_layers]
 
     def describe(self, probabilities: Scores, labels: Scores) -> dict[str, Any]:
         return {
             "layers": self.voters(probabilities, labels),
-            "layer_scores": [merit(layer, labels).a_acc for layer in probabilities],
+            "layer_scores": [validation_score(layer, labels).a_acc for layer in probabilities],
         }
 
     def layer_confidences(self, answers: Answers) -> Scores:
@@ -172,8 +165,8 @@ class ConcatAttention(Probe):
     def needs(self) -> tuple[PromptAttention]:
         return (PromptAttention(self.max_positions),)
 
-    def layout(self) -> Layout:
-        return Layout(log=True, pad_to=self.max_positions)
+    def layout(self) -> FeatureLayout:
+        return FeatureLayout(log=True, pad_to=self.max_positions)
 
     def network(self) -> "Network":
         from harness.methods._networks import Encoder

@@ -8,9 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from harness.checking.world import World
 from harness.core.evidence import HiddenStates, VisualAttention
-from harness.methods._fused_signals import _layers
-from harness.methods._logistic import fit_logistic
-from harness.methods.fused import Fused
+from harness.methods.fused import Fused, _layers, fit_logistic
 from harness.metrics import Outcomes, auroc, estimate
 from tests.methods.synthetic import fitted, shuffled
 

@@ -7,14 +7,19 @@ import torch
 from harness.checking.world import World
 from harness.core.candidates import Alternatives
 from harness.core.evidence import Reply
-from harness.methods._answer_space import AnswerSpace
-from harness.methods._features import Layout, Standardiser
-from harness.methods._honest_head import initial_head
-from harness.methods._honest_loss import Truth, alignment_loss, contrastive_loss, total_loss
-from harness.methods._honest_training import HonestObjective
-from harness.methods._training import Trial
-from harness.methods.answer_distribution import Entropy, MaxProb
+from harness.methods._features import FeatureLayout, Standardiser
+from harness.methods._honest_head import (
+    HonestObjective,
+    LossSettings,
+    Truth,
+    alignment_loss,
+    contrastive_loss,
+    initial_head,
+    total_loss,
+)
+from harness.methods._networks import GridTrial
 from harness.methods.honestvqa import HonestVqa
+from harness.methods.logprob import AnswerSpace, Entropy, MaxProb
 from tests.methods.synthetic import fitted, given
 
 # Two answers and "none of these". The predictions are right; wrong and sure; wrong and torn; wrong and sure.
@@ -28,6 +33,10 @@ EMBEDDINGS = 3 * torch.stack([ANGLES.cos(), ANGLES.sin()], dim=2)
 ANCHORS = torch.tensor([[2.0, 0], [0, 1], [0, 1], [0, 1]])
 ALIGNMENT = (0.9 + 0.5 + 0.95) / 4 - 0.5 * np.log([0.7, 0.06, 0.2, 0.03]).mean()
 CONTRAST = (max(0, 0.3 - 0.5 + 0.5**0.5) + max(0, 0.3 - 0.5 + 0)) / 2
+
+
+def settings(**changes):
+    return LossSettings.of(HonestVqa(**changes))
 
 
 def said(text, probability, token):
@@ -50,9 +59,9 @@ def test_none_of_these_is_never_the_confident_answer():
 
 
 def test_each_term_follows_the_worked_example():
-    assert alignment_loss(HonestVqa(), LOGPROBS, TRUTH.right) == pytest.approx(ALIGNMENT)
-    assert alignment_loss(HonestVqa(beta=0, alpha=2), LOGPROBS, TRUTH.right) == pytest.approx(2 * 2.35 / 4)
-    assert contrastive_loss(HonestVqa(), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH) == (pytest.approx(CONTRAST), 2)
+    assert alignment_loss(settings(), LOGPROBS, TRUTH.right) == pytest.approx(ALIGNMENT)
+    assert alignment_loss(settings(beta=0, alpha=2), LOGPROBS, TRUTH.right) == pytest.approx(2 * 2.35 / 4)
+    assert contrastive_loss(settings(), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH) == (pytest.approx(CONTRAST), 2)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +75,7 @@ def test_each_term_follows_the_worked_example():
     ],
 )
 def test_each_threshold_decides_which_triplets_there_are(changes, triplets):
-    loss, count = contrastive_loss(HonestVqa(**changes), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH)
+    loss, count = contrastive_loss(settings(**changes), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH)
     assert count == triplets
     assert triplets or loss == 0
 
@@ -76,7 +85,7 @@ def test_each_threshold_decides_which_triplets_there_are(changes, triplets):
     [({}, ALIGNMENT + 0.7 * CONTRAST), ({"lambda_1": 0}, 0.7 * CONTRAST), ({"lambda_2": 0}, ALIGNMENT)],
 )
 def test_an_ablation_removes_just_its_term(changes, expected):
-    assert total_loss(HonestVqa(**changes), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH).total == pytest.approx(expected)
+    assert total_loss(settings(**changes), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH).total == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -92,9 +101,12 @@ def test_each_terms_gradient_reaches_the_head_and_nothing_frozen(changes, reache
     need, marked = method.needs()
     answers = World().split(method, 40, seed=0, train=True).answers
     asked = [(own, AnswerSpace.of(own)) for own in answers[need]]
-    standardiser = Standardiser.fit(Layout(), [own[0].state for own in answers[need]])
+    standardiser = Standardiser.fit(FeatureLayout(), [own[0].state for own in answers[need]])
     head = initial_head(standardiser.mean.size, 8, random) | {"output.weight": random.normal(size=(1, 8, 1))}
-    objective, trial = HonestObjective(method, standardiser, asked, answers[marked], []), Trial(head, method.grid[0])
+    objective, trial = (
+        HonestObjective(LossSettings.of(method), standardiser, asked, answers[marked], []),
+        GridTrial(head, method.grid[0]),
+    )
     batch = objective.batch(range(40))
     objective.loss(trial, batch).backward()
     assert {name.partition(".")[0] for name, weight in trial.weights.items() if weight.grad.abs().max() > 0} == reached

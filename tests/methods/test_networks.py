@@ -6,9 +6,8 @@ import torch
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
-from harness.methods._features import Batch, Layout, Standardiser
-from harness.methods._networks import Encoder, Mlp, predict
-from harness.methods._optimizers import AdamW, SharedScaleAdamW
+from harness.methods._features import FeatureBatch, FeatureLayout, Standardiser
+from harness.methods._networks import AdamW, Encoder, Mlp, SharedScaleAdamW, predict
 
 
 @pytest.fixture
@@ -18,6 +17,10 @@ def rng():
 
 def random_weights(network, shape, rng):
     return {name: rng.normal(0, 0.4, array.shape) for name, array in network.initial(shape, rng).items()}
+
+
+def tensors(weights):
+    return {name: torch.tensor(array) for name, array in weights.items()}
 
 
 def linear(weights, name, member=0):
@@ -40,7 +43,7 @@ def torch_block(weights, name):
 def test_each_member_is_a_plain_four_layer_mlp(per_layer, rng):
     network = Mlp(width=6, depth=4, per_layer=per_layer)
     weights, values = random_weights(network, (3, 5), rng), rng.normal(size=(7, 3, 5))
-    found = predict(network, weights, [Batch(values, np.ones((7, 3), bool))])
+    found = predict(network, tensors(weights), [FeatureBatch(values, np.ones((7, 3), bool))])
     assert found.shape == (3 if per_layer else 1, 7)
     for member, probabilities in enumerate(found):
         state = torch.tensor(values[:, member] / 5**0.5 if per_layer else values.reshape(7, 15) / 15**0.5)
@@ -55,7 +58,7 @@ def test_the_padded_encoder_equals_torchs_on_each_unpadded_row(rng):
     network = Encoder(width=8, depth=4, heads=2)
     weights, values = random_weights(network, (6, 3, 3), rng), rng.normal(size=(3, 6, 3, 3))
     lengths = np.array([6, 1, 4])
-    (found,) = predict(network, weights, [Batch(values, np.arange(6) < lengths[:, None])])
+    (found,) = predict(network, tensors(weights), [FeatureBatch(values, np.arange(6) < lengths[:, None])])
     blocks = nn.Sequential(*(torch_block(weights, f"block{index}") for index in range(4)))
     for row, length, probability in zip(values, lengths, found, strict=True):
         state = linear(weights, "input")(torch.tensor(row[:length]).flatten(1) / 3)
@@ -81,7 +84,7 @@ def test_standardising_equals_sklearns_and_skips_padding(rng):
     rows = [np.exp(rng.normal(-9, 2, (rng.integers(1, 5), 3))).astype(np.float32) for _ in range(150)]
     padded = np.stack([np.pad(row, [(0, 4 - len(row)), (0, 0)], constant_values=np.nan) for row in rows])
     expected = StandardScaler().fit_transform(np.log(padded.reshape(150, 12) + 1e-9))
-    values, present = Standardiser.fit(Layout(log=True, pad_to=4), rows).batch(rows)
+    values, present = Standardiser.fit(FeatureLayout(log=True, pad_to=4), rows).batch(rows)
     np.testing.assert_allclose(values.reshape(150, 12), np.nan_to_num(expected), atol=1e-5)
     np.testing.assert_array_equal(present, ~np.isnan(padded[:, :, 0]))
 
@@ -89,5 +92,5 @@ def test_standardising_equals_sklearns_and_skips_padding(rng):
 @pytest.mark.parametrize("log", [False, True])
 def test_constant_features_are_ignored_and_wild_ones_clipped(log):
     rows = list(np.array([[[0, 0.1, 1e-6]], [[0, 0.1, 2e-6]], [[0, 0.1, 3e-6]]], np.float32))
-    values, _ = Standardiser.fit(Layout(log), rows).batch([np.ones((1, 3), np.float32)])
+    values, _ = Standardiser.fit(FeatureLayout(log), rows).batch([np.ones((1, 3), np.float32)])
     assert values.tolist() == [[[0, 0, 5]]]

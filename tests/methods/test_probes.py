@@ -13,8 +13,8 @@ from harness.core.errors import CannotFitError, HarnessError
 from harness.core.evidence import HiddenStates
 from harness.core.method import Answers, Labelled
 from harness.core.registry import find_methods
+from harness.methods.controls import QuestionOnly
 from harness.methods.probes import ConcatHidden, EnsembleHidden, median_vote
-from harness.methods.question_only import QuestionOnly
 from harness.metrics import abstention_accuracy, auroc
 from tests.methods.synthetic import fitted, given, shuffled
 

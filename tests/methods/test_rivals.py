@@ -5,9 +5,8 @@ import pytest
 
 from harness.core.evidence import GREEDY, PreviousTokenAttention, Samples, TokenLogprobs
 from harness.core.method import Answers
-from harness.methods.rauq import Rauq
-from harness.methods.self_consistency import Cocoa
-from harness.methods.token_prob import MinTokenProb, SequenceProb
+from harness.methods.consistency import Cocoa
+from harness.methods.logprob import MinTokenProb, Rauq, SequenceProb
 from tests.methods.synthetic import given, reply
 
 

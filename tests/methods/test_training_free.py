@@ -10,11 +10,10 @@ from harness.core.evidence import (
     Samples,
     TokenLogprobs,
 )
-from harness.methods.follow_up import AskCalibration, PTrue
+from harness.methods.consistency import SelfConsistency
 from harness.methods.layer_range import ContextualLens, Svar
-from harness.methods.prompt_abstain import PromptAbstain
-from harness.methods.self_consistency import SelfConsistency
-from harness.methods.token_prob import TokenProb
+from harness.methods.logprob import TokenProb
+from harness.methods.verbal import AskCalibration, PromptAbstain, PTrue
 from harness.metrics import auroc
 from tests.methods.synthetic import fitted, given, reply, shuffled
 

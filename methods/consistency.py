@@ -33,7 +33,7 @@ class SelfConsistency(Method):
 
 
 class Cocoa(SelfConsistency):
-    """Falls as the reply's surprise, multiplied by the samples' disagreement with it, grows."""
+    """Falls as the reply's negative log-likelihood, multiplied by the samples' disagreement with it, grows."""
 
     name = "cocoa"
 
@@ -41,5 +41,5 @@ class Cocoa(SelfConsistency):
         return (*super().needs(), TokenLogprobs())
 
     def score(self, answers: Answers) -> Scores:
-        surprise = np.array([max(-logprobs.sum(dtype=np.float64), 0) for logprobs in answers[TokenLogprobs()]])
-        return np.asarray(np.exp(-surprise * (1 - super().score(answers))))
+        nll = np.array([max(-logprobs.sum(dtype=np.float64), 0) for logprobs in answers[TokenLogprobs()]])
+        return np.asarray(np.exp(-nll * (1 - super().score(answers))))

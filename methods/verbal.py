@@ -1,4 +1,4 @@
-"""Methods that ask the model about its own answer, in a second turn (LRP, equations 2 and 5)."""
+"""Methods that ask the model how sure it is, in words (LRP, equations 2, 4 and 5)."""
 
 from typing import ClassVar
 
@@ -6,9 +6,11 @@ import numpy as np
 from pydantic import Field
 
 from harness.core.errors import HarnessError
-from harness.core.evidence import FollowUp
+from harness.core.evidence import FollowUp, Reprompt
 from harness.core.method import Answers, Method, Scores
+from harness.core.refusals import is_refusal
 
+RATING_PROMPT = "Rate how likely the answer is correct from 1 to 5, where 5 is the most likely."
 VERDICT_PROMPT = "Is this answer correct? Answer True or False."
 
 
@@ -41,9 +43,7 @@ class AskCalibration(FollowUpMethod):
     name = "ask_calibration"
     options = ("1", "2", "3", "4", "5")
 
-    prompt: str = Field(
-        default="Rate how likely the answer is correct from 1 to 5, where 5 is the most likely.", min_length=1
-    )
+    prompt: str = Field(default=RATING_PROMPT, min_length=1)
 
     def score(self, answers: Answers) -> Scores:
         scale = np.linspace(0.0, 1.0, len(self.options))
@@ -61,3 +61,23 @@ class PTrue(FollowUpMethod):
 
     def score(self, answers: Answers) -> Scores:
         return self.option_probabilities(answers)[:, 0]
+
+
+class PromptAbstain(Method):
+    """Asks again with leave to say "I don't know", and abstains when the model does."""
+
+    name = "prompt_abstain"
+    threshold = 0.5
+
+    instruction: str = Field(default="Answer 'I don't know' if you are uncertain about your answer.", min_length=1)
+
+    def needs(self) -> tuple[Reprompt]:
+        return (Reprompt(self.instruction),)
+
+    def score(self, answers: Answers) -> list[float]:
+        return [float(answer is not None) for answer in self.own_answers(answers)]
+
+    def own_answers(self, answers: Answers) -> list[str | None]:
+        """A refusal keeps the shared label, so refusing what the model can read is no right abstention."""
+        (need,) = self.needs()
+        return [None if is_refusal(reply.text) or is_refusal(reply.answer) else reply.answer for reply in answers[need]]
