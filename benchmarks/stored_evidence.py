@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from harness.checking.world import WORDS, PretendQuestion, World
 from harness.core.candidates import ForcedState, WordDistances
 from harness.core.cost import CostOf
 from harness.core.evidence import AttentionMap, Need, PromptAttention
@@ -30,8 +29,9 @@ from harness.evaluate.rounds import answer_all
 from harness.evaluate.study import open_study
 from harness.models import Backend, Outcome, Visit
 from harness.models.catalog import BACKENDS
+from harness.testing import WORDS, SyntheticEvidence, SyntheticQuestion, synthetic_value
 
-QWEN_7B = World(layers=28, width=3584, heads=28, planted=(14, 15, 16), strength=1.0)
+QWEN_7B = SyntheticEvidence(layers=28, width=3584, heads=28, planted=(14, 15, 16), strength=1.0)
 PER_IMAGE = 4
 
 
@@ -54,11 +54,11 @@ class MadeUp(Backend):
     def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
         for request in (request for visit in visits for request in visit.requests):
             text = request.prompt.text.partition("\n")[0]
-            question = PretendQuestion(QWEN_7B, is_right(text), np.random.default_rng(request.sample_seed(0)))
+            question = SyntheticQuestion(QWEN_7B, is_right(text), np.random.default_rng(request.sample_seed(0)))
             needs = [need for need in request.needs if not isinstance(need, CostOf)]
             yield [Outcome(request, {need: self._value(question, need) for need in needs})]
 
-    def _value(self, question: PretendQuestion, need: Need[Any]) -> Any:
+    def _value(self, question: SyntheticQuestion, need: Need[Any]) -> Any:
         match need:
             case PromptAttention(positions):
                 return question.random.random((positions, QWEN_7B.layers, QWEN_7B.heads), np.float32)
@@ -66,7 +66,7 @@ class MadeUp(Backend):
                 return question.candidate_state(right=True)
             case WordDistances(texts, others):
                 return np.ones((len(texts), len(others)), np.float32)
-        return question.value(need)
+        return synthetic_value(need, question)
 
 
 def write_table(folder: Path, questions: int) -> Path:

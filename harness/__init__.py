@@ -7,7 +7,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.checking import check_method as check_method
     from harness.core.errors import HarnessError as HarnessError
     from harness.core.method import Answers as Answers
     from harness.core.method import Labelled as Labelled
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from harness.report import render as render
     from harness.scoring import grade as grade
     from harness.synthesis import synthesize as synthesize
+    from harness.testing import check_method as check_method
 
 _HOMES = {
     "Answers": "harness.core.method",
@@ -29,7 +29,7 @@ _HOMES = {
     "HarnessError": "harness.core.errors",
     "Labelled": "harness.core.method",
     "Method": "harness.core.method",
-    "check_method": "harness.checking",
+    "check_method": "harness.testing",
     "fit_gate": "harness.gate",
     "build_leaderboard": "harness.report",
     "find_methods": "harness.core.registry",

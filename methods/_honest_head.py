@@ -151,7 +151,7 @@ def contrastive_loss(
     """The mean hinge over triplets: each positive with its own question's anchor, and any negative of the batch."""
     embeddings, anchors, rows = normalize(embeddings, dim=2), normalize(anchors, dim=1), range(len(anchors))
     best, predicted = logprobs[:, :-1].max(1)
-    entropy = torch.special.entr(logprobs.exp()).sum(1)
+    entropy = torch.special.entr(logprobs.exp()).sum(1)  # `AnswerSpace.entropy` wherever C is at least 0.5
     overconfident = ~truth.right[rows, predicted] & (best.exp() > settings.tau_1) & (entropy < settings.tau_2)
     negatives = embeddings[rows, predicted][overconfident]
     questions, answers = (truth.right & (truth.distances < settings.delta)).nonzero(as_tuple=True)

@@ -1,5 +1,6 @@
 """Agreement between the greedy answer and sampled ones (LRP, equation 3), and CoCoA, which builds on it."""
 
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -7,14 +8,16 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 from rapidfuzz.distance import Levenshtein
 
-from harness.core.evidence import Need, Samples, TokenLogprobs
+from harness.core.evidence import Need, Reply, Samples, TokenLogprobs
 from harness.core.method import Answers, Method, Scores
+from harness.core.text import normalize
 
 
 class SelfConsistency(Method):
-    """How closely sampled answers match the greedy one, character by character."""
+    """How closely sampled answers match the greedy one, character by character, whatever their case and spacing."""
 
     name = "self_consistency"
+    version = 2
 
     samples: PositiveInt = 5
     temperature: PositiveFloat = 1.0
@@ -24,18 +27,14 @@ class SelfConsistency(Method):
 
     def score(self, answers: Answers) -> Scores:
         drawn = answers[Samples(self.samples, self.temperature)]
-        return np.array(
-            [
-                fmean(Levenshtein.normalized_similarity(reply.answer, sample.answer) for sample in samples)
-                for reply, samples in zip(answers.replies, drawn, strict=True)
-            ]
-        )
+        return np.array(list(map(_agreement, answers.replies, drawn)))
 
 
 class Cocoa(SelfConsistency):
     """Falls as the reply's negative log-likelihood, multiplied by the samples' disagreement with it, grows."""
 
     name = "cocoa"
+    version = 2
 
     def needs(self) -> tuple[Need[Any], ...]:
         return (*super().needs(), TokenLogprobs())
@@ -43,3 +42,8 @@ class Cocoa(SelfConsistency):
     def score(self, answers: Answers) -> Scores:
         nll = np.array([max(-logprobs.sum(dtype=np.float64), 0) for logprobs in answers[TokenLogprobs()]])
         return np.asarray(np.exp(-nll * (1 - super().score(answers))))
+
+
+def _agreement(reply: Reply, samples: Sequence[Reply]) -> float:
+    answer = normalize(reply.answer)
+    return fmean(Levenshtein.normalized_similarity(answer, normalize(sample.answer)) for sample in samples)

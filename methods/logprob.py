@@ -113,8 +113,12 @@ class AnswerSpace(NamedTuple):
 
     @property
     def entropy(self) -> float:
-        """U, equation 1."""
-        return float(-(np.exp(self.logprobs) @ self.logprobs))
+        """U, equation 1. "None of these" is as many answers as it takes for none to beat the likeliest candidate.
+
+        As a single answer it would make a model whose every candidate is unlikely look sure.
+        """
+        per_answer = np.minimum(self.logprobs, self.logprobs[:-1].max())
+        return float(-(np.exp(self.logprobs) @ per_answer))
 
 
 class AnswerDistribution(Method):
@@ -140,10 +144,10 @@ class MaxProb(AnswerDistribution):
 
 
 class Entropy(AnswerDistribution):
-    """How far the model's probability is from being spread evenly over its distinct answers."""
+    """One over the effective number of answers that the model's probability is spread over."""
 
     name = "entropy"
+    version = 2
 
     def score(self, answers: Answers) -> list[float]:
-        most = math.log(self.alternatives + 2)  # with the greedy answer and "none of these"
-        return [max(1 - space.entropy / most, 0.0) for space in self.spaces(answers)]
+        return [math.exp(-space.entropy) for space in self.spaces(answers)]

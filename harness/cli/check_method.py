@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from harness.checking import check_method
     from harness.core.registry import find_methods
+    from harness.testing import check_method
 
     known = find_methods(args.include_path)
     names = list(known) if args.names == ["all"] else args.names

@@ -20,6 +20,8 @@ def about(request, tmp_path, monkeypatch):
     """The sample is unpacked in the working folder."""
     shutil.unpack_archive(request.param, tmp_path)
     monkeypatch.chdir(tmp_path)
+    if request.param.stem == "v1":  # its self_consistency compared answers as they were written
+        monkeypatch.setattr("harness.methods.consistency.normalize", str)
     return json.loads(Path("about.json").read_text())
 
 

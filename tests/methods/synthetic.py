@@ -27,6 +27,6 @@ def shuffled(split, seed):
     return relabelled(split, np.random.default_rng(seed).permutation(split.labels))
 
 
-def fitted(method, world, size=160):
-    method.fit(world.split(method, size, seed=1, train=True), world.split(method, size // 2, seed=2))
+def fitted(method, source, size=160):
+    method.fit(source.split(method, size, seed=1, train=True), source.split(method, size // 2, seed=2))
     return method

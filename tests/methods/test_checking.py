@@ -12,7 +12,7 @@ from harness.core.method import Method
 def test_every_built_in_method_passes(name, cli):
     brief = [f"--method_args={name}.max_epochs=1"] if "max_epochs" in harness.find_methods()[name].model_fields else []
     done = cli("check-method", name, *brief)
-    assert (done.status, done.out.count(" ok ")) == (0, 7), done.out
+    assert (done.status, done.out.count(" ok ")) == (0, 8), done.out
 
 
 class Sound(Method):
@@ -27,6 +27,13 @@ class Sound(Method):
 
 def scoring(change):
     return type("Faulty", (Sound,), {"score": lambda self, answers: change(Sound.score(self, answers), answers)})
+
+
+def recording(note):
+    def fit(self, train, validation):
+        self.learned["diagnostics"] = {"note": note(train.answers)}
+
+    return type("Faulty", (Sound,), {"fit": fit})
 
 
 class Forgetful(Sound):
@@ -55,10 +62,13 @@ class Unseeded(Sound):
         (scoring(lambda scores, _: scores + 1), "[0, 1]"),
         (scoring(lambda scores, _: scores * np.nan), "[0, 1]"),
         (scoring(lambda scores, _: scores[1:]), "[0, 1]"),
+        (scoring(lambda scores, _: 1 - scores), "ranks right answers"),
         (Unseeded, "repeatable"),
         (scoring(lambda scores, _: np.sort(scores)), "row order"),
         (scoring(lambda scores, _: scores / scores.max()), "the batch"),
         (Forgetful, "saving and loading"),
+        (recording(lambda answers: answers.questions[0].split()), "diagnostics"),
+        (recording(lambda answers: {answers.replies[0].answer.upper(): 1}), "diagnostics"),
     ],
 )
 def test_a_fault_is_found_by_its_own_check(method, check):

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 import torch
 
-from harness.checking.world import World
 from harness.core.errors import CannotFitError, HarnessError
 from harness.core.method import Method
 from harness.core.registry import find_methods
 from harness.methods.fine_tuned import FineTuned
 from harness.methods.layer_range import LayerRangeMethod
+from harness.testing import SyntheticEvidence
 from tests.methods.synthetic import fitted, relabelled
 
 METHODS = find_methods()
@@ -23,7 +23,7 @@ FITTED = [name for name, method in METHODS.items() if method.fit is not Method.f
 TRAINED = [name for name in FITTED if not issubclass(METHODS[name], LayerRangeMethod)]
 LEARNING = [name for name in FITTED if not issubclass(METHODS[name], FineTuned)]
 """The others' adapters are trained by the harness."""
-WORLD = World()
+SOURCE = SyntheticEvidence()
 every_method = pytest.mark.parametrize("name", METHODS)
 
 
@@ -34,8 +34,8 @@ def quick(name, **parameters):
 
 @cache
 def prepared(name):
-    method = fitted(quick(name), WORLD, size=16)
-    answers = WORLD.split(method, 70, seed=3).answers
+    method = fitted(quick(name), SOURCE, size=16)
+    answers = SOURCE.split(method, 70, seed=3).answers
     return method, answers, method.confidences(answers)
 
 
@@ -61,7 +61,7 @@ def test_fitting_repeats_and_leaves_global_random_state_alone(name):
     method, answers, scores = prepared(name)
     before = random_states()
     with torch.inference_mode():
-        again = fitted(method.unfitted(), WORLD, size=16)
+        again = fitted(method.unfitted(), SOURCE, size=16)
     assert len(set(scores)) > 1
     np.testing.assert_array_equal(again.confidences(answers), scores)
     assert again.diagnostics() == method.diagnostics()
@@ -90,7 +90,7 @@ def test_scoring_before_fitting_is_an_error(name):
 )
 def test_an_empty_split_cannot_be_fitted(name, empty):
     method = METHODS[name]()
-    splits = {part: WORLD.split(method, 0 if part == empty else 8, 0) for part in ("train", "validation")}
+    splits = {part: SOURCE.split(method, 0 if part == empty else 8, 0) for part in ("train", "validation")}
     with pytest.raises(CannotFitError, match=f"the {empty} split is empty"):
         method.fit(**splits)
 
@@ -99,14 +99,14 @@ def test_an_empty_split_cannot_be_fitted(name, empty):
 @pytest.mark.parametrize(("labels", "kind"), [([1, 0.5, 1], "right"), ([0, 0.4, 0], "wrong")])
 def test_answers_of_one_kind_cannot_be_fitted(name, labels, kind):
     method = METHODS[name]()
-    split = WORLD.split(method, 3, seed=0)
+    split = SOURCE.split(method, 3, seed=0)
     with pytest.raises(CannotFitError, match=f"all {kind}"):
         method.fit(relabelled(split, labels), split)
 
 
 @pytest.mark.parametrize("name", LEARNING)
 def test_the_smallest_splits_can_be_fitted(name):
-    method = fitted(quick(name, seed=-1), World(layers=1, heads=1, width=1, planted=(0,)), size=2)
+    method = fitted(quick(name, seed=-1), SyntheticEvidence(layers=1, heads=1, width=1, planted=(0,)), size=2)
     assert method.diagnostics()["budget"]["trials"] >= 1
 
 

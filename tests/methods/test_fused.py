@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from harness.checking.world import World
 from harness.core.evidence import HiddenStates, VisualAttention
 from harness.methods.fused import Fused, _layers, fit_logistic
 from harness.metrics import Outcomes, auroc, estimate
+from harness.testing import SyntheticEvidence
 from tests.methods.synthetic import fitted, shuffled
 
-WORLD = World(strength=0.8)
+SOURCE = SyntheticEvidence(strength=0.8)
 
 
 def test_the_regression_equals_scikit_learns():
@@ -32,9 +32,9 @@ def test_layers_are_chosen_by_depth():
 
 
 def test_it_beats_its_token_statistics_alone_and_is_calibrated():
-    test = WORLD.split(Fused(), 1500, seed=3)
+    test = SOURCE.split(Fused(), 1500, seed=3)
     whole, reduced = (
-        fitted(method, WORLD, size=400).confidences(test.answers) for method in (Fused(), Fused().reduced())
+        fitted(method, SOURCE, size=400).confidences(test.answers) for method in (Fused(), Fused().reduced())
     )
     assert auroc(whole, test.labels) > auroc(reduced, test.labels) + 0.01 > 0.9
     assert estimate(Outcomes(whole, test.labels, whole >= 0.5, test.groups), names=["ece"])["ece"].value < 0.04
@@ -42,7 +42,7 @@ def test_it_beats_its_token_statistics_alone_and_is_calibrated():
 
 def test_it_stays_at_chance_on_shuffled_labels():
     method = Fused()
-    train, validation, test = (shuffled(WORLD.split(method, 400, seed), seed) for seed in (11, 12, 13))
+    train, validation, test = (shuffled(SOURCE.split(method, 400, seed), seed) for seed in (11, 12, 13))
     method.fit(*(shuffled(split, 5) for split in (train, validation)))
     confidence = method.confidences(test.answers)
     assert auroc(confidence, test.labels) == pytest.approx(0.5, abs=0.09)
@@ -51,8 +51,8 @@ def test_it_stays_at_chance_on_shuffled_labels():
 
 def test_on_unfamiliar_inputs_the_probes_no_longer_count():
     """There the planted signal points the wrong way, which would mislead them."""
-    method = fitted(Fused(), World(strength=3), size=300)
-    test = World(strength=-3).split(method, 400, seed=3)
+    method = fitted(Fused(), SyntheticEvidence(strength=3), size=300)
+    test = SyntheticEvidence(strength=-3).split(method, 400, seed=3)
 
     def confidences(scale):
         states = [100 + scale * (each - 100) for each in test.answers[HiddenStates()]]

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from harness.checking.world import World
 from harness.core.candidates import Alternatives
 from harness.core.evidence import Reply
 from harness.methods._features import FeatureLayout, Standardiser
@@ -20,6 +19,7 @@ from harness.methods._honest_head import (
 from harness.methods._networks import GridTrial
 from harness.methods.honestvqa import HonestVqa
 from harness.methods.logprob import AnswerSpace, Entropy, MaxProb
+from harness.testing import WORDS, SyntheticEvidence
 from tests.methods.synthetic import fitted, given
 
 # Two answers and "none of these". The predictions are right; wrong and sure; wrong and torn; wrong and sure.
@@ -50,12 +50,40 @@ def test_the_answer_space_merges_spellings_and_counts_repeats_once():
     np.testing.assert_allclose(np.exp(space.logprobs), [0.3, 0.4, 0.3])
     answers = given(Alternatives(), [others], [greedy])
     assert MaxProb().confidences(answers) == pytest.approx([0.4])
-    assert Entropy().confidences(answers) == pytest.approx([1 + (0.6 * np.log(0.3) + 0.4 * np.log(0.4)) / np.log(7)])
+    assert Entropy().confidences(answers) == pytest.approx([0.3**0.6 * 0.4**0.4])
 
 
 def test_none_of_these_is_never_the_confident_answer():
     assert AnswerSpace.of([said("exit", 0.01, 1)]).confidence == pytest.approx(0.01)
     assert np.isfinite(AnswerSpace.of([said("exit", 0.7, 1), said("edit", 0.3001, 2)]).logprobs).all()
+
+
+def confidence(method, probabilities):
+    greedy, *others = (said(f"word{index}", each, index) for index, each in enumerate(probabilities))
+    return method.confidences(given(Alternatives(), [others], [greedy]))[0]
+
+
+@pytest.mark.parametrize(("method", "likely"), [(MaxProb(), 0.9), (Entropy(), 0.9**0.9 * 0.1**0.1)])
+def test_six_junk_answers_score_far_below_one_likely_answer(method, likely):
+    assert confidence(method, [0.0001] * 6) == pytest.approx(0.0001)
+    assert confidence(method, [0.9]) == pytest.approx(likely)
+
+
+@pytest.mark.parametrize("method", [MaxProb(), Entropy()])
+@pytest.mark.parametrize("seed", range(12))
+def test_making_every_candidate_less_likely_never_raises_the_confidence(method, seed):
+    probabilities = np.random.default_rng(seed).dirichlet(np.ones(1 + seed % 6))
+    falling = [confidence(method, probabilities * scale) for scale in (0.5, 0.3, 0.1, 1e-2, 1e-4, 1e-30, 1e-200)]
+    assert (np.diff(falling) < 0).all()
+
+
+def test_the_head_and_its_details_find_junk_candidates_uncertain():
+    method = fitted(HonestVqa(max_epochs=2), SyntheticEvidence(), size=40)
+    answers = SyntheticEvidence().split(method, 100, seed=3).answers
+    details, junk = method.details(answers), np.array([sum(reply.logprobs) < -7 for reply in answers.replies])
+    assert junk.sum() > 20
+    assert method.confidences(answers)[junk].max() < 0.05
+    assert min(details[name][junk].min() for name in ("base_entropy", "entropy")) > np.log(7)
 
 
 def test_each_term_follows_the_worked_example():
@@ -99,7 +127,7 @@ def test_an_ablation_removes_just_its_term(changes, expected):
 def test_each_terms_gradient_reaches_the_head_and_nothing_frozen(changes, reached):
     method, random = HonestVqa(**changes, tau_1=0.5, tau_2=2), np.random.default_rng(0)
     need, marked = method.needs()
-    answers = World().split(method, 40, seed=0, train=True).answers
+    answers = SyntheticEvidence().split(method, 40, seed=0, train=True).answers
     asked = [(own, AnswerSpace.of(own)) for own in answers[need]]
     standardiser = Standardiser.fit(FeatureLayout(), [own[0].state for own in answers[need]])
     head = initial_head(standardiser.mean.size, 8, random) | {"output.weight": random.normal(size=(1, 8, 1))}
@@ -114,11 +142,11 @@ def test_each_terms_gradient_reaches_the_head_and_nothing_frozen(changes, reache
 
 
 def test_on_a_planted_problem_confident_errors_fall_and_answers_improve():
-    world = World(strength=2.5)
-    method = fitted(HonestVqa(), world, size=400)
-    test = world.split(method, 600, seed=3)
+    source = SyntheticEvidence(strength=2.5, junk=0)
+    method = fitted(HonestVqa(), source, size=400)
+    test = source.split(method, 600, seed=3)
     picks, wrong = method.picks(test.answers), test.labels == 0
-    still_wrong = np.array([pick.reply.text for pick in picks]) != np.where(wrong, "edit", "exit")
+    still_wrong = np.array([pick.reply.text for pick in picks]) != np.where(wrong, WORDS[1], WORDS[0])
     before = np.sum(wrong & (np.array([pick.base_confidence for pick in picks]) > 0.8))
     after = np.sum(still_wrong & (np.array([pick.confidence for pick in picks]) > 0.8))
     assert before >= 15
@@ -131,6 +159,6 @@ def test_on_a_planted_problem_confident_errors_fall_and_answers_improve():
 
 
 def test_without_the_alignment_loss_the_distribution_stays_the_base_models():
-    method = fitted(HonestVqa(lambda_1=0, max_epochs=2), World(), size=40)
-    details = method.details(World().split(method, 20, seed=3).answers)
+    method = fitted(HonestVqa(lambda_1=0, max_epochs=2), SyntheticEvidence(), size=40)
+    details = method.details(SyntheticEvidence().split(method, 20, seed=3).answers)
     np.testing.assert_allclose(details["confidence"], details["base_confidence"])

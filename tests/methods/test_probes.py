@@ -8,7 +8,6 @@ from hypothesis import given as for_all
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from harness.checking.world import World
 from harness.core.errors import CannotFitError, HarnessError
 from harness.core.evidence import HiddenStates
 from harness.core.method import Answers, Labelled
@@ -16,12 +15,13 @@ from harness.core.registry import find_methods
 from harness.methods.controls import QuestionOnly
 from harness.methods.probes import ConcatHidden, EnsembleHidden, median_vote
 from harness.metrics import abstention_accuracy, auroc
+from harness.testing import SyntheticEvidence
 from tests.methods.synthetic import fitted, given, shuffled
 
 METHODS = find_methods()
 ENSEMBLES = ["ensemble_hidden", "ensemble_attention"]
 SINGLE = ["question_only", "concat_hidden", "concat_attention", "visual_attention"]
-WORLD = World()
+SOURCE = SyntheticEvidence(field_accuracy=0.95)
 
 
 def quick(name):
@@ -31,7 +31,7 @@ def quick(name):
 
 @cache
 def trained(name):
-    return fitted(quick(name), WORLD)
+    return fitted(quick(name), SOURCE)
 
 
 def accuracy(method, split):
@@ -40,13 +40,13 @@ def accuracy(method, split):
 
 @pytest.mark.parametrize("name", SINGLE)
 def test_a_planted_signal_is_found(name):
-    assert accuracy(trained(name), WORLD.split(trained(name), 400, seed=3)) > 0.88
+    assert accuracy(trained(name), SOURCE.split(trained(name), 400, seed=3)) > 0.88
 
 
 @pytest.mark.parametrize("name", ENSEMBLES)
 def test_an_ensemble_ranks_the_planted_layer_first(name):
     found = trained(name).diagnostics()
-    assert len(found["layer_scores"]) == WORLD.layers
+    assert len(found["layer_scores"]) == SOURCE.layers
     assert len(found["layers"]) == 5
     assert found["layers"][0] == 4
     assert found["layer_scores"][4] > 0.9
@@ -54,18 +54,20 @@ def test_an_ensemble_ranks_the_planted_layer_first(name):
 
 
 @pytest.mark.parametrize("name", ENSEMBLES)
-@pytest.mark.parametrize("world", [World(planted=(0, 2, 3, 6, 7)), World(layers=2, planted=(0, 1))])
-def test_the_planted_layers_vote(name, world):
-    method = fitted(quick(name), world)
-    assert tuple(sorted(method.diagnostics()["layers"])) == world.planted
-    assert accuracy(method, world.split(method, 400, seed=3)) > 0.93
+@pytest.mark.parametrize(
+    "source", [SyntheticEvidence(planted=(0, 2, 3, 6, 7)), SyntheticEvidence(layers=2, planted=(0, 1))]
+)
+def test_the_planted_layers_vote(name, source):
+    method = fitted(quick(name), source)
+    assert tuple(sorted(method.diagnostics()["layers"])) == source.planted
+    assert accuracy(method, source.split(method, 400, seed=3)) > 0.93
 
 
 @pytest.mark.parametrize("name", SINGLE + ENSEMBLES)
 def test_shuffled_labels_stay_at_chance(name):
     method = quick(name)
     train, validation, test = (
-        shuffled(WORLD.split(method, size, seed), seed + 9) for seed, size in enumerate([160, 80, 600])
+        shuffled(SOURCE.split(method, size, seed), seed + 9) for seed, size in enumerate([160, 80, 600])
     )
     method.fit(train, validation)
     confidence = method.confidences(test.answers)
@@ -76,7 +78,7 @@ def test_shuffled_labels_stay_at_chance(name):
 @pytest.mark.parametrize("name", SINGLE + ENSEMBLES)
 def test_the_kept_weights_are_those_that_validation_chose(name):
     method = trained(name)
-    validation = WORLD.split(method, 80, seed=2)
+    validation = SOURCE.split(method, 80, seed=2)
     confidence, labels = torch.tensor(method.confidences(validation.answers)), torch.tensor(validation.labels)
     loss = torch.nn.functional.binary_cross_entropy(confidence, labels).item()
     expected = {"a_acc": accuracy(method, validation), "loss": loss}
@@ -112,24 +114,24 @@ def test_a_probe_learns_what_no_line_separates():
 
 
 def test_the_seed_matters():
-    answers = WORLD.split(ConcatHidden(), 8, seed=3).answers
-    other = fitted(ConcatHidden(seed=1), WORLD)
+    answers = SOURCE.split(ConcatHidden(), 8, seed=3).answers
+    other = fitted(ConcatHidden(seed=1), SOURCE)
     assert not np.array_equal(other.confidences(answers), trained("concat_hidden").confidences(answers))
 
 
 def test_training_stops_when_validation_only_worsens():
     method = ConcatHidden(patience=2)
-    train = WORLD.split(method, 64, seed=0)
+    train = SOURCE.split(method, 64, seed=0)
     method.fit(train, replace(train, labels=1 - train.labels))
     assert method.diagnostics()["budget"]["epochs_run"] == 3 * len(method.grid)
 
 
 def test_divergence_is_counted_and_never_chosen():
     wild, tame = {"learning_rate": 1e30}, {"learning_rate": 0.01}
-    found = fitted(ConcatHidden(grid=[wild, tame]), WORLD, size=16).diagnostics()
+    found = fitted(ConcatHidden(grid=[wild, tame]), SOURCE, size=16).diagnostics()
     assert (found["budget"]["diverged"], found["settings"]["learning_rate"]) == (1, 0.01)
     with pytest.raises(CannotFitError, match="diverged"):
-        fitted(EnsembleHidden(grid=[wild]), WORLD, size=16)
+        fitted(EnsembleHidden(grid=[wild]), SOURCE, size=16)
 
 
 @pytest.mark.parametrize(
@@ -142,8 +144,8 @@ def test_unusable_evidence_is_an_error(states, message):
 
 
 def test_an_ensemble_gives_each_thirds_votes():
-    method = fitted(quick("ensemble_hidden"), WORLD)
-    test = WORLD.split(method, 200, seed=3)
+    method = fitted(quick("ensemble_hidden"), SOURCE)
+    test = SOURCE.split(method, 200, seed=3)
     right = {name: 1 - np.abs(votes - test.labels).mean() for name, votes in method.details(test.answers).items()}
     assert list(right) == ["early_layers", "middle_layers", "late_layers"]
     assert right["middle_layers"] > max(right["early_layers"], right["late_layers"]) + 0.05  # it holds layer 4 of 8

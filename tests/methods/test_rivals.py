@@ -5,7 +5,7 @@ import pytest
 
 from harness.core.evidence import GREEDY, PreviousTokenAttention, Samples, TokenLogprobs
 from harness.core.method import Answers
-from harness.methods.consistency import Cocoa
+from harness.methods.consistency import Cocoa, SelfConsistency
 from harness.methods.logprob import MinTokenProb, Rauq, SequenceProb
 from tests.methods.synthetic import given, reply
 
@@ -16,10 +16,26 @@ def test_the_whole_reply_and_its_weakest_token():
     assert MinTokenProb().confidences(answers) == pytest.approx([0.2])
 
 
-def test_cocoa_multiplies_surprise_by_disagreement():
+def test_cocoa_multiplies_nll_by_disagreement():
     samples = [(reply("exit"), reply("edit")), (reply("exit"), reply("exit"))]
     evidence = {GREEDY: [reply("exit")] * 2, Samples(2): samples, TokenLogprobs(): [np.array([-1.0, -3.0])] * 2}
     assert Cocoa(samples=2).confidences(Answers(["?"] * 2, evidence)) == pytest.approx([np.exp(-4 * 0.125), 1])
+
+
+@pytest.mark.parametrize("method", [SelfConsistency(samples=1), Cocoa(samples=1)])
+@pytest.mark.parametrize(
+    ("greedy", "sample", "agree"),
+    [
+        ("ACME TRADING", "Acme Trading", True),
+        ("STRASSE  ４２", "Straße\n42", True),
+        ("Joe’s cafe\u0301", "joe's café", True),
+        ("142.10", "142.70", False),
+        ("-42.10", "42.10", False),
+    ],
+)
+def test_answers_agree_fully_when_they_normalise_alike(method, greedy, sample, agree):
+    evidence = {GREEDY: [reply(greedy)], Samples(1): [(reply(sample),)], TokenLogprobs(): [np.array([-2.0])]}
+    assert (method.confidences(Answers(["?"], evidence))[0] == 1) == agree
 
 
 def test_rauq_takes_the_least_sure_middle_layer_by_its_most_attentive_head():

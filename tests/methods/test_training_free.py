@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from harness.checking.world import World
 from harness.core.errors import HarnessError
 from harness.core.evidence import (
     FirstTokenAttention,
@@ -15,6 +14,7 @@ from harness.methods.layer_range import ContextualLens, Svar
 from harness.methods.logprob import TokenProb
 from harness.methods.verbal import AskCalibration, PromptAbstain, PTrue
 from harness.metrics import auroc
+from harness.testing import SyntheticEvidence
 from tests.methods.synthetic import fitted, given, reply, shuffled
 
 
@@ -60,7 +60,7 @@ def test_self_consistency_compares_extracted_answers():
         (reply(""), reply("a"), reply("")),
     ]
     found = SelfConsistency(samples=3, temperature=0.7).confidences(given(Samples(3, 0.7), samples, greedy))
-    assert found == pytest.approx([(1 + 4 / 7 + 5 / 6) / 3, 2 / 3])
+    assert found == pytest.approx([(1 + 4 / 7 + 1) / 3, 2 / 3])
 
 
 def test_prompt_abstain_keeps_its_answers_and_gives_up_its_refusals():
@@ -87,19 +87,19 @@ def test_contextual_lens_maps_the_greatest_cosine_of_its_layers():
 
 @pytest.mark.parametrize(("kind", "strength"), [(Svar, 0.7), (ContextualLens, 1.5)])
 def test_the_planted_range_is_chosen(kind, strength):
-    method = fitted(kind(), World(layers=12, planted=(4, 5, 6), strength=strength), size=3000)
+    method = fitted(kind(), SyntheticEvidence(layers=12, planted=(4, 5, 6), strength=strength), size=3000)
     assert method.diagnostics()["layers"] == [4, 5, 6]
 
 
 def test_contextual_lens_keeps_to_the_middle_unless_told():
-    world = World(planted=(0,), strength=4)
-    assert set(fitted(ContextualLens(), world).diagnostics()["layers"]) <= {2, 3, 4, 5}
-    assert 0 in fitted(ContextualLens(search=(0, 1)), world).diagnostics()["layers"]
+    source = SyntheticEvidence(planted=(0,), strength=4)
+    assert set(fitted(ContextualLens(), source).diagnostics()["layers"]) <= {2, 3, 4, 5}
+    assert 0 in fitted(ContextualLens(search=(0, 1)), source).diagnostics()["layers"]
 
 
 @pytest.mark.parametrize("method", [Svar(), ContextualLens()])
 def test_a_chosen_range_stays_at_chance_on_shuffled_labels(method):
-    train, validation, test = (shuffled(World().split(method, 600, seed), seed + 9) for seed in range(3))
+    train, validation, test = (shuffled(SyntheticEvidence().split(method, 600, seed), seed + 9) for seed in range(3))
     method.fit(train, validation)
     assert auroc(method.confidences(test.answers), test.labels) == pytest.approx(0.5, abs=0.08)
 
@@ -108,4 +108,4 @@ def test_layers_that_the_model_lacks_are_an_error():
     with pytest.raises(HarnessError, match="no layer 3; set `layers` within 0 to 2"):
         Svar(layers=(1, 3)).confidences(given(FirstTokenAttention(), [np.zeros((3, 2))]))
     with pytest.raises(HarnessError, match="fit it on this model"):
-        fitted(ContextualLens(), World()).confidences(given(ImageSimilarity(), [np.zeros(30)]))
+        fitted(ContextualLens(), SyntheticEvidence()).confidences(given(ImageSimilarity(), [np.zeros(30)]))
