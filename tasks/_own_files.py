@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.files import read_text
+from harness.core.tables import read_json_lines
 
 _DEPTHS = ("", "*/", "*/*/")
 """Archives unpack into a folder or two of their own."""
@@ -63,11 +64,10 @@ def read_records(path: Path, record: type[AnyRecord]) -> list[AnyRecord]:
 
 def _read_json(path: Path) -> Any:
     """A `.jsonl` file gives the list of its lines."""
-    text = read_text(path)
+    if path.suffix == ".jsonl":
+        return [row for _, row in read_json_lines(path)]
     try:
-        if path.suffix == ".jsonl":
-            return [json.loads(line) for line in text.split("\n") if line.strip()]
-        return json.loads(text)
+        return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise HarnessError(f"{path} is not valid JSON ({one_line(error)}); get the file again") from error
 

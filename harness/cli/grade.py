@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
-from harness.cli.options import add_include_path
+from harness.cli.options import add_date_order, add_include_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,13 +14,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file", type=Path, metavar="FILE.jsonl", help="one object per line, with `prediction` and `answers`"
     )
     parser.add_argument("--scorer", required=True, help="such as exact, anls, field or ocrbench_v2")
+    add_date_order(parser)
     add_include_path(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
     from harness.scoring.grading import grade_file
 
-    rows = grade_file(arguments.file, arguments.scorer, arguments.include_path)
+    rows = grade_file(arguments.file, arguments.scorer, arguments.include_path, arguments.date_order)
     for row in rows:
         print(json.dumps(row))
     mean = fmean(row["correct"] for row in rows)

@@ -72,9 +72,19 @@ def add_include_path(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_date_order(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--date_order",
+        type=str.lower,
+        choices=("dmy", "mdy", "ymd"),
+        help="how a date such as 03/02/31 is read (default: as the field's other dates show)",
+    )
+
+
 def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     """A flag that is not typed is absent from the namespace, so that a `--config` file can fill it."""
-    add = parser.add_argument_group("tasks and data", argument_default=argparse.SUPPRESS).add_argument
+    group = parser.add_argument_group("tasks and data", argument_default=argparse.SUPPRESS)
+    add = group.add_argument
     add(
         "--tasks",
         "-t",
@@ -104,6 +114,7 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
         help="override max_new_tokens or until",
     )
     add("--scorer", metavar="NAME", help="exact, anls, field, judge, …, in place of the task's own")
+    add_date_order(group)
     add("--questions", type=Path, metavar="FILE", help="a question file from `harness synthesize`, for hiertext")
     add(
         "--gemini",

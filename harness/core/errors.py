@@ -1,6 +1,7 @@
 """Errors that reach users as one line, without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -22,6 +23,15 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> HarnessError:
     if near := get_close_matches(name.lower(), names, n=1, cutoff=0.5):
         return HarnessError(f"unknown {kind} {name!r}; did you mean {near[0]!r}?")
     return HarnessError(f"unknown {kind} {name!r}; choose from: {', '.join(names) or '(there are none)'}")
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Puts `place` before the message of an error in the block."""
+    try:
+        yield
+    except HarnessError as error:
+        raise HarnessError(f"{place}: {error}") from error
 
 
 def one_line(error: BaseException) -> str:

@@ -1,16 +1,17 @@
-"""Tables as users save them: the header found by its names, and rows of text with their line numbers."""
+"""Delimited text and JSON Lines as users save them, with each row's line number."""
 
 import csv
 import io
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, one_line
 from harness.core.files import read_text
 from harness.core.progress import log
 
@@ -34,6 +35,8 @@ class Table:
     header: list[str]
     """As `column_name` spells them. A column with no heading has an empty name, and its cells are left out."""
     rows: list[Row]
+    headings: list[str]
+    """The header as it was typed."""
 
     @property
     def columns(self) -> list[str]:
@@ -65,14 +68,41 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
     return table_from(_records(text, delimiter, path), required, path)
 
 
+def read_json_lines(path: Path, **options: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each line's number and object. Blank lines are skipped. The options are `json.JSONDecoder`'s."""
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, **options)
+    # Not splitlines(), which also breaks at separators that a JSON string may hold.
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if not line.strip():
+            continue
+        where, fix = f"{path}, line {number}", "write one JSON object per line"
+        try:
+            value = decoder.decode(line)
+        except json.JSONDecodeError as error:
+            raise HarnessError(f"{where}: not JSON ({error.msg}, column {error.colno}); {fix}") from error
+        except (ValueError, RecursionError) as error:
+            raise HarnessError(f"{where}: {one_line(error)}") from error
+        if not isinstance(value, dict):
+            raise HarnessError(f"{where}: not an object; {fix}, with no list around them")
+        yield number, value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(values := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice; keep one")
+    return values
+
+
 def table_from(records: Iterable[Record], required: Sequence[str], path: Path) -> Table:
     """The rows under the header, less empty rows and repeats of the header."""
     filled = (record for record in records if any(cell.strip() for cell in record[1]))
-    header = _find_header(filled, required, path)
+    top = list(islice(filled, HEADER_WITHIN))
+    start = _find_header(top, required, path)
+    header = column_names(top[start][1], f"{path}, line {top[start][0]}")
     first = next(place for place, name in enumerate(header) if name)  # before it, at most a row index
     unnamed = [place for place, name in enumerate(header) if not name and place > first]
     rows: list[Row] = []
-    for line, cells in filled:
+    for line, cells in chain(top[start + 1 :], filled):
         check_cells((len(rows) + 1) * len(header), path)
         if any(place < len(cells) and cells[place].strip() for place in unnamed):
             log.warning("%s, line %d: cells with no heading above them are not read", path, line)
@@ -86,22 +116,17 @@ def table_from(records: Iterable[Record], required: Sequence[str], path: Path) -
         named = {name: cell.strip() for name, cell in padded if name}
         if any(column_name(cell) != name for name, cell in named.items()):
             rows.append(Row(line, named))
-    return Table(header, rows)
+    return Table(header, rows, [heading.strip() for heading in top[start][1]])
 
 
-def _find_header(records: Iterator[Record], required: Sequence[str], path: Path) -> list[str]:
-    """Consumes `records` up to and including the header."""
-    passed = []
-    for line, cells in islice(records, HEADER_WITHIN):
-        names = [column_name(cell) for cell in cells]
-        if set(required) <= set(names) and not _is_title(names):
-            return column_names(cells, f"{path}, line {line}")
-        passed.append(names)
-    if not passed:
+def _find_header(records: list[Record], required: Sequence[str], path: Path) -> int:
+    """Its place among `records`. A lone cell is taken only if there is no other, as it may be a title."""
+    if not records:
         raise HarnessError(f"{path} is empty; it needs a header with the columns {', '.join(required)}")
-    nearest = max(passed, key=lambda names: _matches(names, required))
+    rows = [[column_name(cell) for cell in cells] for _, cells in records]
+    nearest = max(rows, key=lambda names: (_matches(names, required), not _is_title(names)))
     if not (missing := " or ".join(repr(name) for name in required if name not in nearest)):
-        raise HarnessError(f"{path} has no column beside {required[0]!r}; add the others")
+        return rows.index(nearest)
     raise HarnessError(
         f"{path} has no column {missing}; its header must name {', '.join(required)}, "
         f"but reads {', '.join(nearest)[:120]!r}"

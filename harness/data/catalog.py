@@ -12,7 +12,7 @@ from harness.core.progress import log
 from harness.core.registry import plugin_folders
 from harness.data.functions import BUILT_IN_TASKS
 from harness.data.tables.formats import READERS
-from harness.data.tables.task import table_task
+from harness.data.tables.layout import table_task
 from harness.data.task import Definition, Group, Names, Task
 from harness.data.yaml_file import read_yaml
 

@@ -2,15 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
 
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, blaming
 from harness.core.example import Decoding, Example, Failure
+from harness.core.golds import DATE_ORDER, Gold, parse_date_order
 from harness.core.hashing import digest, unit_hash
 from harness.core.media import Media
 from harness.core.progress import progress_bar
@@ -44,6 +45,8 @@ class Candidate:
     answers: tuple[str, ...]
     group_value: str
     stratum: str
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For the scorer: the conventions of its field."""
 
     @property
     def image_key(self) -> str:
@@ -65,7 +68,7 @@ class ExampleReader:
             "stratify_by": [definition.stratify_by],
         }
         for key, names in named.items():
-            with _blaming(key):
+            with blaming(key):
                 require_columns(rows, filter(None, names))
 
     def candidates(self) -> list[Candidate]:
@@ -74,7 +77,7 @@ class ExampleReader:
         blank: dict[str, Candidate] = {}
         with progress_bar("Reading", len(self._rows), "question") as bar:
             for row, doc in enumerate(iter_docs(self._rows)):
-                with _blaming(f"row {row + 1}"):
+                with blaming(f"row {row + 1}"):
                     answers = self._fields.read("doc_to_target", doc, as_answers)
                     candidate = self._candidate(row, doc, answers) if answers else self._blank(row, doc)
                 if candidate and not answers:
@@ -84,13 +87,25 @@ class ExampleReader:
                 bar.update()
         return list((blank | found).values())
 
+    def golds(self, candidates: list[Candidate], is_table: bool) -> list[Gold]:
+        """A field is named by the tag `field`, or else by its question."""
+        found = []
+        docs = iter_docs(self._rows.select([candidate.row for candidate in candidates], keep_in_memory=True))
+        for candidate, doc in zip(candidates, docs, strict=True):
+            with blaming(place := doc["place"] if is_table else f"row {candidate.row + 1}"):
+                name = as_label(doc["field"]) if "field" in self._definition.tags else ""
+                order = parse_date_order(doc[DATE_ORDER]) if doc.get(DATE_ORDER) else ""
+                name = name or self._fields.read("doc_to_text", doc, as_question)
+                found.append(Gold(place, name, candidate.answers, order))
+        return found
+
     def examples(
         self, chosen: list[tuple[str, Candidate]], gen_kwargs: Mapping[str, Any]
     ) -> Iterator[Example | Failure]:
         docs = iter_docs(self._rows.select([candidate.row for _, candidate in chosen], keep_in_memory=True))
         with progress_bar("Preparing", len(chosen), "question") as bar:
             for (group, candidate), doc in zip(chosen, docs, strict=True):
-                with _blaming(f"question {candidate.id!r}"):
+                with blaming(f"question {candidate.id!r}"):
                     example = self._example(candidate, group, doc, gen_kwargs)
                 yield example
                 bar.update()
@@ -139,7 +154,7 @@ class ExampleReader:
             words=words,
             twin=twin + suffix if twin.strip() else None,
             structured=read("doc_to_structured", doc, as_flag),
-            columns=json_columns(doc, self._definition.scorer_columns),
+            columns={**json_columns(doc, self._definition.scorer_columns), **candidate.columns},
             tags={name: as_label(doc[name]) for name in self._definition.tags},
             instruction=suffix,
         )
@@ -200,11 +215,3 @@ def _within_limit(
     places = {group: place for place, group in enumerate(take_groups(Counter(groups), limit, seed, strata))}
     kept = (pair for pair in zip(groups, candidates, strict=True) if pair[0] in places)
     return sorted(kept, key=lambda pair: (places[pair[0]], pair[1].image_key, pair[1].id))
-
-
-@contextmanager
-def _blaming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except HarnessError as error:
-        raise HarnessError(f"{place}: {error}") from error

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from harness.core.errors import HarnessError, one_line, unknown_name
+from harness.core.errors import HarnessError, blaming, one_line, unknown_name
 from harness.core.example import Box, Word
 from harness.data.functions import Function
 from harness.data.task import Definition
@@ -33,10 +33,8 @@ class Fields:
         self._getters: dict[str, Getter] = {}
         for key, spec in definition:
             if key.startswith("doc_to_") and spec is not None:
-                try:
+                with blaming(key):
                     self._getters[key] = _compile(key, spec, columns)
-                except HarnessError as error:
-                    raise HarnessError(f"{key}: {error}") from error
 
     def read(self, key: str, doc: Doc, convert: Callable[[Any], Value]) -> Value:
         """`convert` gets `None` for a key that the task leaves out."""

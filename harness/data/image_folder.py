@@ -4,12 +4,8 @@ The library's own reader caches rows, guesses splits from image names, and retyp
 `007` and `2024-01-31`. Here every load reads the metadata afresh and keeps its text as typed.
 """
 
-import csv
-import io
-import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +14,7 @@ import pyarrow.parquet
 from datasets import Dataset
 
 from harness.core.errors import HarnessError, one_line
-from harness.core.files import read_text
+from harness.core.tables import read_json_lines, read_table
 from harness.data.images import is_video_name
 
 Row = dict[str, Any]
@@ -69,33 +65,11 @@ def _column(rows: list[Row], key: str) -> pa.Array:
         ) from error
 
 
-def _read_rows(path: Path) -> Iterator[Row]:
+def _read_rows(path: Path) -> list[Row]:
     if path.suffix == ".parquet":
-        yield from pyarrow.parquet.read_table(path).to_pylist()
-    else:
-        yield from _csv_rows(path) if path.suffix == ".csv" else _json_rows(path)
-
-
-def _json_rows(path: Path) -> Iterator[Row]:
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise HarnessError(f"{path}, line {number}: not valid JSON ({one_line(error)})") from error
-        if not isinstance(row, dict):
-            raise HarnessError(f"{path}, line {number}: each line must be one JSON object")
-        yield row
-
-
-def _csv_rows(path: Path) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(read_text(path)), strict=True)
-    rows = (cells for cells in reader if any(map(str.strip, cells)))
-    header = [name.strip() for name in next(rows, [])]
-    if header.count("file_name") != 1 or len(set(filter(None, header))) < len(list(filter(None, header))):
-        raise HarnessError(f"{path}: the first line must name each column once, with commas, one as file_name")
-    for cells in rows:
-        if any(cells[len(header) :]):
-            raise HarnessError(f"{path}, line {reader.line_num}: more cells than columns; quote any commas")
-        yield dict(zip(header, cells, strict=False))
+        return list(pyarrow.parquet.read_table(path).to_pylist())
+    if path.suffix == ".jsonl":
+        return [row for _, row in read_json_lines(path)]
+    table = read_table(path, ["file_name"])
+    typed = dict(zip(table.header, table.headings, strict=True)) | {"file_name": "file_name"}
+    return [{typed[name]: cell for name, cell in row.cells.items()} for row in table.rows]

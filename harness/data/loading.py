@@ -1,14 +1,21 @@
 """Loads the examples that a selection asks of a task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, blaming
 from harness.core.example import Decoding, Example, Failure
+from harness.core.golds import READS_CONVENTIONS, as_meant, conventions
+from harness.data.functions import BUILT_IN_TASKS
 from harness.data.selection import Selection, Where
-from harness.data.tables.task import load_table
+from harness.data.tables.layout import load_table
 from harness.data.task import Task
+
+if TYPE_CHECKING:
+    from harness.data.examples import Candidate, ExampleReader
+
+_PLAIN_GOLDS = ("anls", "exact", "field", "judge")
 
 
 @dataclass(frozen=True)
@@ -37,10 +44,8 @@ class TaskData:
 
 def load_task(task: Task, selection: Selection) -> TaskData:
     where = selection.where(task)
-    try:
+    with blaming(f"task {task.name}"):
         return _load(task, selection, where)
-    except HarnessError as error:
-        raise HarnessError(f"task {task.name}: {error}") from error
 
 
 def _load(task: Task, selection: Selection, where: Where) -> TaskData:
@@ -57,7 +62,7 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     if not len(rows):
         raise HarnessError("the dataset holds no questions")
     reader = ExampleReader(task.definition, rows, root, group_column)
-    candidates = reader.candidates()
+    candidates = _interpreted(reader, task, selection)
     if not (labelled := sum(bool(one.answers) for one in candidates)):
         raise HarnessError(f"none of its {len(rows)} questions has an answer; check doc_to_target and the split")
     read = list(reader.examples(choose(candidates, selection.limit, selection.seed), selection.gen_kwargs))
@@ -77,6 +82,23 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     )
 
 
+def _interpreted(reader: "ExampleReader", task: Task, selection: Selection) -> list["Candidate"]:
+    """Every question, with a user's answers read as they were meant, and with its field's conventions."""
+    candidates, scorer = reader.candidates(), selection.scorer_of(task)
+    is_typed = task.is_table or (scorer in _PLAIN_GOLDS and not task.path.is_relative_to(BUILT_IN_TASKS))
+    if not is_typed and scorer not in READS_CONVENTIONS:
+        return candidates
+    golds = reader.golds(candidates, task.is_table)
+    if is_typed:
+        golds = as_meant(golds)
+    declared = selection.date_order or task.definition.date_order
+    columns = conventions(golds, declared) if scorer in READS_CONVENTIONS else [{}] * len(golds)
+    return [
+        replace(candidate, answers=tuple(gold.answers), columns=own)
+        for candidate, gold, own in zip(candidates, golds, columns, strict=True)
+    ]
+
+
 def _settings(task: Task, selection: Selection) -> dict[str, Any]:
     definition = task.definition
     decoding = Decoding(**definition.generation_kwargs.chosen() | selection.gen_kwargs).model_dump(mode="json")
@@ -87,4 +109,5 @@ def _settings(task: Task, selection: Selection) -> dict[str, Any]:
         "scorer": selection.scorer_of(task),
         "decoding": decoding,
         "definition": definition.digest(),
+        **({"date_order": selection.date_order} if selection.date_order else {}),
     }

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, JsonValue, field_validator, model_va
 
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.files import default_cache_dir
-from harness.data.task import Generation, Name, Task
+from harness.data.task import Generation, Name, Order, Task
 from harness.llm import Gemini, GeminiChoice
 
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
@@ -44,6 +44,8 @@ class Selection(GeminiChoice):
     """Overrides the task's `generation_kwargs`."""
     scorer: str | None = None
     """Overrides the task's."""
+    date_order: Order | None = None
+    """Overrides the task's, and what its rows show."""
     questions: Folder | None = None
     """A question file from `harness synthesize`."""
 

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from harness.core.dates import DateOrder
 from harness.core.errors import unknown_name
 from harness.core.example import MAX_NEW_TOKENS, Decoding
 from harness.core.hashing import digest
@@ -47,6 +48,7 @@ def _field(value: object) -> str | Function:
 Name = Annotated[str, AfterValidator(_name)]
 _ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], _ONE_OR_MANY]
+Order = Annotated[DateOrder, BeforeValidator(lambda value: str(value).lower())]
 Hook = Annotated[Function, PlainValidator(_function), PlainSerializer(str, return_type=str)]
 DocField = Annotated[str | Function, PlainValidator(_field), PlainSerializer(str, return_type=str)]
 
@@ -124,6 +126,7 @@ class Definition(Names):
     generation_kwargs: Generation = Field(default_factory=Generation)
     scorer: str = "exact"
     scorer_columns: Texts = ()
+    date_order: Order | None = None
     synthetic: bool = False
     license: str = ""
     citation: str = ""

@@ -3,10 +3,10 @@
 import re
 from itertools import pairwise
 
+from harness.core.dates import read_dates
 from harness.core.refusals import is_refusal
 from harness.core.text import normalize
 from harness.scoring.amounts import parse_amount
-from harness.scoring.dates import read_dates
 from harness.scoring.lead_ins import asks_for_wording, without_lead_in
 
 VERSION = 1

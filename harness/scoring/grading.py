@@ -1,64 +1,56 @@
 """Scores predictions that were made elsewhere: the scorer alone, with no extraction or refusal check."""
 
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.core.errors import HarnessError, one_line
-from harness.core.files import read_text
+from harness.core.errors import HarnessError, blaming
+from harness.core.golds import DATE_ORDER, READS_CONVENTIONS, Gold, conventions, parse_date_order
+from harness.core.tables import read_json_lines
 from harness.scoring.scorers import Scorer, find_scorer
 
 Row = dict[str, Any]
 
 
-def grade(rows: Iterable[Mapping[str, Any]], scorer: str, include_path: Iterable[Path | str] = ()) -> list[Row]:
+def grade(
+    rows: Iterable[Mapping[str, Any]],
+    scorer: str,
+    include_path: Iterable[Path | str] = (),
+    date_order: str | None = None,
+) -> list[Row]:
     """A copy of each row, with its score as `correct`. A row holds `prediction` and `answers`."""
-    found = find_scorer(scorer, include_path)
-    return [_graded(row, found, f"row {number}") for number, row in enumerate(rows, 1)]
+    placed = {f"row {number}": row for number, row in enumerate(rows, 1)}
+    return _graded(placed, find_scorer(scorer, include_path), date_order)
 
 
-def grade_file(path: Path, scorer: str, include_path: Iterable[Path | str] = ()) -> list[Row]:
-    """`grade` for a JSON Lines file. Blank lines are skipped."""
+def grade_file(
+    path: Path, scorer: str, include_path: Iterable[Path | str] = (), date_order: str | None = None
+) -> list[Row]:
+    """`grade` for a JSON Lines file."""
     found = find_scorer(scorer, include_path)
-    rows = []
-    # Not splitlines(), which also breaks at separators that a JSON string may hold.
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            where = f"{path}, line {number}"
-            rows.append(_graded(_parsed(line, where), found, where))
-    if not rows:
+    if not (placed := {f"{path}, line {number}": row for number, row in read_json_lines(path)}):
         raise HarnessError(f"{path} has no rows; write one JSON object per line")
-    return rows
+    return _graded(placed, found, date_order)
 
 
-def _parsed(line: str, where: str) -> object:
-    try:
-        return json.loads(line, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        raise HarnessError(
-            f"{where}: not JSON ({error.msg}, column {error.colno}); write one JSON object per line"
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise HarnessError(f"{where}: {one_line(error)}") from error
+def _graded(rows: Mapping[str, Mapping[str, Any]], scorer: Scorer, date_order: str | None) -> list[Row]:
+    golds = [_gold(place, row) for place, row in rows.items()]
+    declared = parse_date_order(date_order) if date_order else None
+    settled = conventions(golds, declared) if scorer.name in READS_CONVENTIONS else [{}] * len(golds)
+    graded = []
+    for gold, row, columns in zip(golds, rows.values(), settled, strict=True):
+        with blaming(gold.place):
+            graded.append({**row, "correct": scorer.score(_prediction(row), gold.answers, {**row, **columns})})
+    return graded
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Row:
-    row: Row = {}
-    for key, value in pairs:
-        if key in row:
-            raise ValueError(f"the key {key!r} appears twice; keep one")
-        row[key] = value
-    return row
-
-
-def _graded(row: object, scorer: Scorer, where: str) -> Row:
-    if not isinstance(row, Mapping):
-        raise HarnessError(f"{where}: expected one object with 'prediction' and 'answers', not {row!r:.40}")
-    try:
-        return {**row, "correct": scorer.score(_prediction(row), _answers(row), row)}
-    except HarnessError as error:
-        raise HarnessError(f"{where}: {error}") from error
+def _gold(place: str, row: Mapping[str, Any]) -> Gold:
+    with blaming(place):
+        if not isinstance(row, Mapping):
+            raise HarnessError(f"expected one object with 'prediction' and 'answers', not {row!r:.40}")
+        _prediction(row)
+        order = parse_date_order(row[DATE_ORDER]) if row.get(DATE_ORDER) else ""
+        return Gold(place, str(row.get("field") or row.get("question") or ""), _answers(row), order)
 
 
 def _prediction(row: Mapping[str, Any]) -> str:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from harness.core.refusals import is_refusal
 from harness.core.text import normalize
@@ -14,9 +15,9 @@ _FILLERS = {"a", "an", "the", "it", "its", "is", "are"}
 _SIDES = {"left", "right"}
 
 
-def word_overlap(prediction: str, gold: str) -> float:
+def word_overlap(prediction: str, gold: str, columns: Mapping[str, Any] | None = None) -> float:
     """Token F1, except where one word decides: a number that is missing, or the wrong side."""
-    if same_field(prediction, gold) or (is_refusal(prediction) and is_refusal(gold)):
+    if same_field(prediction, gold, columns) or (is_refusal(prediction) and is_refusal(gold)):
         return 1.0
     said, wanted = _tokens(prediction), _tokens(gold)
     sides = [_SIDES & tokens.keys() for tokens in (said, wanted)]

@@ -51,6 +51,10 @@ def _best_over_golds(compare: Callable[[str, str], float]) -> Rule:
     return lambda prediction, answers, _columns: float(max(compare(prediction, gold) for gold in answers))
 
 
+def _best_in_field(compare: Callable[[str, str, Columns], float]) -> Rule:
+    return lambda prediction, answers, columns: float(max(compare(prediction, gold, columns) for gold in answers))
+
+
 def _exact(prediction: str, gold: str) -> bool:
     return normalize(prediction) == normalize(gold)
 
@@ -66,10 +70,10 @@ SCORERS = {
     scorer.name: scorer
     for scorer in (
         Scorer("anls", 1, _best_over_golds(_anls), plain_golds=True),
-        Scorer("choice", 1, score_choice),
-        Scorer("exact", 1, _best_over_golds(_exact), plain_golds=True),
-        Scorer("field", 1, _best_over_golds(same_field), plain_golds=True),
-        Scorer("judge", 1, _best_over_golds(word_overlap), plain_golds=True),
+        Scorer("choice", 2, score_choice),
+        Scorer("exact", 2, _best_over_golds(_exact), plain_golds=True),
+        Scorer("field", 2, _best_in_field(same_field), plain_golds=True),
+        Scorer("judge", 2, _best_in_field(word_overlap), plain_golds=True),
         Scorer("ocrbench_v2", 1, ocrbench.score, reads_boxes=ocrbench.reads_boxes),
     )
 }

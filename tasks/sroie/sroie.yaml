@@ -16,6 +16,7 @@ doc_to_max_new_tokens: "{{ 64 if field == 'address' else 32 }}"
 post_prompt: "\nAnswer with only the text as it is printed."
 tags: [field, company]
 scorer: field
+date_order: dmy
 
 license: CC BY 4.0
 citation: >-

@@ -17,7 +17,8 @@ from harness.core.errors import HarnessError
 from harness.data import Selection, find_task, load_task
 from harness.data.tables.cells import Unclear
 from harness.data.tables.layout import question_about, read_questions
-from harness.data.tables.number_formats import displayed
+from harness.data.tables.workbook import displayed
+from harness.scoring import find_scorer
 from tests.pictures import sign
 
 CLEAN = "image,lot code,price\nscans/a.png,007,4.50\nscans/b.png,NA,\n"
@@ -170,7 +171,7 @@ def test_a_table_shows_the_same_however_it_was_saved(folder, cli, way):
         ("t.csv", "", "is empty"),
         ("t.csv", "image,price\n", "has no rows"),
         ("t.csv", "photo,price\na.png,1", "no column 'image'"),
-        ("t.csv", "image\na.png", "no column beside 'image'"),
+        ("t.csv", "image\na.png", "nothing to ask"),
         ("t.csv", "image,id\na.png,1", "nothing to ask"),
         ("t.csv", "image,question,label\na.png,Who?,x", "no column 'answer'"),
         ("t.csv", "image,price,Price\na.png,1,2", "two columns are named 'price'"),
@@ -181,7 +182,7 @@ def test_a_table_shows_the_same_however_it_was_saved(folder, cli, way):
         ("t.csv", "image,price\na.png,", "every cell under price is empty"),
         ("t.csv", "image,price\nhttps://example.org/a.png,1", "is a URL"),
         ("t.jsonl", '[{"image": "a.png"}]', "line 1: not an object"),
-        ("t.jsonl", '{"image": "a.png", "price": 1, "price": 2}', "two columns are named 'price'"),
+        ("t.jsonl", '{"image": "a.png", "price": 1, "price": 2}', "'price' appears twice"),
         ("t.jsonl", '{"image": "a.png", "price": {"net": 1}}', "column 'price' holds an object"),
         ("t.jsonl", '{"image": "a.png", "price": "\\ud83d"}', "surrogate"),
         pytest.param("t.jsonl", "[" * 100_000, "line 1", id="deep"),
@@ -239,7 +240,7 @@ def test_a_workbook_reads_as_displayed(folder, cli):
     path = workbook(folder, [*rows, [None, None, None, None, "torn"]], edit)
     assert answers(path) == [["007"], ["9.00"], ["2031-02-03"]]
     assert {question.image for question in read_questions(path).rows} == {"scans/a.png"}
-    assert "1 dates are displayed by each computer's own settings" in cli("show", "-t", path).err
+    assert "no row shows the order of the dates of 'day'" in cli("show", "-t", path).err
 
 
 @pytest.mark.parametrize(
@@ -254,6 +255,86 @@ def test_a_workbook_reads_as_displayed(folder, cli):
 def test_an_unclear_workbook_is_refused(folder, value, edit, message):
     with pytest.raises(HarnessError, match=message):
         read_questions(workbook(folder, [["image", "price"], ["a.png", value]], edit))
+
+
+def scores(path, predictions, **selection):
+    """Against the gold of a.png."""
+    [example] = (one for one in load(path, **selection).examples if one.media.name == "scans/a.png")
+    return [find_scorer("field").score(text, example.answers, example.columns) for text in predictions]
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "right", "wrong"),
+    [
+        (date(2031, 2, 3), "mm/dd/yyyy", ["3 Feb 2031", "02/03/2031"], ["2 Mar 2031", "03/02/2031"]),
+        (date(2031, 2, 3), "dd.mm.yy", ["3 Feb 2031", "03/02/2031"], ["2 Mar 2031", "02/03/2031"]),
+        (date(2024, 3, 15), "yy/mm/dd", ["15 March 2024", "24/03/15"], ["2015-03-24"]),
+        (datetime(2031, 2, 3), "YYYY-MM-DD HH:MM:SS", ["3 Feb 2031", "03/02/2031"], ["2 Mar 2031"]),
+        (-1240, "#,##0_);(#,##0)", ["-1240", "(1,240)"], ["1,240"]),
+        (-7.25, "0.00;[Red]0.00", ["-7.25"], ["7.25"]),
+        ("Unit 4_x000D_\nQuay St", "General", ["Unit 4 Quay St"], ["Unit 4 x000D Quay St"]),
+    ],
+)
+def test_a_workbook_cell_is_scored_by_its_value(folder, value, number_format, right, wrong):
+    rows = [["image", "value"], ["scans/a.png", value]]
+    path = workbook(folder, rows, lambda sheet: setattr(sheet["B2"], "number_format", number_format))
+    assert scores(path, right + wrong) == [1] * len(right) + [0] * len(wrong)
+
+
+def test_rows_beyond_the_limit_settle_the_date_order(folder):
+    path = write(folder, "image,due\nscans/a.png,02/03/2031\nscans/b.png,11/23/2031\n")
+    for seed in range(4):
+        assert [one.columns for one in load(path, limit=1, seed=seed).examples] == [{"date_order": "mdy"}]
+    assert scores(path, ["3 Feb 2031", "2 Mar 2031"]) == [1, 0]
+    assert scores(path, ["3 Feb 2031", "2 Mar 2031"], date_order="dmy") == [0, 1]
+
+
+def test_a_task_file_declares_its_date_order_and_has_its_golds_checked(folder):
+    keys = "task: t\ndataset_path: scans\ndoc_to_visual: image\ndoc_to_text: When?\ndoc_to_target: Due Day\n"
+    task = write(folder, keys + "scorer: field\ndate_order: MDY\n", "t.yaml")
+    write(folder, "file_name;Due Day\na.png;02/03/2031\n", "scans/metadata.csv")
+    assert [one.columns for one in load(task).examples] == [{"date_order": "mdy"}]
+    write(folder, "file_name;Due Day\na.png;#N/A\n", "scans/metadata.csv")
+    with pytest.raises(HarnessError, match="row 1: '#N/A' is a spreadsheet's error"):
+        load(task)
+
+
+def one_cell(folder, heading, cell):
+    quoted = cell.replace('"', '""')
+    return write(folder, f'image,{heading}\nscans/a.png,"{quoted}"\n')
+
+
+@pytest.mark.parametrize(
+    ("cell", "meant"),
+    [
+        ('="00417"', ["00417"]),
+        ('="#N/A"', ["#N/A"]),
+        ("['Quay Cafe', \"Bo's\"]", ["Quay Cafe", "Bo's"]),
+        ("['a' 'b']", ["a", "b"]),
+        ('["9.00"]', ["9.00"]),
+        ("a_x000D_\nb", ["a\nb"]),
+        *((text, [text]) for text in ("47882", "#12", "#SALE", "[1]", "1.5E+03", "N/A")),
+    ],
+)
+def test_a_gold_is_read_as_it_was_meant(folder, cell, meant):
+    assert [list(one.answers) for one in load(one_cell(folder, "total", cell)).examples] == [meant]
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("#N/A", "a spreadsheet's error"),
+        ("#WERT!", "a spreadsheet's error"),
+        ("########", "too narrow"),
+        ("4.00638E+12", "last digits"),
+        ("=SUM(A1:A3)", "a formula"),
+        ("NaT", "a missing value"),
+        ("47882", "serial number for a date, probably 2031-02-03"),
+    ],
+)
+def test_a_gold_that_nothing_can_match_is_refused(folder, cell, cause):
+    with pytest.raises(HarnessError, match=f"line 2, column 'due_date': .* {cause}"):
+        load(one_cell(folder, "due date", cell))
 
 
 ACCOUNTING = '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)'
@@ -273,17 +354,22 @@ MOMENT = datetime(2031, 2, 3, 16, 5, 9)
         (0.5, ".00", ".50"),
         (-1234567.5, "#,##0.00", "-1,234,567.50"),
         (0.125, "0.0%", "12.5%"),
-        (-3, '"kr"\\ 0.00;[Red]\\("kr"\\ 0.00\\)', "(kr 3.00)"),
+        (-3, '"kr"\\ 0.00;[Red]\\("kr"\\ 0.00\\)', "-kr 3.00"),
         (3, "#,##0.00\\ [$€-407]", "3.00 €"),
         (1200, ACCOUNTING, "$ 1,200.00"),
-        (0, ACCOUNTING, "$ -"),
+        (0, ACCOUNTING, "$ 0.00"),
+        (0, "#,###", "0"),
+        (-7.25, "0.00;[Red]0.00", "-7.25"),
         (5550100, "\\(000\\)\\ 000\\-0000", "(000) 555-0100"),
         (42, '"K-"0000', "K-0042"),
         (True, "General", "TRUE"),
-        (MOMENT, "dd/mm/yyyy;@", "03/02/2031"),
-        (MOMENT, "DD.MM.YY", "03.02.31"),
-        (MOMENT, "[$-409]ddd\\,\\ d\\-mmm\\-yy", "Mon, 3-Feb-31"),
-        (MOMENT, "m/d/yyyy h:mm:ss AM/PM", "2/3/2031 4:05:09 PM"),
+        (MOMENT, "dd/mm/yyyy;@", "2031-02-03"),
+        (MOMENT, "DD.MM.YY", "2031-02-03"),
+        (MOMENT, "[$-409]ddd\\,\\ d\\-mmm\\-yy", "2031-02-03"),
+        (MOMENT, "[$-407]d. mmmm yyyy", "2031-02-03"),
+        (MOMENT, "mmm-yy", "February 2031"),
+        (MOMENT, "m/d/yyyy h:mm:ss AM/PM", "2031-02-03 16:05:09"),
+        (time(16, 5), "h:mm AM/PM", "4:05 PM"),
         (time(7, 30), "hh:mm", "07:30"),
     ],
 )
@@ -298,7 +384,6 @@ def test_number_formats(value, number_format, text):
         (1500, "0.00E+00"),
         (1500, '#,##0,"k"'),
         (5, "[<10]0;0.0"),
-        (MOMENT, "[$-407]d. mmmm yyyy"),
         (timedelta(hours=30), "[h]:mm"),
     ],
 )

@@ -34,7 +34,7 @@ def test_the_command_prints_rows_and_the_mean(cli, tmp_path, encoding, newline):
     ("line", "cause"),
     [
         ("{", "not JSON"),
-        ("[1]", "expected one object"),
+        ("[1]", "not an object"),
         ('{"prediction": "a", "answer": ["a"]}', "'answers' is missing"),
         ('{"prediction": null, "answers": ["a"]}', "'prediction' must be text"),
         ('{"prediction": "a", "answers": [7.00]}', "'answers' must be a list of texts"),

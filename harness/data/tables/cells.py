@@ -17,6 +17,12 @@ class Unclear(NamedTuple):
     reason: str
 
 
+class DateCell(str):
+    """A spreadsheet's date as YYYY-MM-DD, with the order that its format gives bare numbers, such as `mdy`."""
+
+    order = ""
+
+
 Cell = str | list[str] | Unclear
 
 

@@ -1,21 +1,35 @@
-"""Turns a table's rows into questions: one per row, or one per field of each row."""
+"""The task that a table stands for. Its questions are one per row, or one per field of each row."""
 
 import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from harness.core.errors import HarnessError, unknown_name
+from harness.core.errors import HarnessError, blaming, unknown_name
 from harness.core.hashing import digest
 from harness.core.progress import log
 from harness.core.tables import column_name
-from harness.data.tables.cells import IMAGE, Row, Sheet
+from harness.data.tables.cells import IMAGE, DateCell, Row, Sheet
 from harness.data.tables.formats import read_sheet
+from harness.data.task import Definition, Task
 
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+_KEYS = {
+    "doc_to_id": "id",
+    "doc_to_visual": "image",
+    "doc_to_text": "question",
+    "doc_to_target": "answers",
+    "post_prompt": "\nAnswer with only the text as it is printed.",
+    "generation_kwargs": {"max_new_tokens": 96},
+    "scorer": "field",
+    "metadata": {"version": 1},
+}
 _NOT_A_FIELD = re.compile(
     r"""
       image (_(id|name|path|file|url|size|width|height))? | file_?name
@@ -35,6 +49,8 @@ class Question(NamedTuple):
     """Empty where it is unlabelled."""
     field: str
     group: str
+    place: str
+    date_order: str
 
 
 class Questions(NamedTuple):
@@ -44,14 +60,32 @@ class Questions(NamedTuple):
     by_field: bool
 
 
+def table_task(path: Path) -> Task:
+    """Named for the file's stem. A link to a table keeps its own folder, where the images are."""
+    if not path.is_file():
+        raise HarnessError(f"there is no file {path}")
+    name = re.sub(r"[^\w.-]+", "_", path.stem).strip("_.-") or "table"
+    return Task(path.parent.resolve() / path.name, Definition.parse({"task": name, **_KEYS}, str(path)), is_table=True)
+
+
+def load_table(task: Task, group_by: str | None) -> tuple[Task, "Dataset", str | None, bool]:
+    """The task with the keys that depend on its header, its rows, the column that groups them, and `by_field`."""
+    import pyarrow as pa
+    from datasets import Dataset
+
+    questions, group_by, by_field = read_questions(task.path, group_by)
+    columns = {name: [question[place] for question in questions] for place, name in enumerate(Question._fields)}
+    tags = ("field",) if any(columns["field"]) else ()
+    definition = task.definition.model_copy(update={"tags": tags, "report_by": tags, "group_by": "group"})
+    return replace(task, definition=definition), Dataset(pa.table(columns), fingerprint="table"), group_by, by_field
+
+
 def read_questions(path: Path, group_by: str | None = None) -> Questions:
     sheet = read_sheet(path)
     if not sheet.rows:
         raise HarnessError(f"{path} has no rows; add one per question or image")
-    try:
+    with blaming(str(path)):
         layout = _Layout.of(sheet, group_by, path.parent)
-    except HarnessError as error:
-        raise HarnessError(f"{path}: {error}") from error
     log.info("%s: %s", path.name, layout.describe())
     return Questions(_without_repeats(layout, path), layout.group, by_field=not layout.question)
 
@@ -114,7 +148,8 @@ class _Layout:
                 name = f"{given or image}-{column}"
             if answers and not (image and text):
                 raise HarnessError(f"the row has an answer but no {'question' if image else IMAGE}; fill or remove it")
-            yield Question(name, image, text, answers, field, group)
+            order = cell.order if isinstance(cell := row.cells.get(column), DateCell) else ""
+            yield Question(name, image, text, answers, field, group, f"{row.place}, column {column!r}", order)
 
     @cached_property
     def _asked(self) -> dict[str, str]:
@@ -145,17 +180,15 @@ def _without_repeats(layout: _Layout, path: Path) -> list[Question]:
     labelled: dict[str, tuple[Question, Row]] = {}
     repeats = 0
     for row in layout.sheet.rows:
-        try:
+        with blaming(f"{path}, {row.place}"):
             for question in layout.questions(row):
                 if not question.answers:
                     unlabelled.append(question)
                     continue
                 first, origin = labelled.setdefault(question.id, (question, row))
-                if first != question:
+                if first != question._replace(place=first.place, date_order=first.date_order):
                     raise HarnessError(f"{origin.place} has this image and question too, with other values; keep one")
                 repeats += origin is not row
-        except HarnessError as error:
-            raise HarnessError(f"{path}, {row.place}: {error}") from error
     if repeats:
         log.warning("%s: %d questions repeat an earlier row, and count once", path.name, repeats)
     if not labelled:

@@ -1,28 +1,41 @@
-"""An XLSX workbook's one sheet of questions, with its cells as they are displayed."""
+"""An XLSX workbook's one sheet of questions, with its cells as they are displayed in English, and its dates as days."""
 
+import re
 import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import date, datetime, time, timedelta
+from decimal import ROUND_HALF_UP, Context, Decimal
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import iterparse
 
 import openpyxl
+from babel.dates import format_date
 from openpyxl.utils.cell import coordinate_to_tuple
+from openpyxl.utils.escape import unescape
 from openpyxl.xml.constants import SHEET_MAIN_NS
 
+from harness.core.dates import DATE_ORDERS
 from harness.core.errors import HarnessError, one_line
-from harness.core.progress import log
 from harness.core.tables import HEADER_WITHIN, check_cells, column_name, table_from
-from harness.data.tables.cells import IMAGE, Row, Sheet, Unclear, check_bytes
-from harness.data.tables.number_formats import LOCAL_DATES, displayed
+from harness.data.tables.cells import IMAGE, DateCell, Row, Sheet, Unclear, check_bytes
 
 _MAX_ROW = 1_048_576
 _CELL, _FORMULA, _VALUE, _ROW, _MERGE = (f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("c", "f", "v", "row", "mergeCell"))
 _UNCALCULATED = Unclear("holds a formula with no stored value; open the file in a spreadsheet program and save it")
+
+_KEPT_DIGITS = 15
+_TOKEN = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|general|am/pm|y+|m+|d+|h+|s+|.', re.IGNORECASE | re.DOTALL)
+_COLOUR = re.compile(r"\[(black|blue|cyan|green|magenta|red|white|yellow|color ?\d+)\]", re.IGNORECASE)
+_CURRENCY = re.compile(r"\[\$([^-\]]*)(?:-([^\]]*))?\]")
+_DIGITS = ("0", "#", "?")
+_LOCAL_DATES = ("mm-dd-yy", "m/d/yy h:mm")
+"""These stand for "as this computer writes dates"."""
 
 Shown = dict[int, str | Unclear]
 """A row's filled cells, by column number."""
@@ -70,10 +83,9 @@ def _filled_rows(sheet: Any, path: Path) -> dict[int, Shown]:
     uncalculated, merges = _formulas_and_merges(sheet)
     rows: dict[int, Shown] = {}
     merged: dict[int, tuple[int, str | Unclear]] = {}
-    count, local_dates = 0, 0
+    count = 0
     for number, cells in enumerate(islice(sheet.rows, _MAX_ROW), start=1):
         filled = [cell for cell in cells if cell.value is not None]
-        local_dates += sum(cell.data_type == "d" and cell.number_format in LOCAL_DATES for cell in filled)
         shown = {cell.column: text for cell in filled if (text := _shown(cell))}
         shown |= dict.fromkeys(uncalculated.get(number, ()), _UNCALCULATED)
         if shown:
@@ -81,20 +93,15 @@ def _filled_rows(sheet: Any, path: Path) -> dict[int, Shown]:
             rows[number] = shown | {column: text for column, (_, text) in merged.items()}
             merged |= {column: (last, shown[column]) for column, last in merges.get(number, ()) if column in shown}
         check_cells(count := count + len(cells), path)
-    if local_dates:
-        log.warning(
-            "%s: %d dates are displayed by each computer's own settings, so they are read as YYYY-MM-DD; "
-            "give them a format such as dd/mm/yyyy to keep one spelling",
-            path.name,
-            local_dates,
-        )
     return rows
 
 
 def _shown(cell: Any) -> str | Unclear:
     if cell.data_type == "e":
         return Unclear(f"holds the error {cell.value}; correct or empty the cell")
-    return cell.value.strip() if isinstance(cell.value, str) else displayed(cell.value, cell.number_format)
+    if isinstance(cell.value, str):
+        return re.sub(r"\r\n?", "\n", unescape(cell.value)).strip()
+    return displayed(cell.value, cell.number_format)
 
 
 def _formulas_and_merges(sheet: Any) -> tuple[dict[int, list[int]], dict[int, list[tuple[int, int]]]]:
@@ -137,3 +144,120 @@ def _texts(shown: Shown, columns: list[int]) -> Iterator[str]:
     for column in columns:
         cell = shown.get(column, "")
         yield cell.reason if isinstance(cell, Unclear) else cell
+
+
+class _UnknownFormatError(Exception):
+    pass
+
+
+def displayed(value: object, number_format: str) -> str | Unclear:
+    """Formats outside the common ones are not guessed at."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    try:
+        if not isinstance(value, int | float):
+            return _moment(value, number_format)
+        if abs(value) >= 10**_KEPT_DIGITS:
+            return Unclear(f"holds a number of over {_KEPT_DIGITS} digits, which spreadsheets round; type it as text")
+        return " ".join(_number(Decimal(f"{value:.{_KEPT_DIGITS}g}"), _sections(number_format)).split())
+    except _UnknownFormatError:
+        return Unclear(f"has the number format {number_format!r}; type the cell as text, or save the sheet as CSV")
+
+
+@lru_cache(maxsize=256)
+def _sections(number_format: str) -> list[list[str]]:
+    """The tokens for positive numbers, and perhaps for negative ones, zero and text."""
+    sections: list[list[str]] = [[]]
+    for token in _TOKEN.findall(number_format):
+        if token == ";":
+            sections.append([])
+        else:
+            sections[-1].append(token)
+    return sections
+
+
+def _literal(token: str) -> str:
+    if token[0] in '"\\':
+        return token[1:].removesuffix('"') if token[0] == '"' else token[1:]
+    if token[0] in "_*" or _COLOUR.fullmatch(token):  # padding and paint
+        return " " if token == "* " else ""
+    if currency := _CURRENCY.fullmatch(token):
+        return currency[1]
+    if token[0] == "[" or (token.isascii() and token.isalnum()) or token in ("#", "?", "@"):
+        raise _UnknownFormatError
+    return token
+
+
+def _number(value: Decimal, sections: list[list[str]]) -> str:
+    if any(token.startswith(("[<", "[>", "[=")) for section in sections for token in section):
+        raise _UnknownFormatError
+    sections = [section for section in sections if "@" not in section] or [["General"]]
+    # The sections for negatives and zero may show only a colour or a dash, which would lose the value.
+    tokens = sections[0]
+    places = [place for place, token in enumerate(tokens) if token in _DIGITS or token.lower() == "general"]
+    if not places:
+        raise _UnknownFormatError
+    start, end = places[0] - (tokens[places[0] - 1 : places[0]] == ["."]), places[-1] + 1
+    if tokens[end : end + 1] == [","]:  # scaled to thousands
+        raise _UnknownFormatError
+    digits = _digits(abs(value) * 100 ** tokens.count("%"), tokens[start:end]).rstrip(".") or "0"
+    return "-" * (value < 0) + "".join([*map(_literal, tokens[:start]), digits, *map(_literal, tokens[end:])])
+
+
+def _digits(value: Decimal, tokens: list[str]) -> str:
+    mask = "".join(tokens)
+    if mask.lower() == "general":
+        return f"{value:f}"
+    if not (plain := re.fullmatch(r"([#?0,]*)(?:\.([#?0]{1,30}))?", mask)):
+        return _in_mask(value, tokens)
+    before, after = plain[1], plain[2] or ""
+    whole, _, fraction = f"{_rounded(value, len(after)):f}".partition(".")
+    whole = whole.lstrip("0").zfill(before.count("0"))
+    if "," in before:
+        whole = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", whole)
+    return whole + ("." + fraction.rstrip("0").ljust(after.rfind("0") + 1, "0") if after else "")
+
+
+def _in_mask(value: Decimal, tokens: list[str]) -> str:
+    """A whole number with marks among its digits, such as a telephone number."""
+    if {".", ",", "/"}.intersection(tokens):
+        raise _UnknownFormatError
+    digits, parts = list(f"{_rounded(value, 0):f}".lstrip("0")), []
+    for token in reversed(tokens):
+        if token in _DIGITS:
+            parts.append(digits.pop() if digits else token.strip("#?"))
+        else:
+            parts.append(_literal(token))
+    return "".join([*digits, *reversed(parts)])
+
+
+def _rounded(value: Decimal, places: int) -> Decimal:
+    return value.quantize(Decimal(10) ** -places, ROUND_HALF_UP, Context(prec=1000))
+
+
+def _moment(value: object, number_format: str) -> str:
+    """The parts that the format shows, in an order that cannot be misread."""
+    if not isinstance(value, date | time):  # a duration
+        raise _UnknownFormatError
+    codes = [
+        token.lower()
+        for token in _sections(number_format)[0]
+        if token[0].lower() in "ymdhs" or token.lower() == "am/pm"
+    ]
+    kinds = "".join(code[0] for code in codes)
+    moment = datetime.combine(date.min, value) if isinstance(value, time) else datetime.fromisoformat(value.isoformat())
+    moment += timedelta(milliseconds=500)
+    clock = f"{moment:%H:%M:%S}" if "s" in kinds else f"{moment:%H:%M}"
+    if isinstance(value, time):
+        return _on_twelve_hours(moment, clock) if "a" in kinds else clock
+    if "y" in kinds and "d" not in kinds:
+        return format_date(moment, "MMMM y", locale="en")
+    cell = DateCell(f"{moment.date()} {clock}" if "h" in kinds and clock.strip("0:") else moment.date())
+    is_plain = number_format in _LOCAL_DATES or codes[:1] == ["yyyy"] or {"mmm", "mmmm"}.intersection(codes)
+    if not is_plain and (order := "".join(code[0] for code in codes if code not in ("ddd", "dddd"))[:3]) in DATE_ORDERS:
+        cell.order = order
+    return cell
+
+
+def _on_twelve_hours(moment: datetime, clock: str) -> str:
+    return f"{moment.hour % 12 or 12}{clock[2:]} {'AM' if moment.hour < 12 else 'PM'}"

@@ -14,7 +14,19 @@ from harness.report.ranking import Ranking
 
 Config = dict[str, Any]
 
-_SINGLE = ("model", "sampler", "data_name", "limit", "folds", "group_by", "seed", "scorer", "questions", "gemini_model")
+_SINGLE = (
+    "model",
+    "sampler",
+    "data_name",
+    "limit",
+    "folds",
+    "group_by",
+    "seed",
+    "scorer",
+    "date_order",
+    "questions",
+    "gemini_model",
+)
 _ORDER = ("tasks", "data_dir", "model", "model_args")
 _MISREAD = re.compile(r",\s*([\w.-]+\s*=|$)|^ | $")
 """What `KEY=VALUE,…` would split or trim."""
