@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from harness.synthesis.config import ReviewConfig, WritingConfig
-from harness.synthesis.steps import Synthesis, read_decisions, write_questions
+from harness.synthesis.steps import ReviewConfig, Synthesis, WritingConfig, read_decisions, write_questions
 
 __all__ = ["Synthesis", "synthesize"]
 

@@ -5,14 +5,72 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.core.errors import HarnessError
 from harness.core.files import check_writable, write_atomic
 from harness.core.media import Media
 from harness.core.progress import progress_bar
-from harness.data.questions.question_file import QuestionFile, Writer
-from harness.synthesis.decisions import with_decisions
-from harness.synthesis.page import image_name, render_page
+from harness.core.schema import Settings
+from harness.data.questions.question_file import (
+    FORMAT_VERSION,
+    QuestionEntry,
+    QuestionFile,
+    Review,
+    VersionedFile,
+    Writer,
+)
+
+
+class SavedReview(Settings):
+    id: str
+    fingerprint: str
+    review: Review
+
+
+class Decisions(VersionedFile):
+    format: str = "harness-decisions"
+    decisions: tuple[SavedReview, ...]
+
+
+def with_decisions(file: QuestionFile, path: Path) -> QuestionFile:
+    """Each question keeps all its reviews, so the order in which files are read, or how often, changes nothing."""
+    entries = {entry.id: entry for entry in file.questions}
+    for decision in Decisions.read(path).decisions:
+        entry = entries.get(decision.id)
+        if entry is None or file.fingerprint(entry) != decision.fingerprint:
+            raise HarnessError(
+                f"{path} was made for another question file: {decision.id!r} is "
+                f"{'not in this one' if entry is None else 'a different question here'}; "
+                "give --output_path the folder whose page saved it"
+            )
+        reviews = sorted({*entry.reviews, decision.review}, key=lambda one: (one.decided_at, one.model_dump_json()))
+        entries[entry.id] = entry.model_copy(update={"reviews": tuple(reviews)})
+    return file.model_copy(update={"questions": tuple(entries.values())})
+
+
+def image_name(entry: QuestionEntry) -> str:
+    """Where the page looks for an image, relative to itself."""
+    return f"images/{entry.image_sha256[:32]}.jpg"
+
+
+def render_page(file: QuestionFile) -> str:
+    data = {
+        "header": {"format": Decisions.model_fields["format"].default, "format_version": FORMAT_VERSION},
+        "status": file.writer.status,
+        "maxAnswerBytes": file.writer.max_answer_bytes,
+        "questions": [_shown(file, entry) for entry in file.questions],
+    }
+    environment = Environment(loader=PackageLoader("harness.synthesis"), autoescape=True, undefined=StrictUndefined)
+    return environment.get_template("review.html").render(file=file, data=data)
+
+
+def _shown(file: QuestionFile, entry: QuestionEntry) -> dict[str, object]:
+    return entry.model_dump(mode="json", exclude={"reviews", "image_sha256", "image_id", "rule"}) | {
+        "fingerprint": file.fingerprint(entry),
+        "image": image_name(entry),
+        "review": entry.review and entry.review.model_dump(mode="json"),
+    }
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,56 @@
-"""The command's two jobs: writing questions, and reading decisions."""
+"""The command's two jobs, with their settings: writing questions, and reading decisions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
 
 from harness.core.errors import HarnessError
+from harness.core.files import default_cache_dir
 from harness.core.media import Media
-from harness.data import Task, find_task
+from harness.core.schema import Settings
+from harness.data import Selection, Task, find_task
 from harness.data.functions import BUILT_IN_TASKS
-from harness.data.questions import Question
-from harness.data.questions.question_file import Entry, QuestionFile
-from harness.synthesis.config import ReviewConfig, WritingConfig
+from harness.data.questions import WrittenQuestion
+from harness.data.questions.question_file import QuestionEntry, QuestionFile
+from harness.data.selection import Folder
+from harness.data.task import Name
+from harness.llm import GeminiChoice
 from harness.synthesis.folder import OutputFolder
 from harness.tasks.hiertext.files import annotated_images
 from harness.tasks.hiertext.options import Options
 from harness.tasks.hiertext.writing import report, within_limit, write, writer_for
+
+OUTPUT_PATH = Path("questions")
+
+
+class WritingConfig(GeminiChoice):
+    tasks: str | Path = "hiertext"
+    """That task, or a task file that includes it."""
+    data_dir: Folder | None = None
+    data_name: Name | None = None
+    cache_dir: Folder = Field(default_factory=default_cache_dir)
+    limit: int | None = Field(None, ge=1)
+    seed: int | None = None
+    """Decides what a limit keeps, and replaces the task's own seed for writing."""
+    output_path: Folder = OUTPUT_PATH
+
+    def selection(self) -> Selection:
+        return Selection.parse(self.model_dump(include=set(Selection.model_fields), exclude_none=True), "synthesize")
+
+
+class ReviewConfig(Settings):
+    review: Annotated[list[Folder], BeforeValidator(lambda paths: [paths] if isinstance(paths, str | Path) else paths)]
+    output_path: Folder = OUTPUT_PATH
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_writing(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if unused := sorted(values.keys() & WritingConfig.model_fields.keys() - cls.model_fields.keys()):
+            raise ValueError(f"--review writes no questions, and needs only --output_path; leave out --{unused[0]}")
+        return values
 
 
 @dataclass(frozen=True)
@@ -70,8 +106,8 @@ def _license(task: Task, *, local: bool) -> str:
     return given
 
 
-def _entry(question: Question, image_id: str, image: Media) -> Entry:
-    return Entry(
+def _entry(question: WrittenQuestion, image_id: str, image: Media) -> QuestionEntry:
+    return QuestionEntry(
         id=question.id_in(image_id),
         image_id=image_id,
         image_sha256=image.sha256,

@@ -11,7 +11,7 @@ from harness.core.errors import HarnessError, QuestionError
 from harness.core.hashing import digest
 from harness.core.progress import log
 from harness.data import Where
-from harness.data.questions import Question
+from harness.data.questions import WrittenQuestion
 from harness.data.questions.question_file import QuestionFile, Writer
 from harness.tasks.hiertext.files import annotated_images, image_path, open_image
 from harness.tasks.hiertext.options import Options
@@ -50,7 +50,9 @@ def _from_file(path: Path, where: Where, options: Options) -> Iterator[Row]:
     where.notes.update(_notes(file.writer, file.phrase), questions_file=digest(file.model_dump(mode="json"))[:16])
     for entry in kept:
         wording, status = entry.wording, "reviewed" if entry.review else file.writer.status
-        question = Question(wording.question, wording.answer, entry.region, wording.twin, entry.level, entry.rule)
+        question = WrittenQuestion(
+            wording.question, wording.answer, entry.region, wording.twin, entry.level, entry.rule
+        )
         yield _row(entry.id, image_path(images, entry.image_id), question, status)
 
 
@@ -74,7 +76,7 @@ def _notes(writer: Writer, phrase: str) -> dict[str, JsonValue]:
     return {"questions": phrase, "questions_writer": writer.model_dump(mode="json")}
 
 
-def _row(name: str, image: Path, question: Question, status: str) -> Row:
+def _row(name: str, image: Path, question: WrittenQuestion, status: str) -> Row:
     return {
         "id": name,
         "image": str(image),

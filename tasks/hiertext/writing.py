@@ -10,10 +10,9 @@ from harness.core.hashing import digest
 from harness.core.media import Media
 from harness.core.progress import log, progress_bar
 from harness.data import Where
-from harness.data.questions import Annotation, Question
-from harness.data.questions.model_writer import Brief, Rejection, Reply, brief
-from harness.data.questions.question import WriterSettings
-from harness.data.questions.question_file import Writer
+from harness.data.questions import Annotation, WrittenQuestion
+from harness.data.questions.model_writer import Brief, ModelQuestion, Rejection, brief
+from harness.data.questions.question_file import Writer, WriterSettings
 from harness.data.splits import take_groups
 from harness.llm import Call, Gemini
 from harness.tasks.hiertext.files import open_image
@@ -25,7 +24,7 @@ class Written:
     """All but the writer are by image id."""
 
     writer: Writer
-    questions: dict[str, list[Question]] = field(default_factory=dict)
+    questions: dict[str, list[WrittenQuestion]] = field(default_factory=dict)
     rejected: dict[str, str] = field(default_factory=dict)
     """Why Gemini's question was not kept."""
     failed: dict[str, str] = field(default_factory=dict)
@@ -102,7 +101,7 @@ def _apply_rules(annotations: Sequence[Annotation], options: Options, written: W
 
 def _ask(gemini: Gemini, briefs: Mapping[str, Brief], images: Mapping[str, Media], written: Written) -> None:
     calls = [Call(briefs[image_id].prompt, media) for image_id, media in images.items()]
-    for image_id, reply in zip(images, gemini.ask(calls, Reply, "Writing questions"), strict=True):
+    for image_id, reply in zip(images, gemini.ask(calls, ModelQuestion, "Writing questions"), strict=True):
         if isinstance(reply, QuestionError):
             written.fail(image_id, reply)
         elif isinstance(outcome := briefs[image_id].check(reply), Rejection):

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from harness.data.questions import Annotation, RuleWriter
-from harness.data.questions.decoys import WORDS
-from harness.data.questions.rules import RULES
+from harness.data.questions.rules import RULES, WORDS
 
 SIDE = 1000
 EVERY_RULE = RuleWriter(questions_per_image=len(RULES))

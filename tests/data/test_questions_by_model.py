@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.data.questions.model_writer import MAX_OFFERED, Rejection, Reply, brief
-from harness.data.questions.question import WriterSettings
+from harness.data.questions.model_writer import MAX_OFFERED, ModelQuestion, Rejection, brief
+from harness.data.questions.question_file import WriterSettings
 from tests.data.test_questions import ANNOTATION, line, page, paragraph
 
 NOTICE = paragraph(line("Pond closed", 100, 100), line("until dusk", 100, 130))
@@ -54,7 +54,9 @@ GOOD = {"question": "What is on the gate?", "answer": "Pond", "region": [100, 10
 
 
 def test_a_kept_question_has_the_annotation_s_own_text_and_region():
-    kept = brief_of(*words("Pond", "Pond")).check(Reply(**GOOD | {"answer": " Pond\n", "region": [101, 150, 149, 171]}))
+    kept = brief_of(*words("Pond", "Pond")).check(
+        ModelQuestion(**GOOD | {"answer": " Pond\n", "region": [101, 150, 149, 171]})
+    )
     assert (kept.answer, kept.region, kept.level) == ("Pond", (0.1, 0.15, 0.148, 0.17), "word")
 
 
@@ -74,14 +76,16 @@ def test_a_kept_question_has_the_annotation_s_own_text_and_region():
     ],
 )
 def test_a_wrong_reply_is_rejected_for_its_cause(change, expected):
-    assert brief_of(*words("Pond", "?", "Overlong"), max_answer_bytes=6).check(Reply(**GOOD | change)) is expected
+    assert (
+        brief_of(*words("Pond", "?", "Overlong"), max_answer_bytes=6).check(ModelQuestion(**GOOD | change)) is expected
+    )
 
 
 def test_text_that_is_marked_twice_is_ambiguous():
-    assert brief_of(*words("Pond"), *words("Pond")).check(Reply(**GOOD)) is Rejection.AMBIGUOUS
+    assert brief_of(*words("Pond"), *words("Pond")).check(ModelQuestion(**GOOD)) is Rejection.AMBIGUOUS
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.integers(95, 150), min_size=4, max_size=4))
 def test_any_region_is_rejected_or_near_the_annotation(region):
-    outcome = brief_of(*words("Pond")).check(Reply(**GOOD | {"region": region}))
+    outcome = brief_of(*words("Pond")).check(ModelQuestion(**GOOD | {"region": region}))
     assert outcome is Rejection.WRONG_REGION or region == pytest.approx(GOOD["region"], abs=13)

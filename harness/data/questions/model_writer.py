@@ -10,9 +10,8 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from harness.core.example import Box
 from harness.core.hashing import derive_seed
-from harness.data.questions.annotations import Annotation
-from harness.data.questions.page import Level, Page, Piece, bare
-from harness.data.questions.question import Question, WriterSettings
+from harness.data.questions.annotations import Annotation, ImageText, Level, Piece, bare
+from harness.data.questions.question_file import WriterSettings, WrittenQuestion
 
 MAX_OFFERED = 50
 MIN_IOU = 0.8
@@ -36,7 +35,7 @@ Pick one entry that you can single out in plain words, and fill in:
 {entries}"""
 
 
-class Reply(BaseModel):
+class ModelQuestion(BaseModel, title="Reply"):  # the title is part of the key of each cached reply
     question: str
     answer: str
     region: list[FiniteFloat] = Field(min_length=4, max_length=4)
@@ -69,7 +68,7 @@ class Brief:
     """All that is legible at that level, whether or not the prompt offers it."""
     settings: WriterSettings
 
-    def check(self, reply: Reply) -> Question | Rejection:
+    def check(self, reply: ModelQuestion) -> WrittenQuestion | Rejection:
         """A question that is kept has the annotation's own text and region."""
         text, answer, twin = (" ".join(part.split()) for part in (reply.question, reply.answer, reply.twin))
         namesakes = [target for target in self.legible if target.text == answer]
@@ -85,12 +84,12 @@ class Brief:
         }
         if fault := next((fault for fault, found in faults.items() if found), None):
             return fault
-        return Question(text, answer, matches[0].region, twin, self.level, "gemini")
+        return WrittenQuestion(text, answer, matches[0].region, twin, self.level, "gemini")
 
 
 def brief(annotation: Annotation, settings: WriterSettings) -> Brief | None:
     """None if no text could be an answer. It depends on these settings and this image alone."""
-    page, rng = Page(annotation), Random(derive_seed(settings.seed, annotation.image_id))
+    page, rng = ImageText(annotation), Random(derive_seed(settings.seed, annotation.image_id))
     for level in rng.sample(list(page.pieces), len(page.pieces)):
         legible = {piece: target for piece in page.pieces[level] if (target := _target(page, piece))}
         if fit := [target for piece, target in legible.items() if _can_answer(piece, settings)]:
@@ -101,7 +100,7 @@ def brief(annotation: Annotation, settings: WriterSettings) -> Brief | None:
     return None
 
 
-def _target(page: Page, piece: Piece) -> Target | None:
+def _target(page: ImageText, piece: Piece) -> Target | None:
     if not piece.text or not (region := page.region(piece)):
         return None
     left, right = round(region.left * page.width), round(region.right * page.width)

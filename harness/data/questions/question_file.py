@@ -1,19 +1,82 @@
-"""The shareable file of written questions, with what people decided about each."""
+"""Written questions, the checks that they meet, and the shareable file of them with what people decided about each."""
 
 from collections import Counter
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, Field, JsonValue, model_validator
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, JsonValue, ValidationError, model_validator
 
 from harness.core.errors import HarnessError
 from harness.core.example import Box
+from harness.core.files import read_text
 from harness.core.hashing import digest
-from harness.core.schema import Settings
-from harness.data.questions.annotations import ImageId
-from harness.data.questions.documents import Document
-from harness.data.questions.page import Level
-from harness.data.questions.question import WriterSettings
+from harness.core.schema import Settings, explain
+from harness.data.questions.annotations import ImageId, Level, bare
+
+FORMAT_VERSION = 1
+MAX_BYTES = 100_000_000
+
+
+@dataclass(frozen=True)
+class WrittenQuestion:
+    text: str
+    answer: str
+    region: Box
+    twin: str
+    """A like question about text that is not in the image."""
+    level: Level
+    rule: str
+    """How the question points at its answer, or `gemini`. An image uses a rule at most once."""
+
+    def id_in(self, image_id: str) -> str:
+        return f"{image_id}/{self.rule}"
+
+
+class WriterSettings(Settings):
+    seed: int = 0
+    max_answer_bytes: int = Field(60, ge=1)
+    """In UTF-8. A token holds at least a byte, so a `max_new_tokens` above this fits every answer."""
+    instruction: str = ""
+    """What will follow each question. Like the question, it must not hold the answer."""
+
+    def fits(self, answer: str) -> bool:
+        return len(answer.encode()) <= self.max_answer_bytes
+
+    def gives_away(self, question: str, answer: str) -> bool:
+        return bare(answer) in bare(question + self.instruction)
+
+
+class _Header(BaseModel):
+    format: object = None
+    format_version: object = None
+
+
+class VersionedFile(Settings):
+    """A JSON file that says what it is and which version of its format it follows."""
+
+    format: str
+    """Each kind of document has its name as the default."""
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if path.is_file() and path.stat().st_size > MAX_BYTES:
+            raise HarnessError(f"{path} is over the limit of {MAX_BYTES:,} bytes")
+        text, kind = read_text(path), cls.model_fields["format"].default
+        try:
+            header = _Header.model_validate_json(text)
+            if header.format != kind:
+                raise HarnessError(f"{path} is not a {kind!r} file; its format is {header.format!r:.40}")
+            if header.format_version != FORMAT_VERSION:
+                raise HarnessError(
+                    f"{path} has format_version {header.format_version!r:.20}, and this version of the harness "
+                    f"reads only {FORMAT_VERSION}"
+                )
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise HarnessError(f"{path}: {explain(error, cls)}") from error
 
 
 def _filled(text: str) -> str:
@@ -57,7 +120,7 @@ class Writer(WriterSettings):
         return self.model_dump(exclude={"versions"})
 
 
-class Wording(Settings):
+class QuestionText(Settings):
     question: Text
     answer: Text
     twin: Annotated[str, AfterValidator(str.strip)]
@@ -69,7 +132,7 @@ class Review(Settings):
 
     decision: Literal["accept", "edit", "reject"]
     decided_at: Annotated[AwareDatetime, AfterValidator(_in_utc)]
-    edited: Wording | None = None
+    edited: QuestionText | None = None
 
     @model_validator(mode="after")
     def _check_edit(self) -> Self:
@@ -78,7 +141,7 @@ class Review(Settings):
         return self
 
 
-class Entry(Wording):
+class QuestionEntry(QuestionText):
     """A question as it was written. A review never changes that."""
 
     id: Text
@@ -99,17 +162,17 @@ class Entry(Wording):
         return self.review is not None and self.review.decision == "reject"
 
     @property
-    def wording(self) -> Wording:
+    def wording(self) -> QuestionText:
         return (self.review and self.review.edited) or self
 
 
-class QuestionFile(Document):
+class QuestionFile(VersionedFile):
     format: str = "harness-questions"
     dataset: str
     license: str
     citation: str = ""
     writer: Writer
-    questions: tuple[Entry, ...] = Field(min_length=1)
+    questions: tuple[QuestionEntry, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _check_ids(self) -> Self:
@@ -119,7 +182,7 @@ class QuestionFile(Document):
         return self
 
     @property
-    def kept(self) -> list[Entry]:
+    def kept(self) -> list[QuestionEntry]:
         return [entry for entry in self.questions if not entry.rejected]
 
     @property
@@ -133,7 +196,7 @@ class QuestionFile(Document):
             return f"reviewed (first {self.writer.phrase})"
         return f"{self.writer.phrase} ({reviewed:,} of {len(kept):,} reviewed)"
 
-    def fingerprint(self, entry: Entry) -> str:
+    def fingerprint(self, entry: QuestionEntry) -> str:
         """Ties a decision to the very question that it was about, however the file grows."""
         return digest(self.writer.identity(), entry.model_dump(mode="json", exclude={"reviews"}))[:32]
 
