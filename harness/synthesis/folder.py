@@ -1,5 +1,6 @@
 """The output folder: the question file, the review page and its images. Questions and reviews are only ever added."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,14 +9,15 @@ from filelock import FileLock
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.core.errors import HarnessError
-from harness.core.files import check_writable, write_atomic
+from harness.core.files import check_writable, read_text, write_atomic
 from harness.core.media import Media
-from harness.core.progress import progress_bar
+from harness.core.progress import log, progress_bar
 from harness.core.schema import Settings
 from harness.data.questions.question_file import (
     FORMAT_VERSION,
     QuestionEntry,
     QuestionFile,
+    Rejection,
     Review,
     VersionedFile,
     Writer,
@@ -29,12 +31,13 @@ class SavedReview(Settings):
 
 
 class Decisions(VersionedFile):
+    """The file that the review page saves."""
+
     format: str = "harness-decisions"
     decisions: tuple[SavedReview, ...]
 
 
 def with_decisions(file: QuestionFile, path: Path) -> QuestionFile:
-    """Each question keeps all its reviews, so the order in which files are read, or how often, changes nothing."""
     entries = {entry.id: entry for entry in file.questions}
     for decision in Decisions.read(path).decisions:
         entry = entries.get(decision.id)
@@ -44,9 +47,33 @@ def with_decisions(file: QuestionFile, path: Path) -> QuestionFile:
                 f"{'not in this one' if entry is None else 'a different question here'}; "
                 "give --output_path the folder whose page saved it"
             )
-        reviews = sorted({*entry.reviews, decision.review}, key=lambda one: (one.decided_at, one.model_dump_json()))
-        entries[entry.id] = entry.model_copy(update={"reviews": tuple(reviews)})
+        entries[entry.id] = entry.with_review(decision.review)
     return file.model_copy(update={"questions": tuple(entries.values())})
+
+
+def _check_edits(old: QuestionFile, new: QuestionFile) -> None:
+    for before, entry in zip(old.questions, new.questions, strict=True):
+        for edited in (review.edited for review in entry.standing if review.edited and review not in before.reviews):
+            if fault := new.writer.fault(edited.question, edited.answer, edited.twin):
+                limit = f" (longer than max_answer_bytes, {new.writer.max_answer_bytes})" * (
+                    fault is Rejection.TOO_LONG
+                )
+                raise HarnessError(
+                    f"no decision was read, since in the edit of {entry.id!r} {fault}{limit}; "
+                    "edit or reject it on the page, and save again"
+                )
+
+
+def _report_overruling(old: QuestionFile, new: QuestionFile) -> None:
+    for before, entry in zip(old.questions, new.questions, strict=True):
+        then, now = before.review, entry.review
+        if now and entry.disputed:
+            log.warning(
+                "Reviewers disagree on %r (%s); the %s counts until someone settles it on the page",
+                entry.id, ", ".join(review.decision for review in entry.standing), now.decision,
+            )  # fmt: skip
+        elif then and now and then.decision != "accept" and then.outcome != now.outcome:
+            log.warning("On %r, the earlier %s is replaced by a later %s", entry.id, then.decision, now.decision)
 
 
 def image_name(entry: QuestionEntry) -> str:
@@ -54,10 +81,13 @@ def image_name(entry: QuestionEntry) -> str:
     return f"images/{entry.image_sha256[:32]}.jpg"
 
 
-def render_page(file: QuestionFile) -> str:
+def render_page(file: QuestionFile, storage: str) -> str:
     data = {
         "header": {"format": Decisions.model_fields["format"].default, "format_version": FORMAT_VERSION},
         "status": file.writer.status,
+        "storage": storage,
+        "faults": {fault.name: fault.value for fault in Rejection},
+        "instruction": file.writer.instruction,
         "maxAnswerBytes": file.writer.max_answer_bytes,
         "questions": [_shown(file, entry) for entry in file.questions],
     }
@@ -66,10 +96,11 @@ def render_page(file: QuestionFile) -> str:
 
 
 def _shown(file: QuestionFile, entry: QuestionEntry) -> dict[str, object]:
-    return entry.model_dump(mode="json", exclude={"reviews", "image_sha256", "image_id", "rule"}) | {
+    return entry.model_dump(mode="json", exclude={"image_sha256", "image_id", "rule"}) | {
         "fingerprint": file.fingerprint(entry),
         "image": image_name(entry),
-        "review": entry.review and entry.review.model_dump(mode="json"),
+        "standing": [review.model_dump(mode="json") for review in entry.standing],
+        "wording": entry.wording.model_dump(include={"question", "answer", "twin"}),
     }
 
 
@@ -109,10 +140,11 @@ class OutputFolder:
             raise HarnessError(f"there is no {self.questions_path}; give --output_path the review page's folder")
         check_writable(self.path)
         with self._lock():
-            file = QuestionFile.read(self.questions_path)
+            file = old = QuestionFile.read(self.questions_path)
             for path in paths:
                 file = with_decisions(file, path)
-            file.check_answers_fit(file.writer)
+            _check_edits(old, file)
+            _report_overruling(old, file)
             return self._save(file)
 
     def _joined(self, old: QuestionFile, new: QuestionFile) -> QuestionFile:
@@ -132,9 +164,17 @@ class OutputFolder:
                 bar.update()
 
     def _save(self, file: QuestionFile) -> QuestionFile:
+        page = render_page(file, self._storage())
         write_atomic(self.questions_path, f"{file.model_dump_json(indent=2)}\n".encode())
-        write_atomic(self.page_path, render_page(file).encode())
+        write_atomic(self.page_path, page.encode())
         return file
+
+    def _storage(self) -> str:
+        """The name under which a browser keeps this folder's work. Pages made before ids have the plain name."""
+        path = self.path / "review.id"
+        if not self.questions_path.exists() or not (path.exists() or self.page_path.exists()):
+            write_atomic(path, secrets.token_hex(8).encode())
+        return f"harness-review-{read_text(path).strip()}" if path.exists() else "harness-review"
 
     def _lock(self) -> FileLock:
         return FileLock(self.path / ".lock")

@@ -11,8 +11,8 @@ from harness.core.media import Media
 from harness.core.progress import log, progress_bar
 from harness.data import Where
 from harness.data.questions import Annotation, WrittenQuestion
-from harness.data.questions.model_writer import Brief, ModelQuestion, Rejection, brief
-from harness.data.questions.question_file import Writer, WriterSettings
+from harness.data.questions.model_writer import Brief, ModelQuestion, brief
+from harness.data.questions.question_file import Rejection, Writer, WriterSettings
 from harness.data.splits import take_groups
 from harness.llm import Call, Gemini
 from harness.tasks.hiertext.files import open_image

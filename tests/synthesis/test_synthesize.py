@@ -77,7 +77,19 @@ def test_decisions_give_one_file_in_any_order_and_however_often(done, out):
         results.add(done.questions_path.read_bytes())
     assert len(results) == 1
     assert [review.decision for review in file.questions[0].reviews] == ["reject", "accept"]
-    assert (file.questions[0].rejected, file.questions[1].wording.answer) == (False, "Mere")
+    assert (file.questions[0].rejected, file.questions[1].wording.answer) == (True, "Mere")
+    assert [entry.disputed for entry in file.questions[:3]] == [True, False, True]
+
+
+def test_in_a_file_whose_reviews_do_not_say_what_they_replace_the_latest_counts(done, photos, out):
+    earlier = [decisions(done, "a.json", {0: "reject"}, day=1), decisions(done, "b.json", {0: "accept"}, day=2)]
+    stored = json.loads(done.questions_path.read_text())
+    reviews = [json.loads(path.read_text())["decisions"][0]["review"] | {"edited": None} for path in earlier]
+    stored["questions"][0]["reviews"] = [each | {"decided_at": each["decided_at"][:19] + "Z"} for each in reviews]
+    done.questions_path.write_text(json.dumps(stored))
+    entry = harness.synthesize(review=earlier, output_path=out).file.questions[0]
+    assert (entry.review.decision, entry.disputed) == ("accept", False)
+    assert json.loads(done.questions_path.read_text()) == stored
 
 
 def test_a_time_zone_makes_no_new_decision(done, out):
@@ -117,6 +129,8 @@ def test_wrong_decisions_change_nothing(cli, done, photos, out, tmp_path):
     wrong = {
         decisions(other, "other.json", {shared: "reject"}): "made for another question file",
         decisions(done, "long.json", {1: EDITED | {"answer": "é" * 31}}): "longer than max_answer_bytes",
+        decisions(done, "told.json", {1: EDITED | {"question": "Is it M-E-R-E?"}}): "the answer is given away",
+        decisions(done, "twin.json", {1: EDITED | {"twin": "which word is first"}}): "repeats the question",
         decisions(done, "empty.json", {1: EDITED | {"answer": " "}}): "must hold some text",
         decisions(done, "bare.json", {1: "edit"}): "`edited` belongs",
         decisions(done, "typo.json", {1: "acept"}): "'accept', 'edit' or 'reject'",

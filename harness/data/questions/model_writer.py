@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from enum import StrEnum
 from random import Random
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from harness.core.example import Box
 from harness.core.hashing import derive_seed
 from harness.data.questions.annotations import Annotation, ImageText, Level, Piece, bare
-from harness.data.questions.question_file import WriterSettings, WrittenQuestion
+from harness.data.questions.question_file import Rejection, WriterSettings, WrittenQuestion
 
 MAX_OFFERED = 50
 MIN_IOU = 0.8
@@ -42,16 +41,6 @@ class ModelQuestion(BaseModel, title="Reply"):  # the title is part of the key o
     twin: str
 
 
-class Rejection(StrEnum):
-    NO_QUESTION = "the question is empty"
-    UNKNOWN_ANSWER = "the answer is no legible annotation"
-    WRONG_REGION = "the region is not the answer's"
-    AMBIGUOUS = "several annotations match"
-    TOO_LONG = "the answer is too long"
-    GIVEN_AWAY = "the answer is given away"
-    NO_TWIN = "the twin is empty or repeats the question"
-
-
 class Target(NamedTuple):
     text: str
     pixels: tuple[int, int, int, int]
@@ -74,15 +63,12 @@ class Brief:
         namesakes = [target for target in self.legible if target.text == answer]
         matches = [target for target in namesakes if _iou(Box(*target.pixels), Box(*reply.region)) >= MIN_IOU]
         faults = {
-            Rejection.NO_QUESTION: not bare(text),
             Rejection.UNKNOWN_ANSWER: not namesakes,
             Rejection.WRONG_REGION: not matches,
             Rejection.AMBIGUOUS: len(matches) > 1,
-            Rejection.TOO_LONG: not self.settings.fits(answer),
-            Rejection.GIVEN_AWAY: self.settings.gives_away(text, answer),
-            Rejection.NO_TWIN: bare(twin) in ("", bare(text)),
+            Rejection.NO_TWIN: not twin,
         }
-        if fault := next((fault for fault, found in faults.items() if found), None):
+        if fault := next((fault for fault, found in faults.items() if found), self.settings.fault(text, answer, twin)):
             return fault
         return WrittenQuestion(text, answer, matches[0].region, twin, self.level, "gemini")
 

@@ -1,8 +1,10 @@
 """Written questions, the checks that they meet, and the shareable file of them with what people decided about each."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -34,6 +36,17 @@ class WrittenQuestion:
         return f"{image_id}/{self.rule}"
 
 
+class Rejection(StrEnum):
+    NO_QUESTION = "the question is empty"
+    NO_ANSWER = "the answer has no letter or digit"
+    UNKNOWN_ANSWER = "the answer is no legible annotation"
+    WRONG_REGION = "the region is not the answer's"
+    AMBIGUOUS = "several annotations match"
+    TOO_LONG = "the answer is too long"
+    GIVEN_AWAY = "the answer is given away"
+    NO_TWIN = "the twin is empty or repeats the question"
+
+
 class WriterSettings(Settings):
     seed: int = 0
     max_answer_bytes: int = Field(60, ge=1)
@@ -46,6 +59,17 @@ class WriterSettings(Settings):
 
     def gives_away(self, question: str, answer: str) -> bool:
         return bare(answer) in bare(question + self.instruction)
+
+    def fault(self, question: str, answer: str, twin: str) -> Rejection | None:
+        """The checks on a model's texts and a reviewer's alike. The review page repeats them, to warn as one types."""
+        faults = {
+            Rejection.NO_QUESTION: not bare(question),
+            Rejection.NO_ANSWER: not bare(answer),
+            Rejection.TOO_LONG: not self.fits(answer),
+            Rejection.GIVEN_AWAY: self.gives_away(question, answer),
+            Rejection.NO_TWIN: twin and bare(twin) in ("", bare(question)),
+        }
+        return next((fault for fault, found in faults.items() if found), None)
 
 
 class _Header(BaseModel):
@@ -99,6 +123,7 @@ def _in_utc(time: datetime) -> datetime:
 
 
 Text = Annotated[str, AfterValidator(_filled)]
+Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -131,14 +156,29 @@ class Review(Settings):
     """What a person decided."""
 
     decision: Literal["accept", "edit", "reject"]
-    decided_at: Annotated[AwareDatetime, AfterValidator(_in_utc)]
+    decided_at: Time
     edited: QuestionText | None = None
+    replaces: tuple[Time, ...] | None = Field(None, exclude_if=lambda times: times is None)
+    """The times of the reviews that its author knew of. Of those that do not say, the latest replaces the rest."""
+
+    @property
+    def outcome(self) -> tuple[str, QuestionText | None]:
+        return self.decision, self.edited
 
     @model_validator(mode="after")
     def _check_edit(self) -> Self:
         if (self.decision == "edit") != (self.edited is not None):
             raise ValueError("`edited` belongs with the decision 'edit', and with no other")
         return self
+
+
+def _standing(reviews: Sequence[Review]) -> list[Review]:
+    """Those that no other replaces. The most cautious is last: a rejection, else the latest edit."""
+    in_order = sorted(reviews, key=lambda review: review.decided_at)
+    replaced = {time for review in reviews for time in review.replaces or () if time < review.decided_at}
+    outdated = [review for review in in_order if review.replaces is None][:-1]
+    standing = [review for review in in_order if review.decided_at not in replaced and review not in outdated]
+    return sorted(standing, key=lambda review: ("accept", "edit", "reject").index(review.decision))
 
 
 class QuestionEntry(QuestionText):
@@ -153,9 +193,18 @@ class QuestionEntry(QuestionText):
     reviews: tuple[Review, ...] = ()
 
     @property
+    def standing(self) -> list[Review]:
+        return _standing(self.reviews)
+
+    @property
     def review(self) -> Review | None:
-        """The latest, which is the one that counts."""
-        return max(reversed(self.reviews), key=lambda review: review.decided_at, default=None)
+        """The one that counts."""
+        return self.standing[-1] if self.reviews else None
+
+    @property
+    def disputed(self) -> bool:
+        """Whether people who did not know of each other's decisions differ."""
+        return len({review.outcome for review in self.standing}) > 1
 
     @property
     def rejected(self) -> bool:
@@ -163,7 +212,17 @@ class QuestionEntry(QuestionText):
 
     @property
     def wording(self) -> QuestionText:
-        return (self.review and self.review.edited) or self
+        """A rejection keeps the edit that came before it."""
+        kept = _standing([review for review in self.reviews if review.decision != "reject"])
+        return (kept[-1].edited if kept else None) or self
+
+    def with_review(self, review: Review) -> Self:
+        """It keeps all its reviews, so the order in which they come, or how often, changes nothing."""
+        if any((known.decided_at, known.outcome) == (review.decided_at, review.outcome) for known in self.reviews):
+            return self
+        reviews = [*self.reviews, review.model_copy(update={"replaces": review.replaces or ()})]
+        reviews.sort(key=lambda one: (one.decided_at, one.model_dump_json()))
+        return self.model_copy(update={"reviews": tuple(reviews)})
 
 
 class QuestionFile(VersionedFile):

@@ -1,12 +1,19 @@
 const $ = (id) => document.getElementById(id);
-const { header, status, maxAnswerBytes, questions } = JSON.parse($("data").textContent);
+const { header, status, storage, faults, instruction, maxAnswerBytes, questions } = JSON.parse($("data").textContent);
 const FIELDS = ["question", "answer", "twin"];
-const STATES = { accept: "Reviewed: accepted", edit: "Reviewed: edited", reject: "Reviewed: rejected" };
+const DONE = { accept: "accepted", edit: "edited", reject: "rejected" };
+const STATES = {
+  ...Object.fromEntries(Object.entries(DONE).map(([decision, done]) => [decision, `Reviewed: ${done}`])),
+  undecided: `Undecided: ${status}`,
+  disputed: "Reviewers disagree. Decide again to settle it.",
+};
 const form = $("editor");
 
-/* Decisions made in this browser. Each has a key of its own, so two tabs do not overwrite each other. */
-const keyOf = (item) => `harness-review:${item.fingerprint}`;
-const made = new Map();
+/* The work done in this browser. Each question has a key of its own, so two tabs do not overwrite each other.
+   Of its `reviews`, the first `saved` have been downloaded. `dropped` is an edit that was cancelled or undone. */
+const keyOf = (item) => `${storage}:${item.fingerprint}`;
+const draftKeyOf = (item) => `${keyOf(item)}:draft`;
+const work = new Map();
 const undoable = [];
 let index = 0;
 
@@ -18,45 +25,81 @@ function withStorage(use) {
   }
 }
 
-function restore() {
-  withStorage((storage) => {
-    for (const item of questions) made.set(item, JSON.parse(storage.getItem(keyOf(item))));
-  });
-}
+const recall = (key) => withStorage((kept) => JSON.parse(kept.getItem(key)));
 
 function remember(key, value) {
-  withStorage((storage) => (value ? storage.setItem(key, JSON.stringify(value)) : storage.removeItem(key)));
+  withStorage((kept) => (value ? kept.setItem(key, JSON.stringify(value)) : kept.removeItem(key)));
 }
 
-function record(item, review) {
-  made.set(item, review);
-  remember(keyOf(item), review);
+function restore() {
+  for (const item of questions) {
+    const found = recall(keyOf(item));
+    /* Earlier pages kept one bare review. */
+    work.set(item, { reviews: [], saved: 0, ...(found?.decision ? { reviews: [found] } : found) });
+  }
 }
 
-const timeOf = (review) => (review ? Date.parse(review.decided_at) : 0);
-const isNew = (item) => timeOf(made.get(item)) > timeOf(item.review);
-const reviewOf = (item) => (isNew(item) ? made.get(item) : item.review);
-const wordingOf = (item) => reviewOf(item)?.edited ?? item;
+function record(item, changes) {
+  remember(keyOf(item), Object.assign(work.get(item), changes));
+}
+
+const timeOf = (review) => Date.parse(review.decided_at);
+const outcomeOf = ({ decision, edited }) => JSON.stringify([decision, FIELDS.map((field) => edited?.[field])]);
+const isFiled = (item, review) =>
+  item.reviews.some((filed) => timeOf(filed) === timeOf(review) && outcomeOf(filed) === outcomeOf(review));
+const pendingOf = (item) => work.get(item).reviews.filter((review) => !isFiled(item, review));
+const isUnsaved = (item) => pendingOf(item).includes(work.get(item).reviews.slice(work.get(item).saved).at(-1));
+
+/* This browser's latest decision, and those in the question file that it was made without knowing of. */
+function standingOf(item) {
+  const mine = pendingOf(item).at(-1);
+  if (!mine) return item.standing;
+  const known = (mine.replaces ?? []).map(Date.parse);
+  return [...item.standing.filter((review) => !known.includes(timeOf(review))), mine];
+}
+
+function stateOf(item) {
+  const standing = standingOf(item);
+  return new Set(standing.map(outcomeOf)).size > 1 ? "disputed" : (standing[0]?.decision ?? "undecided");
+}
+
+const isOpen = (item) => ["undecided", "disputed"].includes(stateOf(item));
+
+/* A rejection keeps the edit that came before it. */
+function wordingOf(item) {
+  const mine = pendingOf(item).findLast((review) => review.decision !== "reject");
+  return mine ? (mine.edited ?? item) : item.wording;
+}
 
 function decide(decision, edited = null) {
   const item = questions[index];
-  /* The latest decision counts, so this one must be later than the last even if the clock is behind. */
-  const decided_at = new Date(Math.max(Date.now(), timeOf(reviewOf(item)) + 1)).toISOString();
-  undoable.push([index, made.get(item)]);
-  record(item, { decision, decided_at, edited });
+  const known = [...item.reviews, ...pendingOf(item)];
+  /* It must be later than those that it replaces, even if the clock is behind. */
+  const decided_at = new Date(Math.max(Date.now(), ...known.map((review) => timeOf(review) + 1))).toISOString();
+  const replaces = known.map((review) => review.decided_at);
+  record(item, { reviews: [...work.get(item).reviews, { decision, decided_at, edited, replaces }] });
+  undoable.push(index);
   go(index + 1);
 }
 
-/* It accepts what is on the screen, which may be an earlier edit. */
-function accept() {
-  const edited = reviewOf(questions[index])?.edited;
-  decide(edited ? "edit" : "accept", edited);
+const sameWording = (one, other) => FIELDS.every((field) => one[field] === other[field]);
+
+function keep(wording) {
+  if (sameWording(wording, questions[index])) decide("accept");
+  else if (faultOf(wording)) openEditor(wording);
+  else decide("edit", wording);
 }
 
+/* A saved decision may be in the question file by now, which this page cannot see. */
 function undo() {
-  if (!undoable.length) return;
-  const [place, before] = undoable.pop();
-  record(questions[place], before && { ...before, decided_at: new Date().toISOString() });
+  const place = undoable.pop();
+  if (place === undefined || !isUnsaved(questions[place])) {
+    undoable.length = 0;
+    $("notice").textContent = "Nothing to undo. To change a saved decision, go to its question and decide again.";
+    return;
+  }
+  const { reviews, dropped } = work.get(questions[place]);
+  record(questions[place], { reviews: reviews.slice(0, -1), dropped: reviews.at(-1).edited ?? dropped });
   go(place);
 }
 
@@ -64,30 +107,49 @@ function go(place) {
   index = Math.min(Math.max(Math.trunc(place) || 0, 0), questions.length - 1);
   location.replace(`#${index + 1}`);
   show();
+  const draft = recall(draftKeyOf(questions[index]));
+  if (draft) openEditor(draft);
 }
 
 function nextUndecided() {
-  const later = questions.findIndex((item, place) => place > index && !reviewOf(item));
-  const place = later < 0 ? questions.findIndex((item) => !reviewOf(item)) : later;
+  const later = questions.findIndex((item, place) => place > index && isOpen(item));
+  const place = later < 0 ? questions.findIndex(isOpen) : later;
   if (place >= 0) go(place);
 }
 
 function show() {
   const item = questions[index];
-  const decision = reviewOf(item)?.decision;
+  const state = stateOf(item);
   for (const field of FIELDS) $(field).textContent = wordingOf(item)[field];
-  $("state").textContent = STATES[decision] ?? `Undecided: ${status}`;
-  $("state").dataset.decision = decision ?? "";
+  $("state").textContent = STATES[state];
+  $("state").dataset.decision = state;
+  $("rivals").replaceChildren(...(state === "disputed" ? standingOf(item).map(described) : []));
   $("about").textContent = `${item.level} · ${item.id}`;
+  $("notice").textContent = "";
   $("position").value = index + 1;
   showTally();
   showPhoto(item);
 }
 
+function described({ decision, decided_at, edited }) {
+  const texts = edited ? `: ${FIELDS.map((field) => `${field} “${edited[field]}”`).join(", ")}` : "";
+  const textContent = `${DONE[decision]} on ${new Date(decided_at).toLocaleString()}${texts}`;
+  return Object.assign(document.createElement("li"), { textContent });
+}
+
 function showTally() {
-  const count = (decision) => questions.filter((item) => reviewOf(item)?.decision === decision).length;
-  $("tally").textContent =
-    `${count("accept")} accepted, ${count("edit")} edited, ${count("reject")} rejected, ${count(undefined)} undecided`;
+  const states = questions.map(stateOf);
+  const count = (state) => states.filter((each) => each === state).length;
+  const listed = ["accept", "edit", "reject", "undecided", ...(count("disputed") ? ["disputed"] : [])];
+  $("tally").textContent = listed.map((state) => `${count(state)} ${DONE[state] ?? state}`).join(", ");
+  $("finished").hidden = count("undecided") + count("disputed") > 0;
+  $("finished").textContent = $("finished").hidden ? "" : `Finished. ${nextStep()}`;
+}
+
+function nextStep() {
+  if (questions.some(isUnsaved)) return "Now save the decisions: press S.";
+  if (questions.some((item) => pendingOf(item).length)) return "The decisions are saved. Now run the command below.";
+  return "The question file holds every decision.";
 }
 
 function showPhoto(item) {
@@ -120,8 +182,6 @@ function drawZoom() {
   }
 }
 
-/* An unfinished edit is kept too, and reopens after a reload. */
-const draftKey = () => `${keyOf(questions[index])}:draft`;
 const typed = () =>
   Object.fromEntries(FIELDS.map((field) => [field, form.elements[field].value.trim().replace(/\s+/g, " ")]));
 
@@ -133,44 +193,95 @@ function setEditing(editing) {
 
 function openEditor(wording) {
   for (const field of FIELDS) form.elements[field].value = wording[field];
+  $("recover").hidden = !work.get(questions[index]).dropped;
   checkEdit();
   setEditing(true);
   form.elements.question.focus();
 }
 
 function closeEditor() {
-  remember(draftKey(), null);
+  remember(draftKeyOf(questions[index]), null);
   setEditing(false);
   document.activeElement.blur();
 }
 
+function cancelEdit() {
+  if (!sameWording(typed(), wordingOf(questions[index]))) record(questions[index], { dropped: typed() });
+  closeEditor();
+}
+
+/* It swaps the two texts, so neither is lost. */
+function recover() {
+  const { dropped } = work.get(questions[index]);
+  record(questions[index], { dropped: typed() });
+  openEditor(dropped);
+  keepDraft();
+}
+
+/* An unfinished edit reopens with its question. */
+function keepDraft() {
+  checkEdit();
+  remember(draftKeyOf(questions[index]), typed());
+}
+
+/* These two repeat `bare` and `WriterSettings.fault`, which have the last word when the decisions are read. */
+function bare(text) {
+  const folded = (letter) => (letter === "ı" ? letter : letter.toLowerCase().toUpperCase().toLowerCase());
+  return [...text.normalize("NFKD")].map(folded).join("").replace(/[^\p{L}\p{N}]/gu, "");
+}
+
+function faultOf({ question, answer, twin }) {
+  if (!bare(question)) return faults.NO_QUESTION;
+  if (!bare(answer)) return faults.NO_ANSWER;
+  if (new TextEncoder().encode(answer).length > maxAnswerBytes) return `${faults.TOO_LONG} (${maxAnswerBytes} bytes fit)`;
+  if (bare(question + instruction).includes(bare(answer))) return faults.GIVEN_AWAY;
+  if (twin && ["", bare(question)].includes(bare(twin))) return faults.NO_TWIN;
+}
+
 function checkEdit() {
-  const { question, answer } = typed();
-  const fits = new TextEncoder().encode(answer).length <= maxAnswerBytes;
-  form.elements.question.setCustomValidity(question ? "" : "Write a question.");
-  form.elements.answer.setCustomValidity(answer && fits ? "" : `Write an answer of at most ${maxAnswerBytes} bytes.`);
+  const fault = faultOf(typed());
+  $("fault").textContent = fault ? `This cannot be kept: ${fault}.` : "";
+  return !fault;
 }
 
 function keepEdit(event) {
   event.preventDefault();
-  const edited = typed();
+  if (!checkEdit()) return;
   closeEditor();
-  if (FIELDS.every((field) => edited[field] === questions[index][field])) decide("accept");
-  else decide("edit", edited);
+  keep(typed());
 }
 
 function save() {
-  const decisions = questions
-    .filter(reviewOf)
-    .map((item) => ({ id: item.id, fingerprint: item.fingerprint, review: reviewOf(item) }));
+  const decisions = questions.flatMap((item) =>
+    [...item.standing, ...pendingOf(item)].map((review) => ({ id: item.id, fingerprint: item.fingerprint, review })),
+  );
   const file = new Blob([JSON.stringify({ ...header, decisions }, null, 2)], { type: "application/json" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "decisions.json" }).click();
+  for (const item of questions.filter(isUnsaved)) record(item, { saved: work.get(item).reviews.length });
+  showTally();
+}
+
+function clear() {
+  const unsaved = questions.filter(isUnsaved).length;
+  if (!confirm(`Clear what this browser keeps for this folder, with ${unsaved} unsaved decision(s)?`)) return;
+  for (const key of questions.flatMap((item) => [keyOf(item), draftKeyOf(item)])) remember(key, null);
+  restore();
+  closeEditor();
+  go(questions.findIndex(isOpen));
+}
+
+/* The second half of a double click would land on a question that nobody has seen. */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button:not(#previous, #next)")) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  if (!form.hidden) {
-    if (event.key === "Escape") closeEditor();
+  if (event.repeat && event.key === "Enter") event.preventDefault();
+  else if (!form.hidden) {
+    if (event.key === "Escape") cancelEdit();
     if (event.key !== "Enter" || !event.target.matches("textarea")) return;
     event.preventDefault();
     form.requestSubmit();
@@ -185,12 +296,14 @@ function onKey(event) {
 }
 
 const actions = {
-  accept,
   undo,
   save,
+  clear,
+  recover,
+  accept: () => keep(wordingOf(questions[index])),
   edit: () => openEditor(wordingOf(questions[index])),
   reject: () => decide("reject"),
-  cancel: closeEditor,
+  cancel: cancelEdit,
   previous: () => go(index - 1),
   next: () => go(index + 1),
   undecided: nextUndecided,
@@ -200,9 +313,10 @@ for (const outcome of ["load", "error"]) $("photo").addEventListener(outcome, dr
 $("position").addEventListener("change", ({ target }) => go(target.value - 1));
 $("position").addEventListener("keyup", ({ key, target }) => key === "Enter" && target.blur());
 form.addEventListener("submit", keepEdit);
-form.addEventListener("input", () => {
-  checkEdit();
-  remember(draftKey(), typed());
+form.addEventListener("input", keepDraft);
+addEventListener("click", ignoreSecondClick, { capture: true });
+addEventListener("beforeunload", (event) => {
+  if (!$("no-storage").hidden && (!form.hidden || questions.some(isUnsaved))) event.preventDefault();
 });
 addEventListener("keydown", onKey);
 addEventListener("storage", () => {
@@ -211,6 +325,6 @@ addEventListener("storage", () => {
 });
 
 restore();
-go(location.hash ? location.hash.slice(1) - 1 : questions.findIndex((item) => !reviewOf(item)));
-const draft = withStorage((storage) => JSON.parse(storage.getItem(draftKey())));
-if (draft) openEditor(draft);
+const unfinished = questions.findIndex((item) => recall(draftKeyOf(item)));
+if (unfinished >= 0) go(unfinished);
+else go(location.hash ? location.hash.slice(1) - 1 : questions.findIndex(isOpen));
