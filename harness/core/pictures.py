@@ -63,6 +63,10 @@ def read_headers(file: BinaryIO) -> Headers:
         except UnidentifiedImageError:
             if _PDF in start:  # tried last, since an image's comment may say it too
                 return _pdf_headers(file)
+            if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
+                raise BadPictureError(
+                    "a TIFF that is damaged, or has rare samples; save it with 8 or 16 bits"
+                ) from None
             raise
         frames = _tiff_pages(image) if image.format == "TIFF" else (image.tell(),)
         image.seek(frames[0])
@@ -119,7 +123,7 @@ def _open_image(file: BinaryIO) -> Image.Image:
 
 @cache
 def _register_formats() -> None:
-    """HEIC, and the deep grey TIFFs that Pillow can unpack but lists for only one byte order or polarity."""
+    """HEIC, and the deep grey TIFFs that Pillow can unpack but does not list."""
     import pi_heif
 
     pi_heif.register_heif_opener()
@@ -127,6 +131,7 @@ def _register_formats() -> None:
         known, mode = TiffImagePlugin.OPEN_INFO, "I;16" if order == b"II" else "I;16B"
         known.setdefault((order, polarity, (1,), 1, (12,), ()), ("I;16", "I;12"))
         known.setdefault((order, polarity, (1,), 1, (16,), ()), (mode, mode))
+        known.setdefault((b"II", polarity, (3,), 1, (64,), ()), ("F", "F;64F"))
 
 
 def _tags(image: Image.Image) -> Any:

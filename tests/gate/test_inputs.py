@@ -67,6 +67,7 @@ CORRECTED = {
 ONCE_REFUSED = {
     "thumbnail last": lambda: tiff((PAGE, {}), (THUMBNAIL, {254: 1})),
     "thumbnail first": lambda: tiff((THUMBNAIL, {255: 2}), (PAGE, {})),
+    "64-bit floats": lambda: tiff((samples(1, "f8"), {259: 8})),
     "mask": lambda: tiff((PAGE, {}), (PAGE, {254: 4, 262: 4})),
     "heic": lambda: files.heic(RECEIPT),
 }
@@ -87,6 +88,7 @@ REFUSED = {
     "portfolio": lambda: pdf(in_root(Collection=pikepdf.Dictionary())),
     "needs a password": lambda: pdf(encryption=pikepdf.Encryption(owner="o", user="u")),
     "cannot open the PDF": lambda: b"%PDF-1.7 and no more",
+    "has rare samples": lambda: tiff((samples(1, "f2"), {})),
     "only its thumbnail": lambda: tiff((THUMBNAIL, {254: 1, 330: 0})),
 }
 
