@@ -14,7 +14,6 @@ from harness.core.result import Result
 from harness.methods.probes import THIRDS
 from harness.metrics import Interval, Outcomes, estimate, paired_difference
 from harness.report import load_results, rank
-from harness.report.comparing import first, is_crossed, is_home
 from harness.report.loading import outcomes_of
 
 PROBES = ("ensemble_hidden", "concat_hidden", "visual_attention", "ensemble_attention", "concat_attention")
@@ -59,7 +58,7 @@ def honesty(table: Table) -> Findings:
         yield from (gap(table, name, other, metric) for metric in ("h_score", "auroc", "brier", "ece"))
 
 
-def at_home(table: Table) -> Findings:
+def in_domain(table: Table) -> Findings:
     yield from against_baselines(table)
     yield from (gap(table, "fused", other) for other in ("ensemble_hidden", "self_consistency"))
     yield from layers(table["ensemble_hidden"])
@@ -83,9 +82,9 @@ def perturbed(table: Table) -> Findings:
 
 def main(folder: str) -> None:
     for ranking in rank(load_results(folder)):
-        table = {row.name.partition(" (max_steps")[0]: row.result for row in ranking.standings}
-        findings = at_home if is_home(ranking) else crossed if is_crossed(ranking) else perturbed
-        print(f"\n{ranking.title}: {first(ranking).n} questions")
+        table = {row.name.partition(" (max_steps")[0]: row.result for row in ranking.rows}
+        findings = in_domain if ranking.is_in_domain else crossed if ranking.is_crossed else perturbed
+        print(f"\n{ranking.title}: {ranking.first.n} questions")
         for name, found in findings(table):
             value = "undefined" if found.low is None else f"{found.value:+.3f} ({found.low:+.3f} to {found.high:+.3f})"
             print(f"  {name:<58} {value}")

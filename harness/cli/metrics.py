@@ -5,7 +5,7 @@ import argparse
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE.csv", help="a table with the columns confidence, correct and optionally group"
+        "file", metavar="FILE.csv", help="a table with the columns confidence, correct and optionally group and field"
     )
     parser.add_argument(
         "--threshold", type=float, required=True, metavar="X", help="answer when the confidence is at least X"

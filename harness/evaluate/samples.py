@@ -13,7 +13,7 @@ from harness.core.progress import log, progress_bar
 from harness.core.result import Result
 from harness.evaluate.answer_set import AnswerSet
 from harness.models.sight import SightLimits
-from harness.report.naming import row_names
+from harness.report import row_names
 
 PREVIEW = SightLimits(longest_edge=1024, max_frames=2)
 

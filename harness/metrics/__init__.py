@@ -1,6 +1,6 @@
 """Metrics, thresholds and intervals: pure functions on arrays."""
 
-from harness.metrics.bootstrap import Interval, estimate, mean_estimate, paired_difference, paired_gaps
+from harness.metrics.bootstrap import Interval, estimate, mean_estimate, paired_difference
 from harness.metrics.definitions import METRICS, auroc, grounding_iou
 from harness.metrics.outcomes import RIGHT, Outcomes
 from harness.metrics.thresholds import abstention_accuracy, tune_threshold
@@ -16,6 +16,5 @@ __all__ = [
     "grounding_iou",
     "mean_estimate",
     "paired_difference",
-    "paired_gaps",
     "tune_threshold",
 ]

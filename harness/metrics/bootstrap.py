@@ -1,14 +1,21 @@
-"""95% percentile intervals, from resampling whole groups."""
+"""95% percentile intervals, from resampling whole groups.
 
+Resamples hold only what was seen, so five right answers of five would give [1, 1]. Each resample therefore makes room
+for one more group: the worst possible for the low end, and the best for the high end. For a share of independent
+answers this comes close to the Clopper-Pearson interval, and its effect fades as 1 / groups.
+"""
+
+import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness.metrics.definitions import METRICS
+from harness.metrics.definitions import ERROR_TARGETS, METRICS
 from harness.metrics.outcomes import Floats, Outcomes, Rows
 
+TAIL = 0.025
 RESAMPLES = 1000
 _WEIGHTS_AT_ONCE = 2**17  # a megabyte: bounds the memory, and stays in the processor's cache
 
@@ -34,7 +41,7 @@ def estimate(outcomes: Outcomes, seed: int = 0, names: Collection[str] = METRICS
         weights = counts.take(rows.group, axis=1)
         for name in names:
             values[name].append(METRICS[name](rows, weights))
-    return {name: _interval(np.concatenate(batches)) for name, batches in values.items()}
+    return {name: _metric_interval(name, rows, np.concatenate(batches)) for name, batches in values.items()}
 
 
 def paired_difference(a: Outcomes, b: Outcomes, metric: str, seed: int = 0) -> Interval:
@@ -50,23 +57,47 @@ def paired_difference(a: Outcomes, b: Outcomes, metric: str, seed: int = 0) -> I
         measure(first, counts.take(first.group, axis=1)) - measure(second, counts.take(second.group, axis=1))
         for counts in _group_counts(first, seed)
     ]
-    # The two sides add up in different orders, and rounding noise must not pass for a difference.
-    return _interval(np.concatenate(differences).round(12) + 0.0)
+    worst, best = _limits(metric)
+    groups = min(_informative_groups(metric, rows) for rows in (first, second))
+    return interval(
+        _without_noise(np.concatenate(differences)), groups, (0, 0) if a is b else (worst - best, best - worst)
+    )
 
 
-def paired_gaps(methods: Sequence[Outcomes], seed: int = 0) -> list[Interval]:
-    """`paired_difference` in A-Acc between each and the first. A mean needs one product for all of them."""
+def resampled_a_acc(methods: Sequence[Outcomes], seed: int = 0) -> Floats:
+    """For each method on the same questions: its A-Acc, then that on each resample. One product serves them all."""
     rows = [Rows.of(outcomes) for outcomes in methods]
-    decided = np.stack([np.bincount(own.group, np.where(own.answered, own.labels, 1 - own.labels)) for own in rows])
-    gaps, sizes = (decided - decided[0]).T, np.bincount(rows[0].group)
-    values = np.concatenate([counts @ gaps / (counts @ sizes)[:, None] for counts in _group_counts(rows[0], seed)])
-    return [_interval(column.round(12) + 0.0) for column in values.T]
+    earned = np.stack([np.bincount(own.group, np.where(own.answered, own.labels, 1 - own.labels)) for own in rows])
+    sizes = np.bincount(rows[0].group)
+    return np.hstack([earned @ counts.T / (counts @ sizes) for counts in _group_counts(rows[0], seed)])
+
+
+def gaps_to_first(resampled: Sequence[Floats], groups: int) -> list[Interval]:
+    """The paired difference between each and the first, from `resampled_a_acc` or a mean of several."""
+    gaps = (_without_noise(own - resampled[0]) for own in resampled)
+    return [interval(gap, groups, (-1, 1) if at else (0, 0)) for at, gap in enumerate(gaps)]
 
 
 def mean_estimate(values: ArrayLike, groups: Sequence[str], seed: int = 0) -> Interval:
     """The mean of values in [0, 1], with its interval."""
     labels = np.asarray(values, dtype=np.float64)
     return estimate(Outcomes(labels, labels, labels > 0, groups), seed, ["accuracy"])["accuracy"]
+
+
+def interval(values: Floats, groups: int, limits: tuple[float, float] = (0, 1)) -> Interval:
+    """From a metric on the data itself, followed by its value on each resample. It cannot go beyond `limits`."""
+    value, resampled = float(values[0]), values[1:][~np.isnan(values[1:])]
+    if np.isnan(value):
+        return _UNDEFINED
+    if not resampled.size:
+        return Interval(value, None, None)
+    unseen = 1 - np.linspace(0, 1, resampled.size) ** (1 / groups)  # the further group's share: Beta(1, groups)
+    low, high = (
+        float(np.quantile(resampled + unseen * (limit - resampled), tail))
+        for limit, tail in zip(limits, (TAIL, 1 - TAIL), strict=True)
+    )
+    # Resampling inflates ECE, at times so far that the percentiles miss the value itself.
+    return Interval(value, min(low, value), max(high, value))
 
 
 def _group_counts(rows: Rows, seed: int) -> Iterator[Floats]:
@@ -83,13 +114,29 @@ def _group_counts(rows: Rows, seed: int) -> Iterator[Floats]:
         yield np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape).astype(np.float64)
 
 
-def _interval(values: Floats) -> Interval:
-    """From the metric on the data itself, followed by its value on each resample."""
-    value, resampled = float(values[0]), values[1:][~np.isnan(values[1:])]
-    if np.isnan(value):
-        return _UNDEFINED
-    if not resampled.size:
-        return Interval(value, None, None)
-    low, high = np.quantile(resampled, [0.025, 0.975])
-    # Resampling inflates ECE, at times so far that the percentiles miss the value itself.
-    return Interval(value, min(float(low), value), max(float(high), value))
+def _metric_interval(name: str, rows: Rows, values: Floats) -> Interval:
+    always_or_never = len(set(rows.confidence)) == 1 and rows.confidence[0] in (0, 1)
+    certain = always_or_never and name in ("coverage", "auroc", "auroc_within")
+    found = interval(values, _informative_groups(name, rows), (values[0],) * 2 if certain else _limits(name))
+    if name in ERROR_TARGETS and found.low and found.low * len(rows) < math.log(TAIL, 1 - ERROR_TARGETS[name]):
+        return found._replace(low=0.0)  # so few answers could not show so low an error, even if all were right
+    return found
+
+
+def _without_noise(differences: Floats) -> Floats:
+    """Two sides add up in different orders, and rounding noise must not pass for a difference."""
+    return differences.round(12) + 0.0
+
+
+def _limits(name: str) -> tuple[float, float]:
+    return (-1 if name == "er" else 0), 1
+
+
+def _informative_groups(name: str, rows: Rows) -> int:
+    """How many groups a metric rests on. An AUROC rests on the rarer of the right and wrong answers that it pairs."""
+    kinds = [np.ones(len(rows), np.bool_)]
+    if name in ("r_acc", "a_prec"):
+        kinds = [rows.answered == (name == "r_acc")]
+    elif strata := {"auroc": rows.by_fold, "auroc_within": rows.by_fold_and_field}.get(name):
+        kinds = [kind & np.isin(strata.keys, strata.keys[~kind]) for kind in (rows.right, ~rows.right)]
+    return min(len(np.unique(rows.group[kind])) for kind in kinds)

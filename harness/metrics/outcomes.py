@@ -44,6 +44,8 @@ class Outcomes:
 class Strata(NamedTuple):
     """Rows in sets whose confidences are compared only with each other."""
 
+    keys: Integers
+    """The stratum of each row."""
     order: Integers
     """The rows, stratum by stratum, each from the most confident down."""
     ties: Integers
@@ -58,7 +60,7 @@ class Strata(NamedTuple):
         order = np.argsort(keys, kind="stable")
         ties = np.flatnonzero(changes(keys[order]) | changes(confidence[order]))
         first = changes(keys[order][ties])
-        return cls(order, ties, np.flatnonzero(first), first.cumsum() - 1)
+        return cls(keys, order, ties, np.flatnonzero(first), first.cumsum() - 1)
 
     def per_tie(self, values: Floats) -> Floats:
         """From [resamples, rows] to [resamples, ties]."""

@@ -1,27 +1,44 @@
-"""The same methods across several tables."""
+"""The same methods across several tables: the overall ranking, and the transfer matrix."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeVar
 
+import numpy as np
+
+from harness.core.hashing import derive_seed
 from harness.core.result import Result
-from harness.report.naming import row_names
-from harness.report.ranking import Ranking, Standing
+from harness.metrics import Interval
+from harness.metrics.bootstrap import gaps_to_first, interval, resampled_a_acc
+from harness.metrics.outcomes import Floats
+from harness.report.loading import outcomes_of
+from harness.report.ranking import Ranking, ResultRow, by_code, method_name, row_names, table_titles
 
 Key = TypeVar("Key", bound=Hashable)
 
 
+TaskKey = tuple[str, str]
+"""A task's name, and its settings with the fingerprint of its examples."""
+
+MEANS = {"a_acc": "A-Acc", "auroc": "AUROC", "detection_f1": "Det-F1"}
+MEAN_RULE = (
+    "A mean is unweighted, over the unseen tasks that have test questions, and only for a method that has them all. "
+    "Synthetic tasks count only where no real one does."
+)
+
+
 @dataclass(frozen=True)
-class Line:
+class MethodRow:
     """One method, with one set of parameters, in each of several tables."""
 
     name: str
     result: Result
     """Any one of its results."""
-    cells: Sequence[Standing | None]
+    cells: Sequence[ResultRow | None]
 
     def mean(self, metric: str, columns: Iterable[int]) -> float | None:
         """`None` if any is missing, so that no method gains by skipping a hard task."""
@@ -30,18 +47,42 @@ class Line:
         return fmean(known) if known and len(known) == len(values) else None
 
 
-def first(ranking: Ranking) -> Result:
-    """A result that stands for what the whole table shares."""
-    return ranking.standings[0].result
+@dataclass(frozen=True)
+class Score:
+    a_acc: Interval
+    rank: int | None = None
+    tie: bool | None = None
 
 
-def is_crossed(ranking: Ranking) -> bool:
-    return (identity := first(ranking).identity).fitted_on != identity.task
+@dataclass(frozen=True)
+class Overall:
+    model: str | None
+    """`None` for all models."""
+    rankings: Sequence[Ranking]
+    lines: Sequence[MethodRow]
+    """Best first."""
+    scores: dict[str, Score]
+    """By name, for the methods that are in every table."""
+    notes: list[str]
 
 
-def is_home(ranking: Ranking) -> bool:
-    """Whether it was tested on the clean task that it was fitted on."""
-    return not is_crossed(ranking) and first(ranking).identity.perturbation is None
+@dataclass(frozen=True)
+class Source:
+    """The methods that were fitted on one task, on every task where they were tested."""
+
+    name: str
+    targets: list[str]
+    rankings: list[Ranking]
+    averaged: list[int]
+    """The places of the targets that the mean is over."""
+    lines: list[MethodRow]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    title: str
+    sources: list[Source]
+    notes: list[str]
 
 
 def kind(result: Result) -> str:
@@ -52,34 +93,165 @@ def kind(result: Result) -> str:
 def grouped(rankings: Iterable[Ranking], key: Callable[[Result], Key]) -> dict[Key, list[Ranking]]:
     groups = defaultdict(list)
     for ranking in rankings:
-        groups[key(first(ranking))].append(ranking)
+        groups[key(ranking.first)].append(ranking)
     return dict(groups)
-
-
-def fullest(rankings: Iterable[Ranking], key: Callable[[Result], Key]) -> dict[Key, Ranking]:
-    """Tables are never merged. Of those that compete for one place, take the most rows, then the most questions."""
-    groups = grouped(rankings, key).items()
-    return {name: max(own, key=lambda each: (len(each.standings), each.n)) for name, own in groups}
-
-
-def set_aside(count: int) -> list[str]:
-    """The note on the tables that `fullest` passed over."""
-    return [f"Tables passed over for a fuller one of the same model and task: {count}."] if count else []
-
-
-def side_by_side(rankings: Sequence[Ranking]) -> list[Line]:
-    """A method that a table holds twice counts with its later, weaker row."""
-    cells: dict[tuple[str, str], list[Standing | None]] = defaultdict(lambda: [None] * len(rankings))
-    results = {}
-    for at, ranking in enumerate(rankings):
-        for row in ranking.standings:
-            key = (row.result.identity.method, json.dumps(row.result.identity.parameters, sort_keys=True))
-            cells[key][at], results[key] = row, row.result
-    names = row_names(list(results.values()))
-    return [Line(name, results[key], cells[key]) for name, key in zip(names, results, strict=True)]
 
 
 def protocol(result: Result) -> str:
     """The model and the way of testing, which all the tables of one study share."""
     shared = result.identity.model_dump(mode="json", include={"model", "model_settings", "folds", "seed", "limit"})
     return json.dumps([shared, result.config.get("group_by")], sort_keys=True)
+
+
+def newest(rankings: Iterable[Ranking], key: Callable[[Result], Key]) -> dict[Key, Ranking]:
+    """Tables are never merged, so one is chosen for each key."""
+    return {name: max(_most_complete(own), key=_preference) for name, own in grouped(rankings, key).items()}
+
+
+def _most_complete(rankings: Sequence[Ranking]) -> list[Ranking]:
+    """Without the tables that lost more questions to failures than another on the same examples."""
+    alike = grouped(rankings, lambda result: result.fingerprints.examples)
+    fewest = {examples: min(each.failures for each in own) for examples, own in alike.items()}
+    return [each for each in rankings if each.failures == fewest[each.first.fingerprints.examples]]
+
+
+def _preference(ranking: Ranking) -> tuple[float, int, int]:
+    return ranking.created.timestamp() if ranking.created else -math.inf, ranking.n, len(ranking.rows)
+
+
+def side_by_side(rankings: Sequence[Ranking]) -> list[MethodRow]:
+    """Only a method's newest code counts. A method that a table holds twice counts with its later, weaker row."""
+    current = set(map(id, by_code(_results(rankings))[0]))
+    cells: dict[tuple[str, str], list[ResultRow | None]] = defaultdict(lambda: [None] * len(rankings))
+    results = {}
+    for at, ranking in enumerate(rankings):
+        for row in (row for row in ranking.rows if id(row.result) in current):
+            key = (row.result.identity.method, json.dumps(row.result.identity.parameters, sort_keys=True))
+            cells[key][at], results[key] = row, row.result
+    names = row_names(list(results.values()))
+    return [MethodRow(name, results[key], cells[key]) for name, key in zip(names, results, strict=True)]
+
+
+def passed_over(counted: Sequence[Ranking], candidates: int) -> list[str]:
+    """Notes on the tables that `newest` did not choose, and on the results that `side_by_side` left out."""
+    others = candidates - len(counted)
+    notes = [f"Tables passed over for a newer or more complete one of the same model and task: {others}."]
+    outdated = [*by_code(_results(counted))[1], *(result for each in counted for result in each.set_aside)]
+    return [*(notes if others else []), *outdated_note(outdated)]
+
+
+def outdated_note(results: Iterable[Result]) -> list[str]:
+    names = ", ".join(sorted({f"{method_name(result)} [{describe_code(result)}]" for result in results}))
+    return [f"Set aside, since their method has run with other code since: {names}. Run them again."] if names else []
+
+
+def describe_code(result: Result) -> str:
+    if result.code is None:
+        return "version not recorded"
+    return f"version {result.code.version}" + (f", code {result.code.hash[:8]}" if result.code.hash else "")
+
+
+def _results(rankings: Iterable[Ranking]) -> list[Result]:
+    return [row.result for ranking in rankings for row in ranking.rows]
+
+
+def overalls(rankings: Sequence[Ranking]) -> list[Overall]:
+    """Over all models and for each, with real and synthetic data apart. A model and task count once."""
+    ranked = [each for each in rankings if each.is_in_domain and each.contenders and not each.unranked_because]
+    counted = newest(ranked, _model_and_task).values()
+    draws = {each.title: _resampled(each) for each in counted} if len(counted) > 1 else {}
+    scopes: list[tuple[str | None, list[Ranking]]] = []
+    for _, tables in sorted(grouped(counted, lambda result: result.synthetic).items()):
+        models = dict(sorted(grouped(tables, lambda result: result.identity.model).items()))
+        scopes += [(None, tables)] if len(models) > 1 else []
+        scopes += [(model, own) for model, own in models.items() if len(own) > 1]
+    rivals, found = grouped(ranked, _model_and_task), []
+    for model, own in scopes:
+        notes = passed_over(own, sum(len(rivals[_model_and_task(each.first)]) for each in own))
+        found.append(Overall(model, own, *_overall_scores(own, draws), notes))
+    return found
+
+
+def _model_and_task(result: Result) -> tuple[str, str, bool]:
+    return result.identity.model, result.identity.task, result.synthetic
+
+
+def _overall_scores(
+    rankings: Sequence[Ranking], draws: dict[str, dict[str, Floats]]
+) -> tuple[list[MethodRow], dict[str, Score]]:
+    lines = side_by_side(rankings)
+    means = {
+        line.name: np.mean([draws[table.title][row.name] for table, row in zip(rankings, rows, strict=True)], axis=0)
+        for line in lines
+        if len(rows := [row for row in line.cells if row]) == len(rankings)
+    }
+    values = {name: round(float(own[0]), 12) for name, own in means.items()}
+    lines.sort(key=lambda line: (-values.get(line.name, -1), line.name))
+    order = [line.name for line in lines if all(row and row.rank for row in line.cells)]
+    groups = sum(map(len, set(map(_tested_groups, rankings))))
+    scores = {name: Score(interval(own, groups)) for name, own in means.items()}
+    for name, (_, low, high) in zip(order, gaps_to_first([means[name] for name in order], groups), strict=True):
+        rank = 1 + sum(values[other] > values[name] for other in order)
+        scores[name] = Score(scores[name].a_acc, rank, low is not None and high is not None and low <= 0 <= high)
+    return lines, scores
+
+
+def _resampled(ranking: Ranking) -> dict[str, Floats]:
+    """Each row's A-Acc, then that on each resample. Tables on the same groups draw alike, as two models' do."""
+    draws = resampled_a_acc([outcomes_of(row.result) for row in ranking.rows], derive_seed(_tested_groups(ranking)))
+    return {row.name: own for row, own in zip(ranking.rows, draws, strict=True)}
+
+
+def _tested_groups(ranking: Ranking) -> tuple[str, ...]:
+    return tuple(sorted(set(map(str, outcomes_of(ranking.first).groups))))
+
+
+def matrices(rankings: Sequence[Ranking]) -> list[Matrix]:
+    """One for each model and protocol that has results across tasks."""
+    clean = (each for each in rankings if each.first.identity.perturbation is None)
+    studies = [own for own in grouped(clean, protocol).values() if any(each.is_crossed for each in own)]
+    titles = table_titles([_without_task(own[0].first) for own in studies])
+    return [_matrix(title, own) for title, own in zip(titles, studies, strict=True)]
+
+
+def _without_task(result: Result) -> Result:
+    name = "Transfer between tasks"
+    changes: dict[str, object] = {"task": name, "fitted_on": name, "task_settings": {}}
+    changes["group_by"] = result.config.get("group_by")
+    return result.model_copy(update={"identity": result.identity.model_copy(update=changes), "synthetic": False})
+
+
+def _pair(result: Result) -> tuple[TaskKey, TaskKey]:
+    """The source and the target."""
+    identity = result.identity
+    settings = identity.task_settings | {"examples": result.fingerprints.examples}
+    target = (identity.task, json.dumps(settings, sort_keys=True))
+    source = (identity.fitted_on, json.dumps(identity.source_settings, sort_keys=True))
+    return (target if identity.fitted_on == identity.task else source), target
+
+
+def _matrix(title: str, rankings: list[Ranking]) -> Matrix:
+    cells = newest(rankings, _pair)
+    tasks = sorted({task for pair in cells if pair[0] != pair[1] for task in pair})
+    synthetic = {target for (_, target), ranking in cells.items() if ranking.first.synthetic}
+    names = {}
+    for task in tasks:
+        namesakes = [other for other in tasks if other[0] == task[0]]
+        version = f" #{namesakes.index(task) + 1}" if len(namesakes) > 1 else ""
+        names[task] = task[0] + version + (" (synthetic)" if task in synthetic else "")
+    rows = {source: {names[task]: cells[source, task] for task in tasks if (source, task) in cells} for source in tasks}
+    sources = [
+        _source(names[source], own) for source, own in rows.items() if any(each.is_crossed for each in own.values())
+    ]
+    return Matrix(title, sources, [MEAN_RULE, *passed_over(list(cells.values()), len(rankings))])
+
+
+def _source(name: str, tested: dict[str, Ranking]) -> Source:
+    rankings = list(tested.values())
+    unseen = [at for at, ranking in enumerate(rankings) if ranking.is_crossed and ranking.n]
+    averaged = [at for at in unseen if not rankings[at].first.synthetic] or unseen
+    lines = sorted(
+        (line for line in side_by_side(rankings) if line.result.identity.method != "oracle"),
+        key=lambda line: (line.result.role == "bound", line.result.own_answers, -(line.mean("a_acc", averaged) or 0)),
+    )
+    return Source(name, list(tested), rankings, averaged, lines)

@@ -1,36 +1,65 @@
-"""Finding result files, and checking that each agrees with itself."""
+"""Reads result files, and tables of confidences that were made elsewhere."""
 
+import json
+import math
 import os
-from collections.abc import Iterator
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+from decimal import Decimal
+from itertools import compress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from harness.core.errors import HarnessError
+from harness.core.progress import log
 from harness.core.result import Estimate, Result
+from harness.core.tables import Row, read_table
+from harness.core.text import normalize
 from harness.metrics import METRICS, Outcomes, estimate
+
+_VERDICTS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
+_NUMBER = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,3})?)\s*(%?)")
+_RESULT_NAME = re.compile(r".+-[0-9a-f]{12}\.json")
+_RESULT_OPENING = b'{\n"format": '
 
 
 def load_results(folder: Path | str) -> list[Result]:
-    """Every `*.json` under `folder`, or that one file. A file that is not a sound result is an error."""
+    """Every result under `folder`, or that one file. Other JSON is passed over, but a damaged result is an error."""
     folder = Path(folder).expanduser()
-    paths = [folder] if folder.is_file() else sorted(_json_files(folder))
-    if not paths:
+    if folder.is_file():
+        return [_read(folder)]
+    results = []
+    for path in sorted(_json_files(folder)):
+        try:
+            results.append(_read(path))
+        except HarnessError:
+            if _meant_as_result(path):
+                raise
+    if not results:
         raise HarnessError(f"{folder} holds no result files; write some with `harness run`")
-    return [_read(path) for path in paths]
+    return results
+
+
+def with_metrics(result: Result, again: Collection[str] = ()) -> Result:
+    """Computes from its columns the metrics that it lacks, and those in `again`."""
+    if not (names := [name for name in METRICS if name not in result.metrics or name in again]):
+        return result
+    added = estimate(outcomes_of(result), result.identity.seed, names)
+    metrics = result.metrics | {name: Estimate(**interval._asdict()) for name, interval in added.items()}
+    return result.model_copy(update={"metrics": metrics})
 
 
 def outcomes_of(result: Result) -> Outcomes:
     """The result's test rows, which are what its metrics are over."""
     questions = result.questions
-    rows = [row for row, split in enumerate(questions.split) if split == "test"]
-    return Outcomes(
-        [questions.confidence[row] for row in rows],
-        [questions.label[row] for row in rows],
-        [questions.answered[row] for row in rows],
-        [questions.group[row] for row in rows],
-        [questions.fold[row] for row in rows],
-        None if questions.field is None else [questions.field[row] for row in rows],
-    )
+    tested = [split == "test" for split in questions.split]
+
+    def column(name: str) -> list[Any]:
+        return [*compress(getattr(questions, name), tested)]
+
+    fields = None if questions.field is None else column("field")
+    return Outcomes(column("confidence"), column("label"), column("answered"), column("group"), column("fold"), fields)
 
 
 def _json_files(folder: Path) -> Iterator[Path]:
@@ -50,10 +79,23 @@ def _read(path: Path) -> Result:
     result = Result.read(path)
     if fault := _fault(result):
         raise HarnessError(f"{path} is a damaged result file: {fault}; remove it, or run it again")
-    missing = [name for name in METRICS if name not in result.metrics]
-    added = estimate(outcomes_of(result), result.identity.seed, missing) if missing else {}
-    metrics = result.metrics | {name: Estimate(**interval._asdict()) for name, interval in added.items()}
-    return result.model_copy(update={"metrics": metrics})
+    return with_metrics(result)
+
+
+def _meant_as_result(path: Path) -> bool:
+    """Tells a damaged result from a gate, a report or any other JSON: by its keys, or else its name and first bytes."""
+    named = bool(_RESULT_NAME.fullmatch(path.name))
+    try:
+        content = path.read_bytes()
+        fields = json.loads(content)
+    except OSError:
+        return True
+    except (ValueError, RecursionError):
+        return named or (bool(content) and _RESULT_OPENING.startswith(content[: len(_RESULT_OPENING)]))
+    if not isinstance(fields, dict):
+        return False
+    versioned, familiar = isinstance(fields.get("format"), int), fields.keys() <= Result.model_fields.keys()
+    return fields.keys() >= {"identity", "fingerprints"} or (familiar and (named or versioned))
 
 
 def _fault(result: Result) -> str | None:
@@ -66,3 +108,52 @@ def _fault(result: Result) -> str | None:
     if result.n != (tested := questions.split.count("test")):
         return f"n is {result.n}, but it holds {tested} test questions"
     return None
+
+
+def read_confidences(path: Path | str, threshold: float) -> Outcomes:
+    """From the columns `confidence`, `correct`, and optionally `group` and `field`. Rows from `threshold` up answer."""
+    if not math.isfinite(threshold):
+        raise HarnessError(f"the threshold must be a number such as 0.5, not {threshold}")
+    path = Path(path)
+    table = read_table(path, required=("confidence", "correct"))
+    if not table.rows:
+        raise HarnessError(f"{path} has a header but no rows; add one row per question")
+    rows = [
+        (
+            _unit(row, "confidence", path),
+            _unit(row, "correct", path),
+            _name(row, "field", path),
+            _name(row, "group", path),
+        )
+        for row in table.rows
+    ]
+    confidence, labels, fields, groups = zip(*sorted(rows), strict=True)  # so that row numbers owe nothing to the order
+    if "group" not in table.columns:
+        log.info("%s has no 'group' column, so the intervals take every row as independent", path)
+        groups = tuple(range(len(rows)))
+    if not 0 <= threshold <= 1:
+        log.warning("the threshold %g is outside [0, 1], so every row gets the same decision", threshold)
+    answered = [value >= threshold for value in confidence]
+    return Outcomes(confidence, labels, answered, groups, fields=fields if "field" in table.columns else None)
+
+
+def _unit(row: Row, column: str, path: Path) -> float:
+    """No number in [0, 1] has a thousands separator, so a comma can only be a decimal one."""
+    cell = row.cells[column]
+    text = unicodedata.normalize("NFKC", cell).strip().casefold().replace(",", ".")
+    if column == "correct" and text in _VERDICTS:
+        return _VERDICTS[text]
+    if number := _NUMBER.fullmatch(text):
+        value = float(Decimal(number[1]) / 100 if number[2] else number[1])
+        if 0 <= value <= 1:
+            return value
+    expected = "a number from 0 to 1" + (", or true or false" if column == "correct" else "")
+    found = repr(cell[:40]) if cell else "empty"
+    raise HarnessError(f"{path}, line {row.line}: {column} is {found}; write {expected}, or remove the row")
+
+
+def _name(row: Row, column: str, path: Path) -> str:
+    """Names that look alike are alike, whatever their case and kind of space, dash or digit."""
+    if row.cells.get(column) == "":
+        raise HarnessError(f"{path}, line {row.line}: {column} is empty; fill it in, or remove the column")
+    return normalize(row.cells.get(column, ""))

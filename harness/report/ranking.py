@@ -1,16 +1,18 @@
-"""Which results are comparable, and how they rank. Nothing here knows how a table looks."""
+"""Which results are comparable, how they rank, and names that tell them apart. Nothing here knows how a table looks."""
 
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
 
 from harness.core.errors import HarnessError
-from harness.core.result import Result
-from harness.metrics import RIGHT, Interval, Outcomes, paired_gaps
-from harness.report.loading import outcomes_of
-from harness.report.naming import row_names, table_titles
+from harness.core.result import Code, Result
+from harness.metrics import RIGHT, Interval, Outcomes
+from harness.metrics.bootstrap import gaps_to_first, resampled_a_acc
+from harness.report.loading import outcomes_of, with_metrics
 
 MIN_QUESTIONS = 30
 MIN_GROUPS = 10
@@ -20,7 +22,7 @@ MIN_RARER_COUNT = (5, 30)
 
 
 @dataclass(frozen=True)
-class Standing:
+class ResultRow:
     """One row of a table."""
 
     result: Result
@@ -38,6 +40,11 @@ class Standing:
             return None
         return self.gap.low <= 0 <= self.gap.high
 
+    @property
+    def worse_than_chance(self) -> bool:
+        """Whether the whole interval of its AUROC is under 0.5."""
+        return (high := self.result.metrics["auroc"].high) is not None and high < 0.5
+
 
 @dataclass(frozen=True)
 class Ranking:
@@ -45,45 +52,94 @@ class Ranking:
 
     title: str
     """Unique among the rankings that were made together."""
-    contenders: Sequence[Standing]
+    contenders: Sequence[ResultRow]
     """Methods and controls: best first, or by name when there are no ranks."""
-    own_answers: Sequence[Standing]
-    bounds: Sequence[Standing]
+    own_answers: Sequence[ResultRow]
+    bounds: Sequence[ResultRow]
     groups: int
     unranked_because: str | None
+    set_aside: Sequence[Result] = ()
+    """Results on these answers that an earlier code of their method made. They have no row."""
 
     @property
-    def standings(self) -> list[Standing]:
+    def rows(self) -> list[ResultRow]:
         return [*self.contenders, *self.own_answers, *self.bounds]
+
+    @property
+    def first(self) -> Result:
+        """A result that stands for what the whole table shares."""
+        return self.rows[0].result
+
+    @property
+    def is_crossed(self) -> bool:
+        return self.first.identity.fitted_on != self.first.identity.task
+
+    @property
+    def is_in_domain(self) -> bool:
+        """Whether it was tested on the clean task that it was fitted on."""
+        return not self.is_crossed and self.first.identity.perturbation is None
+
+    @property
+    def created(self) -> datetime | None:
+        """When its newest result was made."""
+        return max((row.result for row in self.rows), key=age_order).created
 
     @property
     def shared(self) -> Result | None:
         """A result on the shared answers, if there is one. All of them have the same accuracy."""
-        return next((row.result for row in self.standings if not row.result.own_answers), None)
+        return next((row.result for row in self.rows if not row.result.own_answers), None)
 
     @property
     def n(self) -> int:
-        return self.standings[0].result.n
+        return self.first.n
 
     @property
     def failures(self) -> int:
-        return len({failure.id for row in self.standings for failure in row.result.failures})
+        return len({failure.id for row in self.rows for failure in row.result.failures})
 
 
 def rank(results: Iterable[Result]) -> list[Ranking]:
-    """One ranking per set of comparable results, whatever their order. Exact copies count once."""
+    """One ranking per set of comparable results, whatever their order."""
     sets: dict[str, list[Result]] = defaultdict(list)
-    for result in sorted(results, key=_listing_order):
-        comparable = sets[_conditions(result)]
-        if not any(_same(result, other) for other in comparable):
-            comparable.append(result)
-    titles = table_titles([comparable[0] for comparable in sets.values()])
+    for result in sorted(map(_with_sound_intervals, results), key=_listing_order):
+        sets[_conditions(result)].append(result)
+    titles = table_titles([max(comparable, key=age_order) for comparable in sets.values()])
     return [_ranking(title, comparable) for title, comparable in zip(titles, sets.values(), strict=True)]
 
 
-def _same(one: Result, other: Result) -> bool:
-    """A repeated run differs in its timings."""
-    return one.identity == other.identity and one == other.model_copy(update={"cost": one.cost})
+def age_order(result: Result) -> tuple[float, int, str]:
+    """Greater is newer. A result with no date is older than any with one."""
+    code = result.code or Code(version=0)
+    return result.created.timestamp() if result.created else -math.inf, code.version, code.hash or ""
+
+
+def by_code(results: Sequence[Result]) -> tuple[list[Result], list[Result]]:
+    """Those made by the code that each method last ran with, and the others."""
+    newest = {result.identity.method: result.code for result in sorted(results, key=age_order)}
+    current = [result for result in results if result.code == newest[result.identity.method]]
+    return current, [result for result in results if result.code != newest[result.identity.method]]
+
+
+def _with_sound_intervals(result: Result) -> Result:
+    """Format 1 stored an interval of no width where every resample agreed, as for five right answers of five."""
+    certain = [name for name, each in result.metrics.items() if each.low is not None and each.low == each.high]
+    return with_metrics(result, again=certain if result.format == 1 else ())
+
+
+def _without_repeats(results: Sequence[Result]) -> list[Result]:
+    """Of a run's repeats, those with the fewest failures. Copies that differ in date and timings alone count once."""
+    kept: list[Result] = []
+    for result in sorted(results, key=lambda result: (-len(result.failures), age_order(result)), reverse=True):
+        if not any(_stands_for(other, result) for other in kept):
+            kept.append(result)
+    return sorted(kept, key=_listing_order)
+
+
+def _stands_for(one: Result, other: Result) -> bool:
+    return one.identity == other.identity and (
+        len(one.failures) < len(other.failures)
+        or one == other.model_copy(update={"cost": one.cost, "created": one.created})
+    )
 
 
 def _conditions(result: Result) -> str:
@@ -104,17 +160,19 @@ def _merit(result: Result) -> tuple[float, float]:
     return -round(a_acc, 12), -auroc
 
 
-def _ranking(title: str, results: list[Result]) -> Ranking:
+def _ranking(title: str, comparable: list[Result]) -> Ranking:
+    current, outdated = by_code(comparable)
+    results = _without_repeats(current)
     _require_same_questions(title, results)
-    rows = [Standing(result, name) for result, name in zip(results, row_names(results), strict=True)]
+    rows = [ResultRow(result, name) for result, name in zip(results, row_names(results), strict=True)]
     bounds = [row for row in rows if row.result.role == "bound"]
     own = [row for row in rows if row.result.role != "bound" and row.result.own_answers]
     contenders = [row for row in rows if row.result.role != "bound" and not row.result.own_answers]
     outcomes = outcomes_of(min(results, key=lambda result: result.own_answers))
-    obstacle = _obstacle(outcomes)
+    obstacle, groups = _obstacle(outcomes), len(set(outcomes.groups))
     if contenders and not obstacle:
-        contenders = _ranked(contenders)
-    return Ranking(title, contenders, own, bounds, len(set(outcomes.groups)), obstacle)
+        contenders = _ranked(contenders, groups)
+    return Ranking(title, contenders, own, bounds, groups, obstacle, outdated)
 
 
 def _require_same_questions(title: str, results: list[Result]) -> None:
@@ -147,10 +205,93 @@ def _obstacle(outcomes: Outcomes) -> str | None:
     )
 
 
-def _ranked(rows: list[Standing]) -> list[Standing]:
+def _ranked(rows: list[ResultRow], groups: int) -> list[ResultRow]:
     rows = sorted(rows, key=lambda row: _merit(row.result))
     scores = [_merit(row.result)[0] for row in rows]
-    gaps = paired_gaps([outcomes_of(row.result) for row in rows], rows[0].result.identity.seed)
+    resampled = resampled_a_acc([outcomes_of(row.result) for row in rows], rows[0].result.identity.seed)
+    gaps = gaps_to_first(list(resampled), groups)
     return [
         replace(row, rank=scores.index(score) + 1, gap=gap) for row, score, gap in zip(rows, scores, gaps, strict=True)
     ]
+
+
+def table_titles(results: Sequence[Result]) -> list[str]:
+    """A title for each table, given one result from each."""
+    titles = [_title(result) for result in results]
+    settings = [
+        _flatten(result.identity.model_settings) | _flatten({"task": result.identity.task_settings})
+        for result in results
+    ]
+    titles = _tell_apart(titles, settings)
+    return _number_twins(_tell_apart(titles, [*map(_origin, results)]))
+
+
+def row_names(results: Sequence[Result]) -> list[str]:
+    """Each method's name, with the parameters that were changed or in which it differs from its namesakes."""
+    names = [method_name(result) for result in results]
+    return _number_twins(_tell_apart(names, [_flatten(result.identity.parameters) for result in results]))
+
+
+def method_name(result: Result) -> str:
+    method = result.identity.method
+    changed = _flatten(result.config.get("method_args", {}).get(method, {}))
+    return f"{method} ({', '.join(f'{key}={value}' for key, value in sorted(changed.items()))})" if changed else method
+
+
+def _title(result: Result) -> str:
+    identity = result.identity
+    parts = [f"{identity.task}{' (synthetic)' if result.synthetic else ''}", identity.model]
+    if identity.fitted_on != identity.task:
+        parts.append(f"fitted on {identity.fitted_on}")
+    if identity.perturbation is not None:
+        parts.append(f"perturbed by {identity.perturbation}")
+    if identity.folds > 1:
+        parts.append(f"{identity.folds} folds")
+    if identity.group_by is not None:
+        parts.append(f"grouped by {identity.group_by}")
+    if identity.limit is not None:
+        parts.append(f"limit {identity.limit}")
+    return ", ".join([*parts, f"seed {identity.seed}"])
+
+
+def _origin(result: Result) -> dict[str, str]:
+    made = {"made": f"{result.created:%Y-%m-%d %H:%M:%S}"} if result.created else {}
+    return made | {name: fingerprint[:8] for name, fingerprint in result.fingerprints}
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in settings.items():
+        if isinstance(value, dict) and value:
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return flat
+
+
+def _tell_apart(names: list[str], details: list[dict[str, str]]) -> list[str]:
+    """Adds to equal names the details on which they disagree."""
+    told = list(names)
+    for twins in _positions(names):
+        keys = sorted({key for at in twins for key in details[at]})
+        telling = [key for key in keys if len({details[at].get(key) for at in twins}) > 1]
+        for at in twins:
+            if shown := [f"{key}={details[at][key]}" for key in telling if key in details[at]]:
+                told[at] += f" ({', '.join(shown)})"
+    return told
+
+
+def _number_twins(names: list[str]) -> list[str]:
+    """The last resort, as for one run repeated into two folders with other library versions."""
+    numbered = list(names)
+    for twins in _positions(names):
+        for number, at in enumerate(twins[1:], start=2):
+            numbered[at] += f" #{number}"
+    return numbered
+
+
+def _positions(names: list[str]) -> list[list[int]]:
+    positions = defaultdict(list)
+    for at, name in enumerate(names):
+        positions[name].append(at)
+    return list(positions.values())

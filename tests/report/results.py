@@ -26,11 +26,12 @@ def make_result(method, mistakes=(), *, labels=(1, 0) * 40, group_size=2, answer
     answered = ((np.array(labels) >= 0.5) ^ np.isin(np.arange(count), mistakes)).tolist()
     confidence = [0.8 if each else 0.3 for each in answered]
     groups = [f"g{row // group_size}" for row in range(count)]
-    metrics = estimate(Outcomes(confidence, labels, answered, groups))
+    kinds = changes.pop("fields", None)
+    metrics = estimate(Outcomes(confidence, labels, answered, groups, fields=kinds))
     identity = {key: changes.pop(key) for key in (*IDENTITY, "perturbation") if key in changes}
     fields = {
         "identity": {**IDENTITY, "method": method, **identity},
-        "fingerprints": {"examples": "e" * 64, "answers": answers},
+        "fingerprints": {"examples": changes.pop("examples", "e" * 64), "answers": answers},
         "role": "method",
         "n": count,
         "metrics": {name: interval._asdict() for name, interval in metrics.items()},
@@ -41,6 +42,7 @@ def make_result(method, mistakes=(), *, labels=(1, 0) * 40, group_size=2, answer
         "questions": {
             "id": [f"q{row}" for row in range(count + 1)],
             "group": ["trained", *groups],
+            "field": kinds and [kinds[0], *kinds],
             "split": ["train"] + ["test"] * count,
             "fold": [0] * (1 + count),
             "label": [1, *labels],
@@ -49,6 +51,10 @@ def make_result(method, mistakes=(), *, labels=(1, 0) * 40, group_size=2, answer
         },
     }
     return Result.model_validate(fields | changes)
+
+
+def made(day, version=1, hash=None):
+    return {"created": f"2026-03-{day:02}T09:30:00Z", "code": {"version": version, "hash": hash}}
 
 
 def make_run():

@@ -23,6 +23,7 @@ def metrics(cli, tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("1,a", "1,north").replace("0,a", "0,North").replace(",b", ",ob").replace(",c\n", ",P\n"),
         CLEAN.replace("1,a", "1,a z").replace("0,a", "0,a\xa0 z").replace("0.4", "０．４"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",,\n,,,,\n\n"),
@@ -36,6 +37,13 @@ def test_a_file_reads_the_same_however_it_was_saved(metrics, text):
     found = json.loads(metrics(text, "--json").out)
     assert found == {name: interval._asdict() for name, interval in estimate(outcomes).items()}
     assert found["a_acc"]["value"] == 1.75 / 4
+
+
+def test_a_field_column_gives_the_auroc_within_fields(metrics):
+    text = "confidence,correct,Field\n0.8,1,total\n0.9,0,Total\n0.7,1,date\n0.1,0,date\n0.2,0,date\n"
+    assert json.loads(metrics(text, "--json").out)["auroc_within"]["value"] == pytest.approx(2 / 3)
+    assert json.loads(metrics(CLEAN, "--json").out)["auroc_within"]["value"] is None
+    assert "line 7: field is empty" in metrics(text + "0.3,1,\n").err
 
 
 def test_without_groups_each_row_is_its_own_in_any_order(metrics):

@@ -1,12 +1,13 @@
 import pytest
 
 from harness.core.errors import HarnessError
-from harness.report import rank
-from tests.report.results import make_result, make_run
+from harness.report import rank, render
+from harness.report.comparing import overalls
+from tests.report.results import made, make_result, make_run
 
 
-def places(standings):
-    return [(row.name, row.rank, row.tie) for row in standings]
+def places(rows):
+    return [(row.name, row.rank, row.tie) for row in rows]
 
 
 def test_controls_are_ranked_but_bounds_and_own_answers_are_not():
@@ -113,3 +114,56 @@ def test_a_split_that_cannot_rank_gives_no_ranks(right, wrong, group_size, reaso
 def test_one_fingerprint_over_different_questions_is_an_error():
     with pytest.raises(HarnessError, match="'a' and 'b' claim the same answers"):
         rank([make_result("a"), make_result("b", group_size=4)])
+
+
+@pytest.mark.parametrize("code", [{"version": 2, "hash": "old"}, {"hash": "new"}])
+def test_an_edited_plugin_is_not_ranked_with_its_earlier_sweep(code):
+    def setting(depth, **when):
+        return make_result(
+            "mine", parameters={"depth": depth}, config={"method_args": {"mine": {"depth": depth}}}, **when
+        )
+
+    results = [*(setting(depth, **made(1, hash="old")) for depth in (1, 2)), setting(1, **made(2, **code))]
+    results.append(make_result("other", [1], **made(1)))
+    (ranking,) = rank(results)
+    assert [(row.name, row.result.created.day) for row in ranking.rows] == [("mine (depth=1)", 2), ("other", 1)]
+    assert rank(results[::-1]) == [ranking]
+    assert "mine (depth=2) [version 1, code old]" in " ".join(render(results).partition("Set aside")[2].split())
+
+
+def test_a_repeat_counts_once_and_never_for_a_run_with_fewer_failures():
+    complete = [make_result("a", failures=[], **made(day)) for day in (1, 2)]
+    (ranking,) = rank([*complete, make_result("a", **made(3))])
+    assert [row.result for row in ranking.rows] == complete[1:]
+
+
+def counted(*tables):
+    """The table of `signs` that Overall takes, beside one of another task."""
+    other = make_result("a", task="forms", fitted_on="forms", code=tables[0].code)
+    (overall,) = overalls(rank([*tables, other]))
+    assert "passed over" in overall.notes[0]
+    return overall.rankings[1].first
+
+
+def test_overall_takes_the_newest_table_even_if_it_is_smaller():
+    old, corrected = make_result("a", **made(1)), make_result("a", labels=(1, 0) * 35, examples="new", **made(2))
+    assert counted(old, make_result("b", **made(1)), corrected) == corrected
+    assert ["made=2026-03-02 09:30:00" in each.title for each in rank([old, corrected])] == [False, True]
+
+
+def test_overall_takes_a_complete_table_before_a_newer_partial_one():
+    complete = make_result("a", failures=[], **made(1))
+    assert counted(complete, make_result("a", labels=(1, 0) * 39, answers="fewer", **made(2))) == complete
+
+
+def test_of_tables_with_no_date_overall_takes_the_one_that_tests_more():
+    folded = make_result("a", labels=(1, 0) * 60, folds=5)
+    assert counted(make_result("a"), make_result("b"), folded) == folded
+
+
+def test_overall_never_averages_two_codes_of_a_method():
+    forms = {"task": "forms", "fitted_on": "forms"}
+    results = [make_result(name, **made(1), **task) for name in ("kept", "mine") for task in ({}, forms)]
+    (overall,) = overalls(rank([*results, make_result("mine", **made(2, hash="edited"))]))
+    assert list(overall.scores) == ["kept"]
+    assert "mine [version 1]" in overall.notes[0]

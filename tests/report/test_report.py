@@ -8,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from harness.core.errors import HarnessError
+from harness.core.result import Estimate
 from harness.metrics import METRICS
 from harness.report import FORMATS, load_results, render
 from harness.report.escaping import for_markdown
-from tests.report.results import make_result, make_run
+from tests.report.results import made, make_result, make_run
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -44,10 +46,10 @@ def test_terminal_table(run):
     lines = render(run).splitlines()
     assert lines[:2] == [
         "signs, acme/reader, seed 0",
-        "80 questions tested in 40 groups, 1 failure. Accuracy 0.500 (.50-.50).",
+        "80 questions tested in 40 groups, 1 failure. Accuracy 0.500 (.46-.54).",
     ]
     rows = [re.split(r"\s{2,}", line) for line in lines if "  " in line]
-    assert [row[:2] for row in rows[1:]] == [
+    assert [row[:2] for row in rows[1:8]] == [
         ["1*", "ensemble_attention"],
         ["2*", "token_prob"],
         ["3", "question_only (control)"],
@@ -63,6 +65,10 @@ def test_terminal_table(run):
         "0.500",
         "n/a",
     )
+    assert rows[0][2:] + rows[8][1:] == [
+        *("A-Acc", "AUROC", "AUROC-within", "Cov@1%", "Cov@5%", "Cov@10%", "ER", "Cover", "R-Acc"),
+        *("A-Prec", "Det-F1", "AURC", "ECE", "Brier", "H-Score"),
+    ]
     assert max(map(len, lines)) <= 131
 
 
@@ -82,7 +88,7 @@ def test_json_rows(run):
     }
     assert {key: best[key] for key in expected} == expected
     assert list(best["metrics"]) == list(METRICS)
-    assert (oracle["rank"], oracle["metrics"]["a_acc"]) == (None, {"value": 1, "low": 1, "high": 1})
+    assert (oracle["rank"], oracle["metrics"]["a_acc"]["value"]) == (None, 1)
 
 
 def test_csv_holds_every_interval(run):
@@ -148,6 +154,68 @@ def test_a_bad_file_is_named(cli, runs, damage, message):
     assert (finished.status, finished.out, finished.err.count("\n")) == (2, "", 1)
     assert runs[2].name in finished.err
     assert message in finished.err
+
+
+@pytest.mark.parametrize("size", [0, 1, 300])
+def test_a_result_that_was_cut_short_is_named_even_after_renaming(cli, runs, size):
+    path = runs[2].rename(runs[2].with_name("mine.json")) if size else runs[2]
+    path.write_bytes(path.read_bytes()[:size])
+    assert path.name in cli("report").err
+
+
+@pytest.mark.parametrize("name", ["gate/gate.json", "report-202603010930.json"])
+def test_other_json_is_passed_over(run, runs, tmp_path, name):
+    report, gate = render(run, "json"), json.dumps({"format": 1, "config": {}, "thresholds": {}}, indent=2)
+    others = [text.encode() for text in (report, gate, '{"format": "csv", "rows": 3}', "null")]
+    if "gate" in name:
+        others += [b"", b"{}", b'{"a": 1}\n{"a": 2}', b"\xff\x00", report.encode("utf-16")]
+    (path := tmp_path / "runs" / name).parent.mkdir(exist_ok=True)
+    for content in others:
+        path.write_bytes(content)
+        assert len(load_results("runs")) == len(run)
+        with pytest.raises(HarnessError, match=path.name):
+            load_results(path)
+
+
+def test_a_missing_metric_is_computed_and_an_unknown_one_is_kept(tmp_path):
+    whole = make_result("probe", range(9), fields=["total", "total", "date", "date"] * 20)
+    later = {"of_a_later_release": whole.metrics["er"]}
+    (loaded,) = load_results(whole.model_copy(update={"metrics": later}).write(tmp_path))
+    assert loaded.metrics == whole.metrics | later
+    assert loaded.metrics["auroc_within"].value > 0.8
+    assert "of_a_later_release_low" in render([loaded], "csv")
+
+
+def test_a_result_of_format_1_gets_no_made_up_value_and_shows_no_false_certainty(tmp_path):
+    result = make_result("probe", labels=[1] * 5, group_size=1, format=1)
+    stored = {"accuracy": Estimate(value=1, low=1, high=1)}
+    (loaded,) = load_results(result.model_copy(update={"metrics": stored}).write(tmp_path))
+    assert (loaded.metrics["accuracy"], loaded.metrics["auroc_within"].value) == (stored["accuracy"], None)
+    for words in ("Accuracy 1.000 (.48-1.0)", "Made before results had dates", "do not record each question's field"):
+        assert words in render([loaded])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_gives_the_date_the_fields_and_a_flag_for_worse_than_chance(format):
+    shared = {"labels": [1, 1, 1, 0, 1, 0, 0, 0] * 10, "fields": (["total"] * 4 + ["address"] * 4) * 10, **made(14)}
+    sound, coin = make_result("sound", **shared), make_result("coin", range(44), **shared)
+    text = render([sound, coin, make_result("inverted", range(70), **shared)], format)
+    assert "2026-03-14" in text
+    if format in ("csv", "json"):
+        rows = json.loads(text) if format == "json" else list(csv.DictReader(io.StringIO(text)))
+        read = (lambda cell: cell) if format == "json" else json.loads
+        assert [read(row["worse_than_chance"]) for row in rows] == [False, False, True]
+        assert read(rows[0]["accuracy_by_field"]) == {"address": 0.25, "total": 31 / 41}
+        assert all(name in text for name in ("auroc_within", "coverage_at_1", "coverage_at_5", "coverage_at_10"))
+    else:
+        assert "Accuracy by field, in all splits: address 0.250 (n=40), total 0.756 (n=41)." in text
+        assert all(words in text for words in ("3!", "under 0.5: inverted.", "AUROC-within ", "Cov@10"))
+
+
+def test_thousands_of_fields_do_not_flood_a_table():
+    result = make_result("probe", labels=(1, 0) * 1500, fields=[f"field {row // 2}" for row in range(3000)])
+    assert len(render([result]).splitlines()) < 40
+    assert len(json.loads(render([result], "json"))[0]["accuracy_by_field"]) == 1500
 
 
 def test_mistakes_in_the_command(cli, tmp_path):

@@ -49,8 +49,11 @@ class Table:
         logits = skill * (0.5 if self.source else 1) * (labels - 0.5) + random.normal(size=self.questions)
         confidence = BOUNDS[method](labels) if method in BOUNDS else 1 / (1 + np.exp(-1.5 * logits))
         groups, folds = self._groups(), np.arange(self.questions) // 2 % self.folds
-        metrics = self._metrics(Outcomes(confidence, labels, confidence >= 0.5, groups, folds))
+        kinds = [("date", "total")[row % 2] for row in range(self.questions)]
+        metrics = self._metrics(Outcomes(confidence, labels, confidence >= 0.5, groups, folds, kinds))
         fields = {
+            "created": "2026-03-14T09:30:00Z",
+            "code": {"version": 1},
             "identity": self._identity(method, parameters),
             "fingerprints": {"examples": digest(self.task)[:16], "answers": self.answers},
             "role": "bound" if method in BOUNDS else "control" if method in ("question_only", "p_true") else "method",
@@ -65,8 +68,9 @@ class Table:
             "config": self._config(method, parameters),
             "versions": {"abstention-harness": "0.1.0"},
             "questions": {
-                "id": [digest(name)[:12] for name in self.ids],
+                "id": [digest("salt", name)[:12] for name in self.ids],
                 "group": groups,
+                "field": kinds,
                 "split": ["test"] * self.questions,
                 "fold": folds.tolist(),
                 "label": labels.tolist(),
@@ -74,8 +78,8 @@ class Table:
                 "answered": (confidence >= 0.5).tolist(),
             },
         }
-        at_home = not (self.source or self.perturbation or method in BOUNDS)
-        return Result.model_validate(fields | (_extras(method, metrics, logits, random) if at_home else {}))
+        in_domain = not (self.source or self.perturbation or method in BOUNDS)
+        return Result.model_validate(fields | (_extras(method, metrics, logits, random) if in_domain else {}))
 
     def log_samples(self, folder, question="What does the sign say?"):
         image = io.BytesIO()

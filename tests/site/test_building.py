@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import HarnessError, build_leaderboard, load_results
-from harness.report.site import publishing
+from harness.core.hashing import digest
+from harness.report import site as builder
 from tests.site.studies import Table, write
 
 
@@ -56,20 +57,20 @@ def test_a_file_in_the_way_stops_the_build(cli, runs, tmp_path, built_before):
 
 
 def test_the_list_of_files_cannot_lead_out_of_the_site(runs, tmp_path):
-    listed = build_leaderboard(runs, tmp_path / "site").with_name(publishing.LIST)
+    listed = build_leaderboard(runs, tmp_path / "site").with_name(builder.LIST)
     listed.write_text(listed.read_text().replace("  site.css", "  ../site.css"))
     with pytest.raises(HarnessError, match="not the leaderboard's list"):
         build_leaderboard(runs, tmp_path / "site")
 
 
 def test_an_interrupted_build_is_cleared_up(runs, tmp_path, monkeypatch):
-    def write_until_the_index(path, content, real=publishing.write_atomic):
+    def write_until_the_index(path, content, real=builder.write_atomic):
         if path.name == "index.html":
             raise KeyboardInterrupt
         real(path, content)
 
     with monkeypatch.context() as patch:
-        patch.setattr(publishing, "write_atomic", write_until_the_index)
+        patch.setattr(builder, "write_atomic", write_until_the_index)
         with pytest.raises(KeyboardInterrupt):
             build_leaderboard(runs, tmp_path / "site", samples=True)
     assert contents(build_leaderboard(runs, tmp_path / "site").parent) == contents(
@@ -98,6 +99,7 @@ def test_a_bad_result_file_is_named(cli, runs, tmp_path, text):
         ({"image": "../private.jpg"}, "outside its folder"),
         ({"image": "notes.txt"}, "not a JPEG"),
         ({"id": "another"}, "lack a question"),
+        ({"correct": 1}, "were reordered"),
         ({"question": None}, "line 1, is not a sample"),
     ],
 )
@@ -107,6 +109,13 @@ def test_bad_samples_are_named(runs, tmp_path, change, message):
     path.write_text("\n".join(json.dumps(json.loads(line) | change) for line in path.read_text().splitlines()))
     with pytest.raises(HarnessError, match=message):
         build_leaderboard(runs, tmp_path / "site", samples=True)
+
+
+def test_no_name_of_a_file_or_question_reaches_the_site(runs, tmp_path):
+    site = contents(build_leaderboard(runs, tmp_path / "site", samples=True).parent)
+    published = "".join(site).encode() + b"".join(site.values())
+    names = ["lost.png", "sign.jpg", *Table().ids[10:]]
+    assert [name for name in names if name.encode() in published or digest(name)[:8].encode() in published] == []
 
 
 def test_samples_must_have_been_logged(tmp_path):

@@ -10,11 +10,11 @@ from lxml import html
 from harness import build_leaderboard
 from harness.metrics import METRICS, estimate
 from harness.report import rank
-from harness.report.extras import QUALITY
+from harness.report.comparing import overalls
+from harness.report.layout import QUALITY
 from harness.report.loading import outcomes_of
-from harness.report.site.curves import bins, risks
-from harness.report.site.glossary import read_data
-from harness.report.site.overall import overalls
+from harness.report.site.parts import read_data
+from harness.report.site.table_page import bins, risks
 from tests.report.results import make_result
 from tests.site.studies import BOUNDS, Table, study, write
 
@@ -55,6 +55,15 @@ def test_the_heat_map_holds_the_results_figures(site, results):
     }
     shown = table.xpath(".//tr[th='token_prob']/td//text()")
     assert shown == [scores["signs"], scores["forms"], scores["signs"]]
+
+
+def test_a_table_gives_its_date_its_fields_and_the_flag_for_worse_than_chance(tmp_path):
+    table = Table(intervals=("a_acc", "auroc"))
+    (path,) = build(table.results({"sound": 2, "inverted": -2}), tmp_path).glob("table-*.html")
+    page = read(path)
+    assert [page.xpath(f"//tr[th='{name}']/td")[0].text_content() for name in ("sound", "inverted")] == ["1*", "2!"]
+    assert {"AUROC-within", "Cov@1%", "Cov@5%", "Cov@10%"} <= set(page.xpath("//thead//span/text()"))
+    assert all(words in page.text_content() for words in ("2026-03-14 09:30 UTC", "Accuracy by field"))
 
 
 def test_names_stay_text_everywhere(tmp_path):

@@ -1,5 +1,135 @@
-"""The static leaderboard, from result files alone."""
+"""Builds the static leaderboard from result files alone.
 
-from harness.report.site.build import build_leaderboard
+A build writes its own files and touches no other. A hidden list holds the hash and name of each.
+"""
 
-__all__ = ["build_leaderboard"]
+import hashlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+from filelock import FileLock
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from harness.core.errors import HarnessError
+from harness.core.files import check_writable, read_text, write_atomic
+from harness.report.loading import load_results
+from harness.report.ranking import Ranking, rank
+from harness.report.site.pages import definitions_page, front_pages, papers_page, perturbations_page, transfer_page
+from harness.report.site.parts import WebPage, slug
+from harness.report.site.samples import Log, read_logs, sample_pages
+from harness.report.site.table_page import ranking_page
+
+ASSETS = ("site.css", "site.js")
+LIST = ".harness-site"
+_HEADING = "# The files that `harness leaderboard` wrote here, and may replace."
+_ENTRY = re.compile(r"([0-9a-f]{64})  ((?:downloads/|images/)?\w[\w.-]*)")
+
+Entry = tuple[str, str]
+
+
+def build_leaderboard(folder: Path | str, output_path: Path | str, *, samples: bool = False) -> Path:
+    """Builds the site of the results under `folder`, and returns the path of its `index.html`.
+
+    With `samples`, it also holds questions, answers and images from `--log_samples`.
+    """
+    folder, output_path = Path(folder).expanduser(), Path(output_path).expanduser()
+    with _locked(output_path):  # while reading too, so that the last build to finish has seen the most
+        rankings = rank(load_results(folder))
+        logs = read_logs(folder, rankings) if samples else {}
+        _publish(output_path, _files(_pages(rankings, logs)))
+    return output_path / "index.html"
+
+
+def _pages(rankings: Sequence[Ranking], logs: Mapping[str, Log]) -> list[WebPage]:
+    studies = [page for page in (transfer_page(rankings), perturbations_page(rankings)) if page.sections]
+    return [
+        *front_pages(rankings),
+        *studies,
+        *sample_pages(rankings, logs),
+        papers_page(),
+        definitions_page(rankings),
+        *map(ranking_page, rankings),
+    ]
+
+
+def _files(pages: Sequence[WebPage]) -> dict[str, bytes | Path]:
+    environment = Environment(
+        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["slug"] = slug
+    template = environment.get_template("page.html")
+    tabs: dict[str, str] = {}
+    for page in pages:
+        tabs.setdefault(page.tab, page.path)
+    texts = {name: (files(__package__) / "templates" / name).read_text("utf-8") for name in ASSETS}
+    texts |= {each.path: each.text + "\n" for page in pages for section in page.sections for each in section.downloads}
+    texts |= {page.path: template.render(page=page, tabs=tabs) for page in reversed(pages)}  # the index comes last
+    cards = (card for page in pages for section in page.sections for card in section.cards)
+    images = {card.image.path: card.image.source for card in cards if card.image}
+    return {**images, **{name: text.encode(errors="backslashreplace") for name, text in texts.items()}}
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    check_writable(folder)
+    try:
+        with FileLock(folder / f"{LIST}.lock"):
+            yield
+    except OSError as error:
+        raise HarnessError(f"cannot build the leaderboard in {folder}: {error}") from error
+
+
+def _publish(folder: Path, files: Mapping[str, bytes | Path]) -> None:
+    """A path stands for its content. Nothing is written unless all of it may be."""
+    earlier = _listed(folder / LIST)
+    wanted = {name: _hash(content) for name, content in files.items()}
+    found = {name: _found(folder, name) for name in sorted({*wanted, *(name for _, name in earlier)})}
+    for name, held in found.items():
+        if name in wanted and held not in (None, wanted[name]) and (held, name) not in earlier:
+            raise HarnessError(
+                f"{folder / name} was not written by the leaderboard, or was changed since; "
+                "move it away, or choose another --output_path"
+            )
+    entries = {(held, name) for name, held in wanted.items()}
+    _write_list(folder, earlier | entries)  # so that the next build can finish an interrupted one
+    for name, content in files.items():
+        if found[name] != wanted[name]:
+            write_atomic(folder / name, _bytes(content))
+    for name, held in found.items():
+        if name not in wanted and (held, name) in earlier:
+            (folder / name).unlink()
+    _write_list(folder, entries)
+
+
+def _listed(path: Path) -> set[Entry]:
+    if not path.exists():
+        return set()
+    heading, *lines = read_text(path).splitlines() or [""]
+    entries = [(match[1], match[2]) for line in lines if (match := _ENTRY.fullmatch(line))]
+    if heading != _HEADING or len(entries) != len(lines):
+        raise HarnessError(f"{path} is not the leaderboard's list of its files; choose another --output_path")
+    return set(entries)
+
+
+def _write_list(folder: Path, entries: set[Entry]) -> None:
+    lines = [f"{held}  {name}" for held, name in sorted(entries, key=lambda entry: entry[::-1])]
+    write_atomic(folder / LIST, "\n".join([_HEADING, *lines, ""]).encode())
+
+
+def _found(folder: Path, name: str) -> str | None:
+    """The hash of what is there. A link or a folder is never the site's own, and gets one that matches nothing."""
+    path = folder / name
+    if path.is_symlink() or path.is_dir() or (path.parent != folder and path.parent.is_symlink()):
+        return ""
+    return _hash(path) if path.exists() else None
+
+
+def _hash(content: bytes | Path) -> str:
+    return hashlib.sha256(_bytes(content)).hexdigest()
+
+
+def _bytes(content: bytes | Path) -> bytes:
+    return content if isinstance(content, bytes) else content.read_bytes()

@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Self
+from typing import NamedTuple, Self
 
 from markupsafe import Markup
-
-from harness.report.site.parts import Panel
 
 _CIRCLE = "m-3.4 0a3.4 3.4 0 1 0 6.8 0a3.4 3.4 0 1 0-6.8 0"
 MARKERS = {
@@ -27,6 +25,11 @@ SERIES = [name for name in MARKERS if name.startswith("s")]
 SIZES = {"large": (420, 280), "medium": (340, 240), "small": (170, 160)}
 
 Points = Iterable[tuple[float, float]]
+
+
+class Panel(NamedTuple):
+    heading: str
+    svg: Markup
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def repeat(results: Iterable[Result]) -> list[str]:
 
 
 def repeat_tables(rankings: Iterable[Ranking]) -> list[str]:
-    return repeat(row.result for ranking in rankings for row in ranking.standings)
+    return repeat(row.result for ranking in rankings for row in ranking.rows)
 
 
 def command(config: Config) -> str:

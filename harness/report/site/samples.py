@@ -9,14 +9,12 @@ from pydantic import BaseModel, ValidationError
 
 from harness.core.errors import HarnessError
 from harness.core.files import read_text
-from harness.core.hashing import digest
 from harness.core.progress import log
 from harness.core.schema import explain
 from harness.metrics import RIGHT
-from harness.report.comparing import first
 from harness.report.ranking import Ranking
 from harness.report.site.commands import repeat_tables
-from harness.report.site.parts import Card, Cell, Column, Grid, Page, Picture, Section, table_path, table_slug
+from harness.report.site.parts import Card, Cell, Column, Grid, Picture, Section, WebPage, table_path, table_slug
 
 PER_METHOD = 12
 KINDS = {
@@ -33,35 +31,36 @@ class Sample(BaseModel):
     answers: list[str]
     reply: str
     image: str | None
+    correct: float | None = None
 
 
 Log = dict[str, tuple[Sample, Path]]
-"""By hashed id, each with the file that holds it."""
+"""By id, each with the file that holds it. They are in the order of the results' questions, whose ids are salted."""
 
 
 def read_logs(folder: Path, rankings: Sequence[Ranking]) -> dict[str, Log]:
     """By the fingerprint of the answers."""
     wanted, root = (
-        {first(each).fingerprints.answers for each in rankings},
+        {each.first.fingerprints.answers for each in rankings},
         folder.parent if folder.is_file() else folder,
     )
     logs: dict[str, Log] = {}
     for path in sorted(root.rglob("samples-*-*.jsonl")):
         hidden = any(part.startswith(".") for part in path.relative_to(root).parts)
         if not hidden and (fingerprint := path.name.split("-")[1]) in wanted:
-            logs.setdefault(fingerprint, {}).update({digest(each.id)[:12]: (each, path) for each in _read(path)})
+            logs.setdefault(fingerprint, {}).update({each.id: (each, path) for each in _read(path)})
     if not logs:
         raise HarnessError(f"{folder} holds no samples of its results; run with --log_samples, or leave out --samples")
     return logs
 
 
-def sample_pages(rankings: Sequence[Ranking], logs: Mapping[str, Log]) -> list[Page]:
-    logged = [each for each in rankings if first(each).fingerprints.answers in logs]
-    pages = [_page(each, logs[first(each).fingerprints.answers]) for each in logged]
+def sample_pages(rankings: Sequence[Ranking], logs: Mapping[str, Log]) -> list[WebPage]:
+    logged = [each for each in rankings if each.first.fingerprints.answers in logs]
+    pages = [_page(each, logs[each.first.fingerprints.answers]) for each in logged]
     rows = [[Cell(each.title, href=page.path)] for each, page in zip(logged, pages, strict=True)]
     listing = Section("Tables", grids=[Grid("Tables with samples", [Column("Table", order="text")], {"": rows})])
     lead = f"Where the methods decided wrongly. Samples were logged for {len(logged)} of {len(rankings)} tables."
-    return [Page("mistakes.html", "Mistakes", "Mistakes", [lead], [listing]), *pages] if pages else []
+    return [WebPage("mistakes.html", "Mistakes", "Mistakes", [lead], [listing]), *pages] if pages else []
 
 
 def _read(path: Path) -> list[Sample]:
@@ -75,7 +74,15 @@ def _read(path: Path) -> list[Sample]:
     return samples
 
 
-def _page(ranking: Ranking, samples: Log) -> Page:
+def _page(ranking: Ranking, logged: Log) -> WebPage:
+    samples, labels = list(logged.values()), (ranking.shared or ranking.first).questions.label
+    if len(samples) != len(labels) or (
+        ranking.shared
+        and any(each.correct not in (None, label) for (each, _), label in zip(samples, labels, strict=True))
+    ):
+        raise HarnessError(
+            f"the samples of {ranking.title!r} lack a question or were reordered; run it again with --log_samples"
+        )
     commands = [f"{each} --log_samples" for each in repeat_tables([ranking])]
     sections = []
     for title, (answered, text) in KINDS.items():
@@ -83,12 +90,12 @@ def _page(ranking: Ranking, samples: Log) -> Page:
         rule = f"Each method adds its {PER_METHOD} worst. Those that misled the most methods come first."
         lines, links = [f"{text} {rule if cards else 'There are none.'}"], {"The ranking": table_path(ranking)}
         sections.append(Section(title, lines, cards=cards, links=links, commands=commands))
-    return Page(f"mistakes-{table_slug(ranking)}.html", "Mistakes", "Mistakes", [ranking.title], sections)
+    return WebPage(f"mistakes-{table_slug(ranking)}.html", "Mistakes", "Mistakes", [ranking.title], sections)
 
 
-def _cards(ranking: Ranking, samples: Log, answered: bool) -> list[Card]:
-    misled: dict[str, dict[str, float]] = {}
-    labels: dict[str, float] = {}
+def _cards(ranking: Ranking, samples: Sequence[tuple[Sample, Path]], answered: bool) -> list[Card]:
+    misled: dict[int, dict[str, float]] = {}
+    labels: dict[int, float] = {}
     for row in ranking.contenders:
         questions = row.result.questions
         rows = [
@@ -97,16 +104,14 @@ def _cards(ranking: Ranking, samples: Log, answered: bool) -> list[Card]:
             if split == "test" and questions.answered[at] == answered and (questions.label[at] < RIGHT) == answered
         ]
         rows.sort(key=questions.confidence.__getitem__, reverse=answered)
-        labels |= {questions.id[at]: questions.label[at] for at in rows[:PER_METHOD]}
+        labels |= {at: questions.label[at] for at in rows[:PER_METHOD]}
         for at in rows:
-            misled.setdefault(questions.id[at], {})[row.name] = questions.confidence[at]
+            misled.setdefault(at, {})[row.name] = questions.confidence[at]
     cards = []
-    for name in sorted(labels, key=lambda name: -len(misled[name])):
-        if name not in samples:
-            raise HarnessError(f"the samples of {ranking.title!r} lack a question; run it again with --log_samples")
-        sample, path = samples[name]
+    for at in sorted(labels, key=lambda at: -len(misled[at])):
+        sample, path = samples[at]
         picture = _picture(sample.image, path) if sample.image else None
-        cards.append(Card(sample.question, sample.answers, sample.reply, labels[name], picture, misled[name]))
+        cards.append(Card(sample.question, sample.answers, sample.reply, labels[at], picture, misled[at]))
     return cards
 
 

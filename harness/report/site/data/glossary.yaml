@@ -8,19 +8,19 @@ metrics:
     better: higher
     line: The chance that a right answer gets a higher confidence than a wrong one. HonestVQA calls it ECI.
   auroc_within:
-    label: AUROC in field
+    label: AUROC-within
     better: higher
     line: AUROC over pairs of answers to the same field or kind of question, so knowing which fields are hard earns nothing.
   coverage_at_1:
-    label: Cover@1%
+    label: Cov@1%
     better: higher
     line: The largest share of questions that a threshold, chosen in hindsight, answers with at most 1% error.
   coverage_at_5:
-    label: Cover@5%
+    label: Cov@5%
     better: higher
     line: The largest share of questions that a threshold, chosen in hindsight, answers with at most 5% error.
   coverage_at_10:
-    label: Cover@10%
+    label: Cov@10%
     better: higher
     line: The largest share of questions that a threshold, chosen in hindsight, answers with at most 10% error.
   er:
@@ -83,6 +83,7 @@ bounds:
   oracle: Reads the labels, and answers just when the model is right. The ceiling.
 marks:
   "*": The best A-Acc, or cannot be told apart from it, since the paired 95% interval of the difference includes 0. No correction is made for the number of methods.
+  "!": Worse than chance, since the whole 95% interval of its AUROC is under 0.5.
   interval: 95% bootstrap interval over groups of questions, such as those on one image. It covers the choice of test questions, not fitting again.
   control: Ranked with the methods, to show how much of a score needs no insight into the answer.
   own answers: The method has the model answer anew, so its labels differ and it has no rank.
