@@ -59,9 +59,7 @@ def paired_difference(a: Outcomes, b: Outcomes, metric: str, seed: int = 0) -> I
     ]
     worst, best = _limits(metric)
     groups = min(_informative_groups(metric, rows) for rows in (first, second))
-    return interval(
-        _without_noise(np.concatenate(differences)), groups, (0, 0) if a is b else (worst - best, best - worst)
-    )
+    return _difference_interval(np.concatenate(differences), groups, len(a), 0 if a is b else best - worst)
 
 
 def resampled_a_acc(methods: Sequence[Outcomes], seed: int = 0) -> Floats:
@@ -72,10 +70,9 @@ def resampled_a_acc(methods: Sequence[Outcomes], seed: int = 0) -> Floats:
     return np.hstack([earned @ counts.T / (counts @ sizes) for counts in _group_counts(rows[0], seed)])
 
 
-def gaps_to_first(resampled: Sequence[Floats], groups: int) -> list[Interval]:
+def gaps_to_first(resampled: Sequence[Floats], groups: int, questions: int) -> list[Interval]:
     """The paired difference between each and the first, from `resampled_a_acc` or a mean of several."""
-    gaps = (_without_noise(own - resampled[0]) for own in resampled)
-    return [interval(gap, groups, (-1, 1) if at else (0, 0)) for at, gap in enumerate(gaps)]
+    return [_difference_interval(own - resampled[0], groups, questions, min(at, 1)) for at, own in enumerate(resampled)]
 
 
 def mean_estimate(values: ArrayLike, groups: Sequence[str], seed: int = 0) -> Interval:
@@ -123,9 +120,17 @@ def _metric_interval(name: str, rows: Rows, values: Floats) -> Interval:
     return found
 
 
-def _without_noise(differences: Floats) -> Floats:
-    """Two sides add up in different orders, and rounding noise must not pass for a difference."""
-    return differences.round(12) + 0.0
+def _difference_interval(differences: Floats, groups: int, questions: int, most: float) -> Interval:
+    """The further group differs by as much as those that differ at all, and by one whole question at least.
+
+    A steady lead is thus beyond chance about when a sign test over the groups says so.
+    """
+    differences = differences.round(12) + 0.0  # two sides add up in different orders, and noise is no difference
+    size = most
+    if (mean := abs(float(differences[0]))) > 0:
+        mean_square = float(np.nanvar(differences)) * groups + mean**2  # of one group's difference
+        size = min(max(mean_square / mean, most * groups / questions), most)
+    return interval(differences, groups, (-size, size))
 
 
 def _limits(name: str) -> tuple[float, float]:

@@ -190,7 +190,8 @@ def _overall_scores(
     order = [line.name for line in lines if all(row and row.rank for row in line.cells)]
     groups = sum(map(len, set(map(_tested_groups, rankings))))
     scores = {name: Score(interval(own, groups)) for name, own in means.items()}
-    for name, (_, low, high) in zip(order, gaps_to_first([means[name] for name in order], groups), strict=True):
+    gaps = gaps_to_first([means[name] for name in order], groups, sum(each.n for each in rankings))
+    for name, (_, low, high) in zip(order, gaps, strict=True):
         rank = 1 + sum(values[other] > values[name] for other in order)
         scores[name] = Score(scores[name].a_acc, rank, low is not None and high is not None and low <= 0 <= high)
     return lines, scores

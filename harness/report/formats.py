@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -19,7 +18,6 @@ from harness.report.layout import TextReport, TextTable, accuracy_by_field, matr
 from harness.report.ranking import Ranking, ResultRow, method_name, rank
 
 FORMATS = ("table", "md", "latex", "csv", "json")
-TERMINAL_WIDTH = 130
 
 
 def render(results: Iterable[Result], format: str = "table") -> str:
@@ -53,11 +51,7 @@ def _as_terminal(report: TextReport) -> str:
     rule, remaining = "-" * max(map(len, [header, *rows])), iter(rows)
     body = [line for block in report.table.blocks for line in (rule, *islice(remaining, len(block)))]
     above = map(for_terminal, [report.title, *report.summary])
-    notes = (
-        textwrap.fill(for_terminal(note), TERMINAL_WIDTH, subsequent_indent="    ", break_on_hyphens=False)
-        for note in report.notes
-    )
-    main = "\n".join([*above, "", header, *body, rule, *notes])
+    main = "\n".join([*above, "", header, *body, rule, *map(for_terminal, report.notes)])
     return "\n\n".join([main, *(_tabulated(table, for_terminal, "simple") for table in report.extras)])
 
 

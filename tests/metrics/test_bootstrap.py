@@ -133,6 +133,14 @@ def test_a_handful_of_wins_is_not_beyond_chance(wins, count, beyond_chance):
     assert (paired_difference(better, worse, "a_acc").low > 0) == beyond_chance
 
 
+@pytest.mark.parametrize("lost", [1, 8])
+@pytest.mark.parametrize(("groups", "beyond_chance"), [(4, False), (8, True)])
+def test_a_lead_in_every_group_needs_enough_groups(lost, groups, beyond_chance):
+    rows = np.arange(8 * groups)
+    better, worse = (Outcomes(rows * 0, rows * 0 + 1, rows % 8 >= each, rows // 8) for each in (0, lost))
+    assert (paired_difference(better, worse, "a_acc").low > 0) == beyond_chance
+
+
 @pytest.mark.parametrize(("count", "accuracy"), [(5, 0.85), (12, 0.9), (20, 0.5), (30, 0.95)])
 def test_intervals_of_small_samples_hold_the_truth(count, accuracy):
     """Right answers score 2 standard deviations above wrong ones."""

@@ -58,16 +58,11 @@ def test_terminal_table(run):
         ["bound", "always_answer"],
         ["bound", "oracle"],
     ]
-    best, silent = (dict(zip(rows[0], rows[at], strict=True)) for at in (1, 5))
-    assert (best["A-Acc"][:5], best["ER"], best["Cover"], silent["R-Acc"]) == (
-        "0.925",
-        "0.425",
-        "0.500",
-        "n/a",
-    )
+    best, silent = (dict(zip(rows[0] + rows[8], rows[at] + rows[9 + at], strict=True)) for at in (1, 5))
+    assert (best["A-Acc"][:5], best["ER"], best["Cover"], silent["R-Acc"]) == ("0.925", "0.425", "0.500", "n/a")
     assert rows[0][2:] + rows[8][1:] == [
-        *("A-Acc", "AUROC", "AUROC-within", "Cov@1%", "Cov@5%", "Cov@10%", "ER", "Cover", "R-Acc"),
-        *("A-Prec", "Det-F1", "AURC", "ECE", "Brier", "H-Score"),
+        *("A-Acc", "AUROC", "AUROC-within", "Cov@1%", "Cov@5%", "Cov@10%"),
+        *("ER", "Cover", "R-Acc", "A-Prec", "Det-F1", "AURC", "ECE", "Brier", "H-Score"),
     ]
     assert max(map(len, lines)) <= 131
 
@@ -214,7 +209,7 @@ def test_every_format_gives_the_date_the_fields_and_a_flag_for_worse_than_chance
 
 def test_thousands_of_fields_do_not_flood_a_table():
     result = make_result("probe", labels=(1, 0) * 1500, fields=[f"field {row // 2}" for row in range(3000)])
-    assert len(render([result]).splitlines()) < 40
+    assert "(n=2), and 1,460 more in the CSV and JSON." in render([result])
     assert len(json.loads(render([result], "json"))[0]["accuracy_by_field"]) == 1500
 
 
