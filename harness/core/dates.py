@@ -75,7 +75,7 @@ def date_under(readings: Readings, order: str) -> Date | None:
 
 
 def _without_time(text: str) -> tuple[str, str]:
-    if not (time := _TIME.search(text)):
+    if ":" not in text or not (time := _TIME.search(text)):
         return text, ""
     hour = int(time["hour"])
     if time["half"] and hour <= 12:

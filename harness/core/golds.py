@@ -164,13 +164,9 @@ def _date_orders(fields: dict[str, list[Gold]], dates: dict[str, Readings]) -> d
         for field, golds in fields.items()
         if not orders[field] and any(_can_swap(dates[answer]) for gold in golds for answer in gold.answers)
     ]
-    if unsettled and shared in (None, MIXED):
+    if unsettled:
         more = f" and {len(unsettled) - 1:,} more fields" if unsettled[1:] else ""
-        effect = "equals only the same numbers" if shared else "is read as 3 February"
-        log.warning(
-            "no row shows the order of %s%s, so 03/02/2031 %s; give --date_order dmy, mdy or ymd, as they are printed",
-            *(_named(unsettled[0]), more, effect),
-        )
+        log.warning("no row shows the order of %s%s, so %s", _named(unsettled[0]), more, _effect(shared or "dmy"))
     return {field: order or shared for field, order in orders.items()}
 
 
@@ -180,12 +176,14 @@ def _settled(rows: list[_Allowed], subject: str) -> str | None:
     if not (against := [row.place for row in rows if best not in row.orders]):
         return best if support else None
     order = best if support >= _MAJORITY * len(against) else MIXED
-    effect = "equals only the same numbers" if order == MIXED else f"is read as {best}"
-    log.warning(
-        "%s disagree: %d can only be %s and %d cannot (the first is %s), so 03/02/2031 %s; --date_order overrules this",
-        *(subject, support, best, len(against), against[0], effect),
-    )
+    counts = f"{support:,} can only be {best} and {len(against):,} cannot (the first is {against[0]})"
+    log.warning("%s disagree: %s, so %s", subject, counts, _effect(order))
     return order
+
+
+def _effect(order: str) -> str:
+    read = "equals only the same numbers" if order == MIXED else f"is read as {order}"
+    return f"a date such as 03/02/31 {read}; --date_order says how they are printed"
 
 
 def _can_swap(readings: Readings) -> bool:

@@ -83,7 +83,7 @@ def parse_amount(text: str) -> Amount | None:
     text = re.sub(r"(?<=\.\d{3}),-+", ",00", text)  # 1.899,-
     if not (match := _AMOUNT.fullmatch(text)):
         return None
-    number = re.sub(r" ?([.,]) ?", r"\1", match["number"]) if "." in match["number"] else match["number"]
+    number = re.sub(r" ?([.,]) ?" if "." in match["number"] else " (,) ", r"\1", match["number"])
     if re.fullmatch(r"0\d+", number) or not _split(number):
         return None
     before, after, bracketed = _without_brackets(match["before"], _CLOSING_DASH.sub("", match["after"]))
@@ -183,6 +183,8 @@ def _money() -> _Money:
     for code, info in CURRENCIES.items():
         symbols[code] |= {code, info["s"], info["sn"], *info.get("sn2", ()), *_MORE_SPELLINGS.get(code, "").split()}
         names[code] |= {info["n"], info["np"]}
+        if not code.startswith("X"):  # gold, accounting units and the like
+            names[code] |= {info["n"].split()[-1], info["np"].split()[-1]}
     glued, dotted = set(CURRENCIES), {code for code in CURRENCIES if not get_currency_precision(code)}
     for locale, own in _countries():
         for code, symbol in locale.currency_symbols.items():
@@ -190,17 +192,15 @@ def _money() -> _Money:
                 symbols[code].add(symbol)
         for code in own:
             symbols[code].add(code)
-            names[code] |= {
-                locale.currencies.get(code, code),
-                *locale._data["currency_names_plural"].get(code, {}).values(),
-            }
+            local = {locale.currencies.get(code, code), *locale._data["currency_names_plural"].get(code, {}).values()}
+            names[code] |= local | {word for name in local if not (word := name.split()[-1]).isascii()}
             if locale.currency_formats["standard"].pattern.startswith("¤#"):
                 glued.add(locale.currency_symbols.get(code, code))
             if locale.number_symbols["latn"]["decimal"] == ",":
                 dotted.add(code)
     return _Money(
         by_symbol=_by_key({symbol: {symbol} for symbol in SAFE_CURRENCY_SYMBOLS}) | _by_key(symbols),
-        by_name=_by_key({code: {*own, *(name.split()[-1] for name in own)} for code, own in names.items()}),
+        by_name=_by_key(names),
         glued=set(map(_key, glued)),
         units=_units(),
         in_thousandths={code for code in symbols if get_currency_precision(code) == 3},

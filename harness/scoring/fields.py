@@ -13,11 +13,11 @@ from harness.core.text import normalize, plain_numbers
 from harness.scoring.amounts import Amount, parse_amount
 
 _LONG_NUMBER_DIGITS = 7
-_MEANINGFUL_MARKS = "%‰+<>=±×÷≤≥^"
+_MEANINGFUL_MARKS = "%‰+<>=±×÷≤≥^~&"
 _GREEK_IN_CAPITALS = str.maketrans("άέήίόύώΐΰ", "αεηιουωϊϋ")
 
 _QUOTED = re.compile(r"""(?<!\w)(["'])(.{1,200}?)\1(?!\w)""")
-_ADDRESS = re.compile(r"\w@[\w-]+\.[a-z]|://|\bwww\.|\w\.(?:com|org|net|edu|gov)\b")
+_ADDRESS = re.compile(r"\w@[\w-]+\.[a-z]|://|\bwww\.|^[\w.-]+\.(?:com|org|net|edu|gov)\.?$")
 _TOKEN = re.compile(
     r"""
       (?<![\d.]) \d+ \. \d{1,3} (?! \.?\d | \ ?[ap]\.?m\b )  # a decimal, unlike 1.2.3 or 9.30 pm
@@ -27,7 +27,7 @@ _TOKEN = re.compile(
     | ^ - (?= [^\W\d]{1,3} \ ? [$€£¥]? \d )                  # -XY 12
     | (?<=\d[.,]\d\d) - $                                    # total 12.50-
     | \( (?= [$€£¥]? \d{1,3} (?: ,\d{3} )* (?: ,\d{3} | \.\d+ ) \) )  # a loss: (1,240)
-    | (?<=\d) (?: " | '(?![a-z]\b) )                         # inches and feet, unlike 1990's
+    | (?<=\d) (?: " | '(?!s) )                               # inches and feet, unlike 1990's
     | (?<=\b[a-z]) [-\#] $                                   # A- and C#
     | (?P<other> . )
     """,
@@ -40,8 +40,7 @@ def same_field(prediction: str, gold: str, columns: Mapping[str, Any] | None = N
     prediction, gold, columns = plain_numbers(prediction), plain_numbers(gold), columns or {}
     if normalize(prediction) == normalize(gold):
         return True
-    gold_dates = read_dates(gold)
-    dates = read_dates(prediction)
+    dates, gold_dates = read_dates(prediction), read_dates(gold)
     amount, gold_amount = parse_amount(prediction), parse_amount(gold)
     # Two bare numbers are compared as numbers, though 20240131 could also be a date.
     both_numbers = amount and gold_amount and not amount.unit and not gold_amount.unit
@@ -80,6 +79,8 @@ def _same_amount(amount: Amount, gold: Amount, decimal_comma: bool) -> bool:
 
 
 def _same_text(prediction: str, gold: str, may_regroup: bool) -> bool:
+    if re.sub(r"\D", "", prediction) != re.sub(r"\D", "", gold):
+        return False
     for texts in _foldings(prediction, gold):
         tokens, gold_tokens = map(_tokens, texts)
         if (tokens and tokens == gold_tokens) or (may_regroup and _same_long_number(tokens, gold_tokens)):
@@ -103,8 +104,8 @@ def _tokens(text: str) -> list[str]:
     marks = _MEANINGFUL_MARKS
     if re.fullmatch(r"\d+ ?(?:: ?\d+|/ ?\d+(?: \D+)?)", text):  # a fraction is neither a time nor a range
         marks += "/:"
-    if _ADDRESS.search(text.replace(" @ ", "@")):
-        text = " ".join(map(_spelt_out, text.replace(" @ ", "@").split()))
+    if _ADDRESS.search(text := text.replace(" @ ", "@")):
+        text = " ".join(map(_spelt_out, text.split()))
     return [token[0] for token in _TOKEN.finditer(text) if not token["other"] or _is_content(token[0], marks)]
 
 

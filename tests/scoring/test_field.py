@@ -63,6 +63,8 @@ Rp 120.000|Rp 120,000|120.000
 2031-11-05|5 listopada 2031
 j.doe@example.com|<J.Doe@example.com>|j.doe @ example.com.
 5"|5″|5''
+Slim 100's Box|SLIM100'SBOX
+Quay.com Ltd.|QUAY COM LTD
 Room "12"|Room 12
 İzmir|İZMİR|izmir
 Diyarbakır|DİYARBAKIR
@@ -99,11 +101,12 @@ Exit →|Exit ←
 320|320.000|Rp 320.000
 1459|£1.459|KWD 1.459
 1.234|$1,234|¥1,234|1.234,00
-12|B12|R 12|12 K|12 ft|12 km|12 pounds|TOP 12|INV-12|Mark 12|CF12
+12|B12|R 12|12 K|12 ft|12 km|12 pounds|TOP 12|INV-12|12 gold|Mark 12|CF12
 2.50|2.50 m|2.50 L
 $42.10|$42.10 EUR|42,10 грн
 Loss 1,240|Loss (1,240)
 XY 12.50|-XY 12.50|XY 12.50-
+R&D|RD
 1/2 cup|1-2 cup
 M-12-10-2015|D-12-10-2015
 2031-03-09|9. Mai 2031|3. September 2031|09/03/2031 x
