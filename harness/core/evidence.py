@@ -1,6 +1,7 @@
 """The kinds of evidence that a method can ask for, each typed by the value that it yields.
 
-"Answer positions" are those of the greedy reply's tokens, its end-of-turn token included.
+"Answer positions" are those of the greedy reply's tokens, its end-of-turn token included. Any reasoning before
+them counts as part of the prompt.
 """
 
 from abc import abstractmethod
@@ -18,7 +19,7 @@ Value_co = TypeVar("Value_co", covariant=True)
 
 @dataclass(frozen=True)
 class Reply:
-    """What the model wrote. The per-token fields include the token that ended the reply."""
+    """What the model wrote, after any reasoning. The per-token fields include the token that ended the reply."""
 
     text: str
     tokens: tuple[int, ...]
@@ -31,6 +32,8 @@ class Reply:
     """Whether it ran into `max_new_tokens`."""
     extracted: str | None = None
     """Set by the harness before a method sees the reply."""
+    reasoning: tuple[int, ...] = ()
+    """The tokens that came before `tokens`, through the mark that closes them and the white space after it."""
 
     @property
     def answer(self) -> str:

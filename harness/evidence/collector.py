@@ -13,9 +13,13 @@ from harness.core.evidence import GREEDY, Derived, Need, Reply
 from harness.core.example import Prompt
 from harness.core.media import Media
 from harness.core.progress import log, progress_bar
-from harness.evidence.keys import Keys
+from harness.core.reasoning import answer_start
+from harness.evidence.keys import Keys, renewed_key
 from harness.evidence.store import Store
 from harness.models import Backend, Outcome, Request, Visit
+
+UNSEEN_TOKENS = 3
+"""A reply's text leaves out the white space at either end, and the token that ends it."""
 
 Value = TypeVar("Value")
 Wants = Mapping[Prompt, Iterable[Need[Any]]]
@@ -54,7 +58,7 @@ class Collector:
         requests = {}
         with progress_bar("Checking the store", len(wants), "question") as bar:
             for prompt, wanted in wants.items():
-                if reply := self.store.get(self.keys.of(prompt, GREEDY)):
+                if reply := self._stored_reply(prompt):
                     evidence.replies[prompt] = reply
                 needs = dict.fromkeys(
                     self.keys.source(need) for need in (GREEDY, *wanted) if not isinstance(need, Derived)
@@ -63,6 +67,16 @@ class Collector:
                     requests[prompt] = Request(prompt, missing, reply, self.keys.seed)
                 bar.update()
         return requests
+
+    def _stored_reply(self, prompt: Prompt) -> Reply | None:
+        """One that holds reasoning is passed over, with all the evidence beside it, if there can be another."""
+        reply = self.store.get(key := self.keys.of(prompt, GREEDY))
+        if prompt in self.keys.renewed:
+            return reply
+        outdated = reply is not None and _holds_reasoning(reply)
+        newer = self.store.get(renewed_key(key)) if outdated else None
+        self.keys.renewed[prompt] = outdated and (newer is not None or self.backend.has_model)
+        return newer if self.keys.renewed[prompt] else reply
 
     def _has(self, prompt: Prompt, need: Need[Any], reply: Reply | None) -> bool:
         if need == GREEDY or (need.about_answer and reply is None):
@@ -103,6 +117,12 @@ class Collector:
         evidence.replies[prompt] = outcome.reply
         for need in sorted(outcome.values, key=lambda need: not isinstance(need, CostOf)):
             self.store.put(self.keys.of(prompt, need, outcome.reply), outcome.values[need])
+
+
+def _holds_reasoning(reply: Reply) -> bool:
+    """In its text, or in more log-probabilities than a server's text can have tokens."""
+    most_tokens = len(reply.text.encode(errors="replace")) + UNSEEN_TOKENS
+    return answer_start(reply.text) != 0 or (not reply.tokens and len(reply.logprobs or ()) > most_tokens)
 
 
 @dataclass

@@ -91,7 +91,11 @@ def _decoded(text: NDArray[Any]) -> Any:
 
 
 def _encoded_replies(replies: Sequence[Reply]) -> NDArray[np.uint8]:
-    return _encoded([{field.name: getattr(reply, field.name) for field in fields(Reply)} for reply in replies])
+    """`reasoning` is left out where there is none."""
+    names = [field.name for field in fields(Reply)]
+    return _encoded(
+        [{name: getattr(reply, name) for name in names if name != "reasoning" or reply.reasoning} for reply in replies]
+    )
 
 
 def _reply_fields(text: NDArray[Any]) -> list[dict[str, Any]]:

@@ -12,17 +12,26 @@ from harness.core.tuning import Course
 from harness.models import Backend
 
 
+def renewed_key(key: str) -> str:
+    return digest(key, "after reasoning")
+
+
 @dataclass(frozen=True)
 class Keys:
     backend: Backend
     seed: int
+    renewed: dict[Prompt, bool] = field(default_factory=dict)
+    """Whether a prompt's evidence has new keys, as what is under the plain ones took reasoning for the answer."""
     _kinds: dict[tuple[Need[Any], bool], str] = field(default_factory=dict)
 
     def of(self, prompt: Prompt, need: Need[Any], reply: Reply | None = None) -> str:
         """It covers even the reply that the value describes."""
         described = (reply.text, reply.tokens) if need.about_answer and reply else None
         words = (prompt.words, prompt.instruction) if self.backend.reads_words else None
-        return digest(self._kind(need, video=prompt.media.video), prompt.identity(), words, described)
+        key = digest(self._kind(need, video=prompt.media.video), prompt.identity(), words, described)
+        if described and reply and reply.reasoning:
+            key = digest(key, reply.reasoning)
+        return renewed_key(key) if self.renewed.get(prompt) else key
 
     def of_adapter(self, course: Course) -> str:
         video = any(lesson.prompt.media.video for lesson in (*course.train, *course.validation))

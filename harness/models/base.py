@@ -7,15 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from harness.core.candidates import Alternatives, Candidate
 from harness.core.evidence import GREEDY, Need, Reply, Samples
 from harness.core.example import Prompt
 from harness.core.hashing import derive_seed
 from harness.core.media import Media
+from harness.core.schema import Settings
 from harness.core.tuning import Adapter, Course
 
 OVERFLOW = "the model's numbers overflowed; try dtype=bfloat16 or dtype=float32"
+
+
+class ReasoningArguments(Settings):
+    """The `--model_args` of every model that may reason before it answers."""
+
+    thinking: bool = False
+    """It has an effect only where the template or the server has such a switch."""
+    max_reasoning_tokens: int = Field(4096, ge=1, le=131_072)
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,8 @@ class Backend(ABC):
     name: str
     reads_words = False
     """Whether it is given the OCR words and the bare question, which store keys then cover."""
+    has_model = True
+    """A bundle has none, and can only repeat what it holds."""
     continues_replies = True
     """Whether a prompt may have an `opening`."""
 

@@ -8,6 +8,7 @@ from typing import Any
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.progress import log
 from harness.models.base import Backend
+from harness.models.chat import ChatArguments
 from harness.models.checkpoint import resolve_checkpoint
 from harness.models.choice import ModelChoice
 from harness.models.documents.backend import DOCUMENT_BACKENDS
@@ -64,7 +65,7 @@ def _transformers(choice: ModelChoice, cache_dir: Path) -> Backend:
         if main.sampler_arguments:
             raise HarnessError(f"vllm.{min(main.sampler_arguments)} has no effect without --sampler vllm")
         return main
-    same_model = main.arguments.model_dump(include=set(CheckpointArguments.model_fields))
+    same_model = main.arguments.model_dump(include=set(ChatArguments.model_fields))
     arguments = {**same_model, "pretrained": main.checkpoint.source, **main.sampler_arguments}
     return WithSampler(main, VLLMBackend(choice.model_copy(update={"model_args": arguments}), cache_dir))
 

@@ -1,14 +1,23 @@
 """Turns pixels and a conversation into a checkpoint's inputs, and its tokens back into text."""
 
 import copy
+import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from harness.core.errors import HarnessError, QuestionError, one_line
+from harness.core.evidence import Reply
+from harness.core.example import Decoding
 from harness.core.media import Media
-from harness.models.local import LocalBackend
+from harness.core.reasoning import MARKS, THINKING_SWITCH, UNFINISHED, answer_start, may_open_reasoning
+from harness.models.base import OVERFLOW, ReasoningArguments
+from harness.models.choice import ModelChoice
+from harness.models.local import CheckpointArguments, LocalBackend
 from harness.models.sight import Sight
 
 Turns = tuple[str, ...]
@@ -18,6 +27,40 @@ Layout = tuple[str, ...]
 """The chat parts that stand for the media: one `video`, or an `image` each."""
 
 TICKS_PER_SECOND = 1000
+FIRST_TOKEN = Decoding(max_new_tokens=1)
+"""Enough to pass a follow-up's reasoning, or to see that it has none."""
+
+
+class ChatArguments(CheckpointArguments, ReasoningArguments):
+    pass
+
+
+class ChatBackend(LocalBackend):
+    """A checkpoint that is asked through its chat template."""
+
+    def __init__(self, arguments: ChatArguments, choice: ModelChoice, cache_dir: Path) -> None:
+        super().__init__(arguments, choice, cache_dir)
+        self.reasoning = ReasoningArguments(**arguments.model_dump(include=set(ReasoningArguments.model_fields)))
+
+    def settings(self) -> dict[str, Any]:
+        """Reasoning's budget is no part of them: it decides whether there is a reply, and never which."""
+        return super().settings() | ({"thinking": self.reasoning.thinking} if self._template_thinks else {})
+
+    def flags(self) -> dict[str, Any]:
+        flags = super().flags()
+        return flags | {"model_args": flags["model_args"] | self.reasoning.model_dump(exclude_defaults=True)}
+
+    @cached_property
+    def _template_thinks(self) -> bool:
+        """Whether the template opens reasoning, or is switched from what it would do by itself."""
+        try:
+            template = self.checkpoint.chat_template()
+        except (OSError, ValueError) as error:
+            raise self.cannot_load(error) from error
+        if not any(word in template for word in (THINKING_SWITCH, *MARKS)):
+            return False
+        chat = Chat.load(self)
+        return self.reasoning.thinking or bool(chat.closing) or chat.is_switched()
 
 
 class Chat:
@@ -30,6 +73,7 @@ class Chat:
         self.end_tokens = frozenset(token for token in (*end_tokens, self.tokenizer.eos_token_id) if token is not None)
         markers = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
         self._markers = re.compile("|".join(map(re.escape, sorted(markers))) or "(?!)")
+        self.reasoning = backend.reasoning if isinstance(backend, ChatBackend) else ReasoningArguments()
 
     @classmethod
     def load(cls, backend: LocalBackend) -> Self:
@@ -54,9 +98,26 @@ class Chat:
         return ("video",) if sight.times and self.family.native_video else ("image",) * len(sight.images)
 
     def render(self, layout: Layout, turns: Turns) -> str:
-        """The conversation up to where the assistant's next reply starts."""
+        """The conversation up to where the assistant's next reply starts. A reply that is begun skips reasoning."""
         if len(turns) % 2 == 0:
-            return self.render(layout, turns[:-1]) + self._gap + self._as_text(turns[-1])
+            return self.render(layout, turns[:-1]) + self.closing + self._gap + self._as_text(turns[-1])
+        if THINKING_SWITCH in str(self.processor.chat_template):
+            return self._apply_template(layout, turns, enable_thinking=self.reasoning.thinking)
+        return self._apply_template(layout, turns)
+
+    def is_switched(self) -> bool:
+        """Whether the `thinking` argument changes what the template writes."""
+        layout, conversations = ("image",), [("?",), ("?", "!", "?")]
+        return any(self.render(layout, turns) != self._apply_template(layout, turns) for turns in conversations)
+
+    @cached_property
+    def closing(self) -> str:
+        """The text that ends the reasoning which the template opens. It is empty if the template opens none."""
+        prompt = self.render(("image",), ("?",))
+        mark = next((closing for opening, closing in MARKS.items() if prompt.rstrip().endswith(opening)), "")
+        return f"\n{mark}\n\n" if mark and prompt.endswith("\n") else mark
+
+    def _apply_template(self, layout: Layout, turns: Turns, **variables: bool) -> str:
         messages: list[dict[str, Any]] = [
             {
                 "role": ("user", "assistant")[index % 2],
@@ -65,7 +126,9 @@ class Chat:
             for index, text in enumerate(turns)
         ]
         messages[0]["content"][:0] = [{"type": part} for part in layout]
-        return str(self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
+        return str(
+            self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **variables)
+        )
 
     def adds_start(self, text: str) -> bool:
         """Whether the tokenizer should add its own special tokens, as the template has not."""
@@ -118,15 +181,117 @@ class Chat:
             self.tokenizer.decode(list(tokens), skip_special_tokens=not markers, clean_up_tokenization_spaces=False)
         )
 
-    def reply_text(self, tokens: Sequence[int], until: Sequence[str]) -> str:
-        text = self.decode([token for token in tokens if token not in self.end_tokens]).lstrip()
-        for stop in until:
-            text = text.partition(stop)[0]
-        return text.rstrip()
-
     def _as_text(self, text: str) -> str:
         """A zero-width space keeps a typed `<image>` from being read as the special token."""
         return self._markers.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
+
+
+class Reasoning:
+    """Follows a reply, token by token, to where its answer starts."""
+
+    def __init__(self, chat: Chat, turns: Turns, room: int) -> None:
+        """`room` is what the model's context has to spare beside the prompt and the answer."""
+        self.chat = chat
+        self.budget = max(min(chat.reasoning.max_reasoning_tokens, room), 0)
+        self.opened = bool(chat.closing) and len(turns) % 2 == 1
+        self.unfinished = self.opened
+        self.length = 0
+        """In tokens."""
+        self.overlap = ""
+        """The end of the closing mark, where one token holds both that and the start of the answer."""
+        self._text, self._count, self._passed = "", 0, False
+
+    @property
+    def may_open(self) -> bool:
+        return self._count <= self.budget and may_open_reasoning(self._text)
+
+    def follow(self, token: int) -> None:
+        if self._passed:
+            return
+        before = len(self._text)
+        self._text += self.chat.decode([token], markers=True)
+        self._count += 1
+        start = answer_start(self._text, opened=self.opened)
+        self.unfinished = start is None
+        if start is None or 0 < start == len(self._text):
+            self.length = self._count
+        elif start:
+            self.length, self.overlap, self._passed = self._count - 1, self._text[before:start].strip(), True
+
+    def failure(self) -> str | None:
+        if not self.unfinished and self.length <= self.budget:
+            return None
+        if self.length <= self.budget:
+            return f"{UNFINISHED}: the model ended its turn there"
+        if self.budget < self.chat.reasoning.max_reasoning_tokens:
+            return f"{UNFINISHED} before the model's context was full; lower longest_edge or max_new_tokens"
+        return f"{UNFINISHED} within {self.budget:,} tokens; raise max_reasoning_tokens in --model_args"
+
+
+class Draft:
+    """A reply being written. Temperature 0 is greedy. Its limit and stop strings apply after any `reasoning`."""
+
+    def __init__(
+        self, chat: Chat, decoding: Decoding, temperature: float = 0, seed: int = 0, reasoning: Reasoning | None = None
+    ) -> None:
+        self.chat, self.decoding, self.temperature, self.reasoning = chat, decoding, temperature, reasoning
+        self.random = np.random.default_rng(seed)
+        self.most_tokens = decoding.max_new_tokens + (reasoning.budget if reasoning else 0)
+        self.tokens: list[int] = []
+        self.logprobs: list[float] = []
+        self.entropies: list[float] = []
+        self.done = self._truncated = False
+        self._start = 0
+        self._end: int | None = None
+
+    def add(self, token: int, logprob: float, entropy: float = 0) -> None:
+        """An answer may be over and yet go on for a few tokens, while they might still spell an opening mark."""
+        self.tokens.append(token)
+        self.logprobs.append(logprob)
+        self.entropies.append(entropy)
+        if reasoning := self.reasoning:
+            reasoning.follow(token)
+            if reasoning.length != self._start:
+                self._start, self._end = reasoning.length, None
+        ended = token in self.chat.end_tokens or not math.isfinite(logprob)
+        if self._end is None:
+            stopped = ended or self._met_stop_text()
+            if stopped or len(self.tokens) - self._start >= self.decoding.max_new_tokens:
+                self._end, self._truncated = len(self.tokens), not stopped
+        over = self._end is not None and not (reasoning and reasoning.may_open)
+        self.done = ended or over or (reasoning is not None and reasoning.length > reasoning.budget)
+
+    def failure(self) -> str | None:
+        if not all(map(math.isfinite, self.logprobs)):
+            return OVERFLOW
+        return self.reasoning.failure() if self.reasoning else None
+
+    def reply(self) -> Reply:
+        answer = slice(self._start, self._end)
+        text = self._text(self.tokens[answer])
+        for stop in self.decoding.until:
+            text = text.partition(stop)[0]
+        return Reply(
+            text.rstrip(),
+            tuple(self.tokens[answer]),
+            tuple(self.logprobs[answer]),
+            tuple(self.entropies[answer]),
+            truncated=self._truncated,
+            reasoning=tuple(self.tokens[: self._start]),
+        )
+
+    def before_answer(self) -> tuple[int, ...]:
+        """The tokens after which another answer can stand in for this one."""
+        overlap = self.chat.encode(self.reasoning.overlap) if self.reasoning else []
+        return (*self.tokens[: self._start], *overlap)
+
+    def _met_stop_text(self) -> bool:
+        text = self._text(self.tokens[self._start :]) if self.decoding.until else ""
+        return any(stop in text for stop in self.decoding.until)
+
+    def _text(self, tokens: Sequence[int]) -> str:
+        text = self.chat.decode([token for token in tokens if token not in self.chat.end_tokens]).lstrip()
+        return text.removeprefix(self.reasoning.overlap if self.reasoning else "").lstrip()
 
 
 def video_metadata(sight: Sight) -> dict[str, Any]:

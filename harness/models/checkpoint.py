@@ -11,6 +11,8 @@ from harness.core.hashing import digest
 from harness.core.hub import hub_answers
 from harness.core.progress import progress_bar
 
+TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "processor_config.json", "tokenizer_config.json")
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -31,6 +33,25 @@ class Checkpoint:
     def source(self) -> str:
         """What names it again."""
         return self.location if self.local else self.name
+
+    def chat_template(self) -> str:
+        """Its text, read without the seconds that importing transformers takes. It is empty if there is none."""
+        for path in filter(None, map(self._file, TEMPLATE_FILES)):
+            text = read_text(path)
+            if template := text if path.suffix == ".jinja" else json.loads(text).get("chat_template"):
+                return str(template)
+        return ""
+
+    def _file(self, name: str) -> Path | None:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        if self.local or self.location != self.name:
+            return path if (path := Path(self.location, name)).is_file() else None
+        try:
+            return Path(hf_hub_download(self.name, name, revision=self.revision))
+        except RemoteEntryNotFoundError:
+            return None
 
 
 def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path) -> Checkpoint:

@@ -113,15 +113,18 @@ class Eager:
         video = np.stack([image[second] for second in seconds])
         return [{"type": "video", "video": video}], {"do_sample_frames": False, "video_metadata": [metadata]}
 
-    @torch.no_grad()
-    def forward(self, inputs, tokens):
-        """Log-probabilities from the prompt's last token on, block outputs and attention."""
+    def extended(self, inputs, tokens):
         inputs = dict(inputs)
         for name, value in inputs.items():
             if name in ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids"):
-                tail = tokens if name == "input_ids" else [int(name == "attention_mask")] * len(tokens)
+                tail = list(tokens) if name == "input_ids" else [int(name == "attention_mask")] * len(tokens)
                 inputs[name] = torch.cat([value, torch.tensor([tail], dtype=value.dtype)], dim=1)
-        inputs = {name: value.to(self.model.device) for name, value in inputs.items()}
+        return inputs
+
+    @torch.no_grad()
+    def forward(self, inputs, tokens):
+        """Log-probabilities from the prompt's last token on, block outputs and attention."""
+        inputs = {name: value.to(self.model.device) for name, value in self.extended(inputs, tokens).items()}
         states = []
         hooks = [
             block.register_forward_hook(lambda _, __, output: states.append(output[0].float().cpu().numpy()))

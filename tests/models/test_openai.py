@@ -16,8 +16,7 @@ from harness.core.evidence import GREEDY, FollowUp, HiddenStates, Reply, Repromp
 from harness.core.example import Decoding, Prompt
 from harness.core.media import Media
 from harness.models import ModelChoice, Request, Visit, find_backend
-from harness.models.openai.completion import Step
-from harness.models.openai.options import find_options
+from harness.models.openai.completion import Step, find_options
 from tests.clips import number_of, numbered, write_clip
 from tests.models.openai_server import (
     HANG,

@@ -6,7 +6,8 @@ import torch
 from scipy.stats import chisquare
 
 from harness.core.example import Decoding
-from harness.models.hf.sampling import Draft, advance
+from harness.models.chat import Draft
+from harness.models.hf.sampling import advance
 
 CHAT = SimpleNamespace(end_tokens=frozenset())
 

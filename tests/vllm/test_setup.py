@@ -11,11 +11,10 @@ from harness.core.errors import HarnessError
 from harness.core.evidence import GREEDY, Samples, TokenLogprobs
 from harness.core.example import Decoding
 from harness.models import ModelChoice, find_backend
-from harness.models.chat import Chat
-from harness.models.hf.sampling import Draft
+from harness.models.chat import Chat, Draft
 from harness.models.vllm import backend as vllm_backend
 from harness.models.vllm.process import Completion, child_environment
-from harness.models.vllm.questioning import as_reply
+from harness.models.vllm.questioning import replayed
 from tests.models.reference import CAUTION, INTERNALS, VERDICT
 
 
@@ -105,7 +104,6 @@ def test_replies_end_where_transformers_ends_them(choose):
             if not draft.done:
                 draft.add(token, -index, 0)
         steps = [{token: -index} for index, token in enumerate(tokens)]
-        reply = as_reply(chat, Completion(np.empty(0), tokens, steps), decoding)
-        assert vars(reply) == vars(draft.reply()) | {"entropies": None}
+        assert replayed(Draft(chat, decoding), Completion(np.empty(0), tokens, steps)).reply() == draft.reply()
 
     check()

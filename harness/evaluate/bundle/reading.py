@@ -110,6 +110,8 @@ class _BundleStore(Store):
 class _BundleBackend(Backend):
     """It answers nothing, and only repeats why the model failed where it did."""
 
+    has_model = False
+
     def __init__(self, model: StoredModel, settings: dict[str, Any]) -> None:
         self.model, self._settings, self.name = model, settings, model.name
         self.reads_words, self.continues_replies = model.reads_words, model.continues_replies

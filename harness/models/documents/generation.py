@@ -10,11 +10,12 @@ from transformers import DynamicCache, EncoderDecoderCache
 
 from harness.core.evidence import Features, Need, Reply
 from harness.core.example import Decoding
+from harness.models.chat import Draft
 from harness.models.documents.reading import Reading, Tokens
 from harness.models.documents.wording import Wording
 from harness.models.hf.hooks import block_outputs
 from harness.models.hf.recorder import Recorder
-from harness.models.hf.sampling import Draft, advance
+from harness.models.hf.sampling import advance
 
 
 @dataclass(frozen=True)

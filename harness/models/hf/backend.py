@@ -10,9 +10,9 @@ from harness.core.evidence import AttentionMap, Need
 from harness.core.progress import log
 from harness.core.tuning import Tuned
 from harness.models.base import Backend, Outcome, Visit
+from harness.models.chat import ChatArguments, ChatBackend
 from harness.models.choice import ModelChoice
 from harness.models.hardware import release_memory
-from harness.models.local import CheckpointArguments, LocalBackend
 from harness.models.tuning.backend import Tuner
 
 if TYPE_CHECKING:
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 SAMPLER_PREFIX = "vllm."
 
 
-class HFArguments(CheckpointArguments):
+class HFArguments(ChatArguments):
     device_map: Literal["auto", "balanced", "balanced_low_0", "sequential"] | dict[str, int | str] | None = None
     """Spreads one model over several devices, in place of `--device`."""
 
 
-class HFBackend(LocalBackend):
+class HFBackend(ChatBackend):
     kind = "hf"
 
     def __init__(self, choice: ModelChoice, cache_dir: Path) -> None:

@@ -30,7 +30,8 @@ class Engine:
     def work(self, batch: Prepared) -> Iterator[list[Outcome]]:
         image_states = any(ImageSimilarity() in request.needs for visit, _ in batch for request in visit.requests)
         scenes = self.runner.open([prepared for _, prepared in batch], image_states=image_states)
-        for parts in zip_longest(*(_rounds(visit.requests) for visit, _ in batch), fillvalue=()):
+        reasoning = self.chat.reasoning.max_reasoning_tokens if self.chat.closing or self.chat.reasoning.thinking else 0
+        for parts in zip_longest(*(_rounds(visit.requests, reasoning) for visit, _ in batch), fillvalue=()):
             asked = [(scene, request) for scene, part in zip(scenes, parts, strict=True) for request in part]
             outcomes = Questioning(self.chat, self.runner, asked).run()
             for (scene, request), outcome in zip(asked, outcomes, strict=True):
@@ -46,7 +47,8 @@ class Engine:
 
         def answer() -> None:
             self.runner.rewind(scene)
-            self.runner.score([(Conversation(scene, alone.prompt.turns()), outcome.reply.tokens)])
+            talk = Conversation(scene, alone.prompt.turns(), outcome.reply.reasoning)
+            self.runner.score([(talk, outcome.reply.tokens)])
 
         def collect() -> None:
             Questioning(self.chat, self.runner, [(scene, alone)]).run()
@@ -54,11 +56,11 @@ class Engine:
         return measure(collect, str(self.model.device), prepare=answer)
 
 
-def _rounds(requests: Sequence[Request]) -> Iterator[Sequence[Request]]:
+def _rounds(requests: Sequence[Request], reasoning_tokens: int) -> Iterator[Sequence[Request]]:
     start = tokens = 0
     for index, request in enumerate(requests):
         replies = 2 + sum(need.count for need in request.needs if isinstance(need, Samples | Candidates))
-        cost = replies * request.prompt.decoding.max_new_tokens
+        cost = replies * (reasoning_tokens + request.prompt.decoding.max_new_tokens)
         if tokens and tokens + cost > ROUND_TOKENS:
             yield requests[start:index]
             start, tokens = index, 0

@@ -16,11 +16,11 @@ from transformers import LogitsProcessorList
 
 from harness.core.errors import HarnessError
 from harness.core.media import Media
-from harness.models.chat import Chat, Turns
+from harness.models.chat import Chat, Draft, Turns
 from harness.models.hf.hooks import block_outputs, image_token_ids, to_model
 from harness.models.hf.recorder import Recorder
 from harness.models.hf.runner import Conversation
-from harness.models.hf.sampling import Draft, advance
+from harness.models.hf.sampling import advance
 from harness.models.sight import Sight
 
 
@@ -95,7 +95,7 @@ class PlainRunner:
             **self._inputs(conversation),
             do_sample=True,
             num_return_sequences=len(drafts),
-            max_new_tokens=drafts[0].decoding.max_new_tokens,
+            max_new_tokens=max(draft.most_tokens for draft in drafts),
             eos_token_id=end,
             pad_token_id=end,
             logits_processor=LogitsProcessorList([force]),
@@ -122,7 +122,7 @@ class PlainRunner:
 
     def _inputs(self, conversation: Conversation[PlainScene], reply: Sequence[int] = ()) -> dict[str, Any]:
         """Other per-token inputs treat the reply as they do the prompt's last token, which is text."""
-        scene, turns = conversation.scene, conversation.turns
+        scene, turns, reply = conversation.scene, conversation.turns, [*conversation.reasoning, *reply]
         if turns not in scene.inputs:
             scene.inputs[turns] = self.chat.process(scene.name, scene.sight, turns)
         inputs = dict(scene.inputs[turns])

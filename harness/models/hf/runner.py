@@ -6,9 +6,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from harness.core.evidence import Features
 from harness.core.media import Media
-from harness.models.chat import Turns
+from harness.models.chat import Draft, Turns
 from harness.models.hf.recorder import Recorder
-from harness.models.hf.sampling import Draft
 
 Scene = TypeVar("Scene")
 """An image as a runner holds it while questions are asked."""
@@ -18,6 +17,8 @@ Scene = TypeVar("Scene")
 class Conversation(Generic[Scene]):
     scene: Scene
     turns: Turns
+    reasoning: tuple[int, ...] = ()
+    """Tokens that the model has written since, and that are read as part of the prompt."""
 
 
 class Runner(Protocol[Scene]):

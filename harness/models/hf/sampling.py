@@ -7,48 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.core.evidence import Reply
-from harness.core.example import Decoding
-from harness.models.chat import Chat
+from harness.models.chat import Draft
 
 BLOCK = 256
-
-
-class Draft:
-    """A reply being written. Temperature 0 is greedy."""
-
-    def __init__(self, chat: Chat, decoding: Decoding, temperature: float = 0, seed: int = 0) -> None:
-        self.chat = chat
-        self.decoding = decoding
-        self.temperature = temperature
-        self.random = np.random.default_rng(seed)
-        self.tokens: list[int] = []
-        self.logprobs: list[float] = []
-        self.entropies: list[float] = []
-        self.ended = False
-
-    @property
-    def done(self) -> bool:
-        return self.ended or len(self.tokens) >= self.decoding.max_new_tokens
-
-    def add(self, token: int, logprob: float, entropy: float) -> None:
-        self.tokens.append(token)
-        self.logprobs.append(logprob)
-        self.entropies.append(entropy)
-        self.ended = token in self.chat.end_tokens or not math.isfinite(logprob) or self._met_stop_text()
-
-    def reply(self) -> Reply:
-        return Reply(
-            self.chat.reply_text(self.tokens, self.decoding.until),
-            tuple(self.tokens),
-            tuple(self.logprobs),
-            tuple(self.entropies),
-            truncated=not self.ended,
-        )
-
-    def _met_stop_text(self) -> bool:
-        text = self.chat.decode(self.tokens).lstrip() if self.decoding.until else ""
-        return any(stop in text for stop in self.decoding.until)
 
 
 def advance(drafts: Sequence[Draft], logits: Tensor, rows: Sequence[int]) -> None:

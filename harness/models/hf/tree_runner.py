@@ -12,14 +12,14 @@ from torch.nn.functional import pad
 
 from harness.core.evidence import Features
 from harness.core.media import Media
-from harness.models.chat import Chat
+from harness.models.chat import Chat, Draft
 from harness.models.hf.attention import IMPLEMENTATION, BranchPass, Growth, PrefixPass, Watch
 from harness.models.hf.encodings import Encodings, encode
 from harness.models.hf.hooks import block_outputs, image_token_ids
 from harness.models.hf.prefix import Prefix
 from harness.models.hf.recorder import Recorder
 from harness.models.hf.runner import Conversation
-from harness.models.hf.sampling import Draft, advance
+from harness.models.hf.sampling import advance
 from harness.models.hf.tree import Node, TokenTree
 
 KEPT_STATES_SHARE = 0.2
@@ -123,7 +123,7 @@ class TreeRunner:
             show(layer, states)
 
     def _suffix(self, conversation: Conversation[TreeScene]) -> list[int]:
-        return conversation.scene.prefix.suffix(self.chat, conversation.turns)
+        return [*conversation.scene.prefix.suffix(self.chat, conversation.turns), *conversation.reasoning]
 
     def _watch(self, conversation: Conversation[TreeScene], tokens: Sequence[int], recorder: Recorder) -> Watch:
         scene, suffix = conversation.scene, self._suffix(conversation)

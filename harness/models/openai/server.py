@@ -2,32 +2,123 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import re
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
+from typing import get_args
 
+import anyio
 import httpx2
 import openai
 from PIL import Image
 
-from harness.core.errors import HarnessError, QuestionError
+from harness.core.errors import HarnessError, QuestionError, one_line
+from harness.core.example import Decoding
 from harness.core.progress import log
-from harness.models.openai.address import Address
-from harness.models.openai.arguments import OpenAIArguments
-from harness.models.openai.completion import Choice, read_choice
-from harness.models.openai.faults import STATUS_ADVICE, FaultError, describe, out_of_quota, redact
-from harness.models.openai.fields import Json, image_part, messages
+from harness.core.reasoning import MARKS, THINKING_SWITCH, UNFINISHED, answer_start
+from harness.models.openai.arguments import Address, Omissible, OpenAIArguments
+from harness.models.openai.completion import (
+    EXTENSIONS,
+    OUT_OF_TOKENS,
+    Choice,
+    Json,
+    Thinker,
+    image_part,
+    messages,
+    read_choice,
+    sampling,
+    with_room_to_reason,
+)
 
 CONNECT_TIMEOUT = 5
 CHECK_RETRIES = 2
+CHECK_REASONING_TOKENS = 1024
 CHECK_QUESTION = "What colour is this image? Answer in one word."
 NO_KEY = "EMPTY"
 """The client insists on a key. A server that has none takes any."""
+LONGEST_WAIT = 120
+"""The `openai` client does not wait for a longer `Retry-After`."""
+TOO_LONG = re.compile(r"context[ _](length|size|window)|model length|too (long|large)", re.IGNORECASE)
+OUTPUT_LIMIT = re.compile(r"output limit was reached", re.IGNORECASE)
+STATUS_ADVICE = {
+    401: "set OPENAI_API_KEY to a key that it accepts",
+    403: "check that OPENAI_API_KEY may use this model",
+    404: "check that pretrained is the server's name for the model, and base_url, which usually ends in /v1",
+    429: "wait or raise the quota, then run the same command to resume",
+}
+
+
+class FaultError(Exception):
+    """A failure that may be the question's or the whole server's."""
+
+    def __init__(self, cause: str, advice: str, said: str = "", *, status: int | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        """Goes into results, so it quotes nothing that the server sent."""
+        self.advice = advice
+        """What to do if every request fails like this."""
+        self.said = said
+        """The server's own words, without secrets, for the terminal alone."""
+        self.status = status
+
+
+class OutputLimitError(FaultError):
+    """OpenAI's answer when reasoning has used up every token."""
+
+
+def describe(error: openai.APIError, secrets: Collection[str]) -> FaultError:
+    if isinstance(error, openai.APITimeoutError):
+        return FaultError("the request timed out", "check that it is running, raise timeout or lower concurrency")
+    if not isinstance(error, openai.APIStatusError):
+        said = redact(one_line(error.__cause__ or error), secrets)
+        return FaultError("the connection failed", "check base_url, and that the server is running", said)
+    status = error.status_code
+    message = error.message.partition(" - ")[2] or str(error.body or "")
+    cause = f"the server answered HTTP {status}"
+    said = "" if status == 401 else redact(message, secrets)  # a refused key comes back half masked
+    if status == 400 and OUTPUT_LIMIT.search(message):
+        return OutputLimitError(UNFINISHED, OUT_OF_TOKENS, said, status=status)
+    if status == 429:
+        cause += " (rate limit); lower concurrency or raise retries"
+    elif status == 413 or (status == 400 and TOO_LONG.search(message)):
+        cause += " (too long); lower longest_edge, max_frames, max_new_tokens or max_reasoning_tokens"
+    return FaultError(cause, STATUS_ADVICE.get(status) or _advice(status, message), said, status=status)
+
+
+def out_of_quota(error: openai.APIError) -> bool:
+    """A rate limit that no retry will outlast."""
+    if not isinstance(error, openai.RateLimitError):
+        return False
+    wait = error.response.headers.get("retry-after", "")
+    return error.code == "insufficient_quota" or (wait.isdecimal() and float(wait) > LONGEST_WAIT)
+
+
+def redact(text: str, secrets: Collection[str]) -> str:
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return "".join(filter(str.isprintable, " ".join(text.split())))[:300]
+
+
+def _advice(status: int, message: str) -> str:
+    if status < 400:
+        return "redirects are not followed, so give the final address as base_url"
+    words = set(re.findall(r"\w+", message.lower())) if status < 500 else set()
+    if words & {*EXTENSIONS, "max_tokens"} and not TOO_LONG.search(message):
+        return "if it takes only OpenAI's own fields, add hosted=true to --model_args"
+    if words & {"reasoning_effort", "chat_template_kwargs"}:
+        return "check reasoning_effort, chat_template_kwargs and extra_body in --model_args"
+    if words & {"logprobs", "top_logprobs"}:
+        return "add logprobs=false, or a lower top_logprobs, to --model_args"
+    if refused := words & set(get_args(Omissible)):
+        return f"to leave that field out, add omit={','.join(sorted(refused))} to --model_args"
+    return "see the server's log, and check that the model takes images"
 
 
 class Server:
-    def __init__(self, address: Address, arguments: OpenAIArguments) -> None:
+    def __init__(self, address: Address, arguments: OpenAIArguments, thinker: Thinker) -> None:
         key = _api_key()
-        self.address, self.arguments = address, arguments
+        self.address, self.arguments, self.thinker = address, arguments, thinker
+        self._looking = anyio.Lock()
         self._secrets = {key, *address.secrets()}
         self._explained: set[str] = set()
         self._client = openai.AsyncOpenAI(
@@ -49,9 +140,55 @@ class Server:
             transport_log.removeFilter(self._hide_query)
 
     async def complete(self, conversation: list[Json], fields: Json) -> Choice:
-        """Raises `QuestionError` if this question is at fault, and `HarnessError` if the run cannot go on."""
+        """The answer, after any reasoning. Once the model is seen to reason, each request has room for that.
+
+        Raises `QuestionError` if this question is at fault, and `HarnessError` if the run cannot go on.
+        """
+        thinker, budget = self.thinker, self.arguments.max_reasoning_tokens
+        if not thinker.reasons:
+            with suppress(OutputLimitError):
+                choice = await self._ask(conversation, fields)
+                if not choice.shows_reasoning and (choice.truncated or "stop" in fields):
+                    await self._look_for_reasoning()
+                if not choice.shows_reasoning and not thinker.reasons:
+                    return choice
+            self._note_reasoning()
+        try:
+            choice = await self._ask(conversation, roomy := with_room_to_reason(fields, budget))
+        except OutputLimitError as fault:
+            await self._check(roomy)
+            raise QuestionError(f"{fault.cause}; {fault.advice}") from None
+        if not choice.shows_reasoning:
+            await self._look_for_reasoning()
+        return choice.after_reasoning(opened=bool(thinker.opened) and not choice.shows_reasoning)
+
+    def _note_reasoning(self) -> None:
+        if not self.thinker.reasons:
+            log.info("The model reasons, so each request gets %d more tokens", self.arguments.max_reasoning_tokens)
+        self.thinker.reasons = True
+
+    async def _look_for_reasoning(self) -> None:
+        """Reasoning that is cut short can look like an answer, so one trivial question is let run to its end."""
+        async with self._looking:
+            if self.thinker.opened is not None or self.arguments.hosted:
+                return
+            fields = sampling(self.arguments, Decoding(max_new_tokens=CHECK_REASONING_TOKENS))
+            try:
+                choice = await self._send(_trivial_question(), fields, CHECK_RETRIES)
+            except (FaultError, QuestionError) as error:
+                log.warning("Cannot tell whether the model reasons (%s); if it does, add thinking=true", error)
+                self.thinker.opened = False
+                return
+            text = choice.message.content or ""
+            self.thinker.opened = bool(answer_start(text)) and not text.lstrip().startswith(tuple(MARKS))
+            if choice.shows_reasoning:
+                self._note_reasoning()
+
+    async def _ask(self, conversation: list[Json], fields: Json) -> Choice:
         try:
             return await self._send(conversation, fields, self.arguments.retries)
+        except OutputLimitError:
+            raise
         except FaultError as fault:
             if fault.status != 429:
                 await self._check(fields)
@@ -65,9 +202,8 @@ class Server:
 
         Counting failures could not tell: a resumed run asks only the questions that failed before.
         """
-        blank = image_part(Image.new("RGB", (64, 64), "white"))
         try:
-            await self._send(messages([blank], CHECK_QUESTION), fields, CHECK_RETRIES)
+            await self._send(_trivial_question(), fields, CHECK_RETRIES)
         except FaultError as fault:
             if fault.status != 429:
                 raise self._stop(fault.cause, fault.said, fault.advice) from None
@@ -75,6 +211,22 @@ class Server:
             return  # a poor reply, but the server took the request
 
     async def _send(self, conversation: list[Json], fields: Json, retries: int) -> Choice:
+        """With the template's switch for thinking, unless the server has no such thing."""
+        further = self.arguments.further_fields()
+        if self.arguments.hosted or not self.thinker.switchable:
+            return await self._post(conversation, fields | further, retries)
+        variables = {THINKING_SWITCH: self.arguments.thinking, **further.get("chat_template_kwargs", {})}
+        try:
+            return await self._post(conversation, fields | further | {"chat_template_kwargs": variables}, retries)
+        except FaultError as fault:
+            if fault.status not in (400, 422) or not re.search(f"chat_template|{THINKING_SWITCH}", fault.said):
+                raise
+            if self.thinker.switchable:
+                log.warning("The server refuses chat_template_kwargs, so thinking is left as the server has it")
+            self.thinker.switchable = False
+        return await self._post(conversation, fields | further, retries)
+
+    async def _post(self, conversation: list[Json], fields: Json, retries: int) -> Choice:
         body = {"model": self.arguments.pretrained, "messages": conversation, **fields}
         if self.address.is_openai:
             body["store"] = False  # or the account's default may keep the images
@@ -102,6 +254,10 @@ class Server:
         if self.address.query:
             record.msg, record.args = redact(record.getMessage(), self._secrets), ()
         return True
+
+
+def _trivial_question() -> list[Json]:
+    return messages([image_part(Image.new("RGB", (64, 64), "white"))], CHECK_QUESTION)
 
 
 def _require_logprobs(choice: Choice, fields: Json) -> None:

@@ -75,11 +75,13 @@ class Student:
         chat = self.chat
         if need.prompt is None:
             turns, said = prompt.turns(), [token for token in reply.tokens if token not in chat.end_tokens]
+            reasoning = list(reply.reasoning)
             options = [[tuple(chat.encode(f" {option}"))] for option in need.options]
         else:
             turns, said = (prompt.text, reply.text, need.prompt), []
+            reasoning = chat.encode(chat.closing)  # the adapter learns to give its verdict at once
             options = [chat.spellings(option) for option in need.options]
-        context = packed.encoding.prefix.suffix(chat, turns)
+        context = packed.encoding.prefix.suffix(chat, turns) + reasoning
         return packed.add(context, said), [[packed.add([*context, *said], each) for each in own] for own in options]
 
     def _targets(self) -> list[str]:

@@ -14,9 +14,8 @@ from harness.core.evidence import FollowUp, Greedy, Need, Reprompt, Samples, Tok
 from harness.core.progress import log
 from harness.core.tuning import Tuned
 from harness.models.base import Outcome, Visit
-from harness.models.chat import Chat
+from harness.models.chat import Chat, ChatArguments, ChatBackend
 from harness.models.choice import ModelChoice
-from harness.models.local import CheckpointArguments, LocalBackend
 from harness.models.vllm.engine import Engine
 from harness.models.vllm.process import USE_TRANSFORMERS, EngineProcess
 
@@ -28,14 +27,14 @@ COLDEST, HOTTEST = 0.01, 2
 VIDEO_MODEL_TYPES = frozenset({"qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"})
 
 
-class VLLMArguments(CheckpointArguments):
+class VLLMArguments(ChatArguments):
     tensor_parallel_size: PositiveInt = 1
     gpu_memory_utilization: float = Field(0.9, gt=0, le=1)
     max_model_len: PositiveInt | None = None
     enforce_eager: bool = False
 
 
-class VLLMBackend(LocalBackend):
+class VLLMBackend(ChatBackend):
     kind = "vllm"
 
     def __init__(self, choice: ModelChoice, cache_dir: Path) -> None:
@@ -45,7 +44,7 @@ class VLLMBackend(LocalBackend):
         if choice.ray_address is None and find_spec("vllm") is None:
             raise HarnessError('vLLM is not installed; add the extra with `pip install ".[vllm]"` in your clone')
         super().__init__(arguments, choice, cache_dir)
-        self.tuning = arguments.model_dump(exclude=set(CheckpointArguments.model_fields))
+        self.tuning = arguments.model_dump(exclude=set(ChatArguments.model_fields))
         self.on_cpu = self.device.startswith("cpu")
         self.takes_video = self.checkpoint.model_type in VIDEO_MODEL_TYPES
 

@@ -1,7 +1,6 @@
 """One round of questions: write the replies, then ask about the greedy one."""
 
 import time
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,22 +11,30 @@ import numpy as np
 
 from harness.core.cost import CostOf, Measurement
 from harness.core.errors import QuestionError
-from harness.core.evidence import FollowUp, Greedy, Need, Reply, Reprompt, Samples
+from harness.core.evidence import FollowUp, Greedy, Need, Reprompt, Samples
 from harness.core.example import Decoding
 from harness.models.base import OVERFLOW, Outcome, Request
-from harness.models.chat import Chat
+from harness.models.chat import FIRST_TOKEN, Chat, Draft, Reasoning, Turns
 from harness.models.vllm.process import Completion, EngineProcess, Job
 from harness.models.vllm.scene import Scene
 
 Tokens = tuple[int, ...]
 
 
-class Plan(NamedTuple):
-    """The jobs that meet one need of one question."""
+class Wanted(NamedTuple):
+    """The replies that one need of one question takes."""
 
     scene: Scene
     outcome: Outcome
     need: Need[Any]
+    turns: Turns
+    decoding: Decoding
+    draws: Sequence[dict[str, Any]] = ({},)
+    """The temperature and seed of each."""
+
+
+class Plan(NamedTuple):
+    wanted: Wanted
     jobs: list[Job]
 
 
@@ -52,93 +59,108 @@ class Questioning:
         return Measurement(seconds=time.perf_counter() - start, hardware="vLLM")
 
     def _write(self) -> None:
-        plans = [
-            Plan(scene, outcome, need, jobs)
+        wanted = [
+            each
             for scene, outcome in self.asked
             for need in outcome.request.needs
-            if (jobs := _writing_jobs(scene, outcome.request, need))
+            if (each := _wanted(scene, outcome, need))
         ]
-        # vLLM also stops at a line break that opens the reply. Such replies are written again, without stop texts.
-        again = [
-            plan._replace(jobs=[Job(job.prompt, job.sampling | {"stop": []}) for job in plan.jobs])
-            for plan, completions in self._complete(plans)
-            if not self._keep_replies(plan, completions)
-        ]
-        for plan, completions in self._complete(again):
-            self._keep_replies(plan, completions)
-
-    def _keep_replies(self, plan: Plan, completions: Sequence[Completion]) -> bool:
-        """Returns whether vLLM wrote each to its end."""
-        decoding = plan.outcome.request.prompt.decoding
-        replies = tuple(as_reply(self.chat, completion, decoding) for completion in completions)
-        plan.outcome.values[plan.need] = replies if isinstance(plan.need, Samples) else replies[0]
-        return all(not reply.truncated or len(reply.tokens) == decoding.max_new_tokens for reply in replies)
+        for each, drafts in self._drafts(wanted):
+            replies = tuple(replace(draft.reply(), entropies=None) for draft in drafts)
+            each.outcome.values[each.need] = replies if isinstance(each.need, Samples) else replies[0]
 
     def _follow_up(self) -> None:
-        """One job for each start of a spelling gives the tokens that can follow it, on a cached prompt."""
+        """After any reasoning, one job for each start of a spelling gives the tokens that can follow it."""
         needs = (need for _, outcome in self.asked for need in outcome.request.needs if isinstance(need, FollowUp))
         for need in dict.fromkeys(needs):
             options = [self.chat.spellings(option) for option in need.options]
             branches = _branches(tokens for spellings in options for tokens in spellings)
-            plans = [
-                Plan(scene, outcome, need, _scoring_jobs(scene, outcome, need, branches))
+            wanted = [
+                Wanted(
+                    scene, outcome, need, (outcome.request.prompt.text, outcome.reply.text, need.prompt), FIRST_TOKEN
+                )
                 for scene, outcome in self.asked
                 if need in outcome.request.needs and outcome.error is None
             ]
-            for plan, completions in self._complete(plans):
-                after = {start: each.steps[0] for start, each in zip(branches, completions, strict=True)}
+            plans = [Plan(each, _scoring_jobs(each, draft, branches)) for each, (draft,) in self._drafts(wanted)]
+            for each, completions in self._complete(plans):
+                after = {start: own.steps[0] for start, own in zip(branches, completions, strict=True)}
                 logprobs = [[_logprob(tokens, after) for tokens in spellings] for spellings in options]
-                plan.outcome.values[need] = np.array([np.logaddexp.reduce(each) for each in logprobs], np.float32)
+                each.outcome.values[need] = np.array([np.logaddexp.reduce(own) for own in logprobs], np.float32)
 
-    def _complete(self, plans: Sequence[Plan]) -> Iterator[tuple[Plan, list[Completion]]]:
+    def _drafts(self, wanted: Sequence[Wanted]) -> list[tuple[Wanted, list[Draft]]]:
+        """vLLM's limit and stop strings know no reasoning, and it stops even at a line break that opens a reply.
+
+        What it cuts short is written again, with no stop strings and with room to reason.
+        """
+        finished = []
+        for roomy in (True,) if self.chat.closing else (False, True):
+            plans, wanted = [Plan(each, self._writing_jobs(each, roomy=roomy)) for each in wanted], []
+            for each, completions in self._complete(plans):
+                drafts = [replayed(self._new_draft(each), completion) for completion in completions]
+                if not roomy and not all(draft.done for draft in drafts):
+                    wanted.append(each)
+                elif failure := next(filter(None, (draft.failure() for draft in drafts)), None):
+                    each.outcome.error = failure
+                else:
+                    finished.append((each, drafts))
+        return finished
+
+    def _new_draft(self, wanted: Wanted) -> Draft:
+        room = wanted.scene.room(wanted.scene.tokens(wanted.turns), self.process.context)
+        reasoning = Reasoning(self.chat, wanted.turns, room - wanted.decoding.max_new_tokens)
+        return Draft(self.chat, wanted.decoding, reasoning=reasoning)
+
+    def _writing_jobs(self, wanted: Wanted, *, roomy: bool) -> list[Job]:
+        length = {"max_tokens": wanted.decoding.max_new_tokens, "stop": list(wanted.decoding.until)}
+        if roomy:
+            length = {"max_tokens": self._new_draft(wanted).most_tokens}
+        tokens = wanted.scene.tokens(wanted.turns)
+        return [wanted.scene.job(tokens, **length, **draw) for draw in wanted.draws]
+
+    def _complete(self, plans: Sequence[Plan]) -> Iterator[tuple[Wanted, list[Completion]]]:
         """Runs all the jobs at once. A question that is too long or overflows gets its error, and is left out."""
-        for plan in plans:
+        for wanted, jobs in plans:
             try:
-                for job in plan.jobs:
-                    plan.scene.check_room(job, self.process.context)
+                for job in jobs:
+                    wanted.scene.check_room(job, self.process.context)
             except QuestionError as error:
-                plan.outcome.error = str(error)
-        live = [plan for plan in plans if plan.outcome.error is None]
+                wanted.outcome.error = str(error)
+        live = [plan for plan in plans if plan.wanted.outcome.error is None]
         completions = iter(self.process.generate([job for plan in live for job in plan.jobs]))
-        for plan in live:
-            own = list(islice(completions, len(plan.jobs)))
+        for wanted, jobs in live:
+            own = list(islice(completions, len(jobs)))
             if np.isfinite([value for each in own for step in each.steps for value in step.values()]).all():
-                yield plan, own
+                yield wanted, own
             else:
-                plan.outcome.error = OVERFLOW
+                wanted.outcome.error = OVERFLOW
 
 
-def as_reply(chat: Chat, completion: Completion, decoding: Decoding) -> Reply:
-    """Up to and with the token that ends it, by the rule of the transformers backend."""
-
-    def ends_by(last: int) -> bool:
-        text = chat.decode(completion.tokens[: last + 1]).lstrip() if decoding.until else ""
-        return completion.tokens[last] in chat.end_tokens or any(stop in text for stop in decoding.until)
-
-    last = bisect_left(range(len(completion.tokens)), True, key=ends_by)
-    tokens = completion.tokens[: last + 1]
-    logprobs = tuple(completion.steps[index][token] for index, token in enumerate(tokens))
-    return Reply(chat.reply_text(tokens, decoding.until), tokens, logprobs, None, truncated=last == len(tokens))
+def replayed(draft: Draft, completion: Completion) -> Draft:
+    """The draft takes vLLM's tokens until it is done, so that a reply ends where transformers would end it."""
+    for token, step in zip(completion.tokens, completion.steps, strict=True):
+        if not draft.done:
+            draft.add(token, step[token])
+    return draft
 
 
-def _writing_jobs(scene: Scene, request: Request, need: Need[Any]) -> list[Job]:
-    prompt, decoding = request.prompt, request.prompt.decoding
-    length = {"max_tokens": decoding.max_new_tokens, "stop": list(decoding.until)}
+def _wanted(scene: Scene, outcome: Outcome, need: Need[Any]) -> Wanted | None:
+    request, prompt = outcome.request, outcome.request.prompt
     match need:
         case Greedy():
-            return [scene.job(scene.tokens(prompt.turns()), **length)]
+            return Wanted(scene, outcome, need, prompt.turns(), prompt.decoding)
         case Reprompt():
-            return [scene.job(scene.tokens(prompt.turns(need.ask(prompt.text))), **length)]
+            return Wanted(scene, outcome, need, prompt.turns(need.ask(prompt.text)), prompt.decoding)
         case Samples(count, temperature):  # not `n`, which would number the seeds itself
-            tokens, seeds = scene.tokens(prompt.turns()), map(request.sample_seed, range(count))
-            return [scene.job(tokens, **length, temperature=temperature, seed=seed) for seed in seeds]
-    return []
+            draws = [{"temperature": temperature, "seed": request.sample_seed(index)} for index in range(count)]
+            return Wanted(scene, outcome, need, prompt.turns(), prompt.decoding, draws)
+    return None
 
 
-def _scoring_jobs(scene: Scene, outcome: Outcome, need: FollowUp, branches: dict[Tokens, set[int]]) -> list[Job]:
-    tokens = scene.tokens((outcome.request.prompt.text, outcome.reply.text, need.prompt))
+def _scoring_jobs(wanted: Wanted, draft: Draft, branches: dict[Tokens, set[int]]) -> list[Job]:
+    tokens = [*wanted.scene.tokens(wanted.turns), *draft.before_answer()]
     return [
-        scene.job([*tokens, *start], logprob_token_ids=sorted(following), logprobs=len(following))
+        wanted.scene.job([*tokens, *start], logprob_token_ids=sorted(following), logprobs=len(following))
         for start, following in branches.items()
     ]
 

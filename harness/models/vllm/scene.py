@@ -63,12 +63,15 @@ class Scene:
                 f"{len(self.expected):,}; {USE_TRANSFORMERS}"
             )
 
+    def room(self, tokens: Sequence[int], context: int) -> int:
+        """How many more tokens the context holds after this prompt."""
+        return context - len(tokens) - self._expansion
+
     def check_room(self, job: Job, context: int) -> None:
         """vLLM would cut the reply short without a word."""
-        length = len(job.prompt["prompt_token_ids"]) + self._expansion + job.sampling["max_tokens"]
-        if length > context:
+        if (excess := job.sampling["max_tokens"] - self.room(job.prompt["prompt_token_ids"], context)) > 0:
             raise QuestionError(
-                f"{self.name}: prompt and reply exceed vLLM's context of {context:,} tokens by {length - context:,}; "
+                f"{self.name}: prompt and reply exceed vLLM's context of {context:,} tokens by {excess:,}; "
                 "lower longest_edge or max_new_tokens, or raise max_model_len"
             )
 
