@@ -7,8 +7,7 @@ from datasets import Dataset
 from harness.core.errors import HarnessError
 from harness.core.schema import Settings
 from harness.data import Task, Where
-from harness.data.image_folder import metadata_files
-from harness.data.sources import load_rows
+from harness.data.sources import load_rows, metadata_files
 from harness.data.task import Definition
 
 

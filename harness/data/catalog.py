@@ -10,11 +10,10 @@ from harness.core.errors import HarnessError, unknown_name
 from harness.core.files import as_paths
 from harness.core.progress import log
 from harness.core.registry import plugin_folders
-from harness.data.functions import BUILT_IN_TASKS
 from harness.data.tables.formats import READERS
 from harness.data.tables.layout import table_task
 from harness.data.task import Definition, Group, Names, Task
-from harness.data.yaml_file import read_yaml
+from harness.data.yaml_file import BUILT_IN_TASKS, read_yaml
 
 MAX_INCLUDES = 20
 _SUFFIXES = (".yaml", ".yml")

@@ -15,7 +15,6 @@ from harness.core.golds import DATE_ORDER, Gold, parse_date_order
 from harness.core.hashing import digest, unit_hash
 from harness.core.media import Media
 from harness.core.progress import progress_bar
-from harness.data.docs import iter_docs, require_columns
 from harness.data.fields import (
     Doc,
     Fields,
@@ -27,7 +26,9 @@ from harness.data.fields import (
     as_text,
     as_time,
     as_words,
+    iter_docs,
     json_columns,
+    require_columns,
 )
 from harness.data.images import VIDEO_SUFFIXES, Images, Unreadable
 from harness.data.regions import only_region
@@ -36,7 +37,7 @@ from harness.data.task import Definition
 
 
 @dataclass(frozen=True)
-class Candidate:
+class IndexedRow:
     """A question, with just enough to group and choose it."""
 
     row: int
@@ -71,54 +72,54 @@ class ExampleReader:
             with blaming(key):
                 require_columns(rows, filter(None, names))
 
-    def candidates(self) -> list[Candidate]:
+    def index(self) -> list[IndexedRow]:
         """Every question. One that has no answer is left out if it is incomplete, or repeats another."""
-        found: dict[str, Candidate] = {}
-        blank: dict[str, Candidate] = {}
+        found: dict[str, IndexedRow] = {}
+        blank: dict[str, IndexedRow] = {}
         with progress_bar("Reading", len(self._rows), "question") as bar:
             for row, doc in enumerate(iter_docs(self._rows)):
                 with blaming(f"row {row + 1}"):
                     answers = self._fields.read("doc_to_target", doc, as_answers)
-                    candidate = self._candidate(row, doc, answers) if answers else self._blank(row, doc)
-                if candidate and not answers:
-                    blank.setdefault(candidate.id, candidate)
-                elif candidate and (other := found.setdefault(candidate.id, candidate)) is not candidate:
-                    raise self._repeated(other, candidate)
+                    entry = self._entry(row, doc, answers) if answers else self._blank(row, doc)
+                if entry and not answers:
+                    blank.setdefault(entry.id, entry)
+                elif entry and (other := found.setdefault(entry.id, entry)) is not entry:
+                    raise self._repeated(other, entry)
                 bar.update()
         return list((blank | found).values())
 
-    def golds(self, candidates: list[Candidate], is_table: bool) -> list[Gold]:
+    def golds(self, indexed: list[IndexedRow], is_table: bool) -> list[Gold]:
         """A field is named by the tag `field`, or else by its question."""
         found = []
-        docs = iter_docs(self._rows.select([candidate.row for candidate in candidates], keep_in_memory=True))
-        for candidate, doc in zip(candidates, docs, strict=True):
-            with blaming(place := doc["place"] if is_table else f"row {candidate.row + 1}"):
+        docs = iter_docs(self._rows.select([entry.row for entry in indexed], keep_in_memory=True))
+        for entry, doc in zip(indexed, docs, strict=True):
+            with blaming(place := doc["place"] if is_table else f"row {entry.row + 1}"):
                 name = as_label(doc["field"]) if "field" in self._definition.tags else ""
                 order = parse_date_order(doc[DATE_ORDER]) if doc.get(DATE_ORDER) else ""
                 name = name or self._fields.read("doc_to_text", doc, as_question)
-                found.append(Gold(place, name, candidate.answers, order))
+                found.append(Gold(place, name, entry.answers, order))
         return found
 
     def examples(
-        self, chosen: list[tuple[str, Candidate]], gen_kwargs: Mapping[str, Any]
+        self, chosen: list[tuple[str, IndexedRow]], gen_kwargs: Mapping[str, Any]
     ) -> Iterator[Example | Failure]:
-        docs = iter_docs(self._rows.select([candidate.row for _, candidate in chosen], keep_in_memory=True))
+        docs = iter_docs(self._rows.select([entry.row for _, entry in chosen], keep_in_memory=True))
         with progress_bar("Preparing", len(chosen), "question") as bar:
-            for (group, candidate), doc in zip(chosen, docs, strict=True):
-                with blaming(f"question {candidate.id!r}"):
-                    example = self._example(candidate, group, doc, gen_kwargs)
+            for (group, entry), doc in zip(chosen, docs, strict=True):
+                with blaming(f"question {entry.id!r}"):
+                    example = self._example(entry, group, doc, gen_kwargs)
                 yield example
                 bar.update()
 
-    def _blank(self, row: int, doc: Doc) -> Candidate | None:
+    def _blank(self, row: int, doc: Doc) -> IndexedRow | None:
         """A row with no answer need not be a question at all."""
         with suppress(HarnessError):
-            candidate = self._candidate(row, doc, ())
-            if isinstance(self._example(candidate, "", doc, {}), Example):
-                return candidate
+            entry = self._entry(row, doc, ())
+            if isinstance(self._example(entry, "", doc, {}), Example):
+                return entry
         return None
 
-    def _candidate(self, row: int, doc: Doc, answers: tuple[str, ...]) -> Candidate:
+    def _entry(self, row: int, doc: Doc, answers: tuple[str, ...]) -> IndexedRow:
         read = self._fields.read
         time = read("doc_to_time", doc, as_time)
         media = _at(time, read("doc_to_visual", doc, self._images.get))
@@ -129,37 +130,37 @@ class ExampleReader:
         elif not (name := read("doc_to_id", doc, as_text)):
             raise HarnessError("doc_to_id is empty; give every question an id")
         group, stratum = (as_label(doc[key]) if key else "" for key in (self._group_by, self._definition.stratify_by))
-        return Candidate(row, name, media, answers, group, stratum)
+        return IndexedRow(row, name, media, answers, group, stratum)
 
-    def _example(self, candidate: Candidate, group: str, doc: Doc, gen_kwargs: Mapping[str, Any]) -> Example | Failure:
-        if isinstance(candidate.media, Unreadable):
-            return Failure(candidate.id, "read", candidate.media.cause)
+    def _example(self, entry: IndexedRow, group: str, doc: Doc, gen_kwargs: Mapping[str, Any]) -> Example | Failure:
+        if isinstance(entry.media, Unreadable):
+            return Failure(entry.id, "read", entry.media.cause)
         read, suffix = self._fields.read, self._definition.post_prompt
         question, twin = read("doc_to_text", doc, as_question), read("doc_to_twin", doc, as_question)
         if not question.strip():
-            return Failure(candidate.id, "read", f"{candidate.media.name}: the question is empty")
+            return Failure(entry.id, "read", f"{entry.media.name}: the question is empty")
         length = read("doc_to_max_new_tokens", doc, as_text)
         decoding = self._definition.generation_kwargs.chosen() | ({"max_new_tokens": length} if length else {})
         region, words = read("doc_to_region", doc, as_region), read("doc_to_words", doc, as_words)
         if self._definition.doc_to_region is None and words:
-            region = only_region(candidate.answers, words)
+            region = only_region(entry.answers, words)
         return Example(
-            id=candidate.id,
+            id=entry.id,
             group=group,
-            media=candidate.media,
+            media=entry.media,
             question=question + suffix,
-            answers=candidate.answers,
+            answers=entry.answers,
             decoding=Decoding.parse({**decoding, **gen_kwargs}, "doc_to_max_new_tokens"),
             region=region,
             words=words,
             twin=twin + suffix if twin.strip() else None,
             structured=read("doc_to_structured", doc, as_flag),
-            columns={**json_columns(doc, self._definition.scorer_columns), **candidate.columns},
+            columns={**json_columns(doc, self._definition.scorer_columns), **entry.columns},
             tags={name: as_label(doc[name]) for name in self._definition.tags},
             instruction=suffix,
         )
 
-    def _repeated(self, first: Candidate, second: Candidate) -> HarnessError:
+    def _repeated(self, first: IndexedRow, second: IndexedRow) -> HarnessError:
         rows = f"rows {first.row + 1} and {second.row + 1}"
         if self._definition.doc_to_id is None:
             return HarnessError(f"{rows} repeat one question on one image; remove one, or set doc_to_id")
@@ -177,26 +178,26 @@ def _at(time: float | None, media: Media | Unreadable) -> Media | Unreadable:
     return replace(media, until=time)
 
 
-def choose(candidates: list[Candidate], limit: int | None, seed: int) -> list[tuple[str, Candidate]]:
+def choose(indexed: list[IndexedRow], limit: int | None, seed: int) -> list[tuple[str, IndexedRow]]:
     """The questions that the limit keeps, each with its group. Those with no answer come last, and do not count."""
-    labelled = [one for one in candidates if one.answers]
+    labelled = [one for one in indexed if one.answers]
     groups = _groups(labelled)
     kept = _within_limit(labelled, groups, limit, seed)
-    if len(labelled) == len(candidates):
+    if len(labelled) == len(indexed):
         return kept
     group_of_image = {one.image_key: group for one, group in zip(labelled, groups, strict=True)}
-    return kept + _blanks(candidates, group_of_image, {group for group, _ in kept}, seed)
+    return kept + _blanks(indexed, group_of_image, {group for group, _ in kept}, seed)
 
 
-def _groups(candidates: list[Candidate]) -> list[str]:
-    return assign_groups([one.image_key for one in candidates], [one.group_value for one in candidates])
+def _groups(indexed: list[IndexedRow]) -> list[str]:
+    return assign_groups([one.image_key for one in indexed], [one.group_value for one in indexed])
 
 
 def _blanks(
-    candidates: list[Candidate], group_of_image: Mapping[str, str], kept: set[str], seed: int
-) -> list[tuple[str, Candidate]]:
+    indexed: list[IndexedRow], group_of_image: Mapping[str, str], kept: set[str], seed: int
+) -> list[tuple[str, IndexedRow]]:
     """Those of the `kept` groups, and of the same share of the groups that have no answer at all."""
-    pairs = sorted(zip(_groups(candidates), candidates, strict=True), key=lambda pair: (pair[1].image_key, pair[1].id))
+    pairs = sorted(zip(_groups(indexed), indexed, strict=True), key=lambda pair: (pair[1].image_key, pair[1].id))
     renamed = {group: group_of_image[one.image_key] for group, one in pairs if one.answers}
     wholly_blank = sorted({group for group, _ in pairs} - renamed.keys(), key=lambda name: unit_hash(seed, name))
     share = len(kept) / len(set(group_of_image.values()))
@@ -206,12 +207,12 @@ def _blanks(
 
 
 def _within_limit(
-    candidates: list[Candidate], groups: list[str], limit: int | None, seed: int
-) -> list[tuple[str, Candidate]]:
+    indexed: list[IndexedRow], groups: list[str], limit: int | None, seed: int
+) -> list[tuple[str, IndexedRow]]:
     """Those of one image are adjacent."""
     strata: dict[str, Counter[str]] = defaultdict(Counter)
-    for group, candidate in zip(groups, candidates, strict=True):
-        strata[candidate.stratum][group] += 1
+    for group, entry in zip(groups, indexed, strict=True):
+        strata[entry.stratum][group] += 1
     places = {group: place for place, group in enumerate(take_groups(Counter(groups), limit, seed, strata))}
-    kept = (pair for pair in zip(groups, candidates, strict=True) if pair[0] in places)
+    kept = (pair for pair in zip(groups, indexed, strict=True) if pair[0] in places)
     return sorted(kept, key=lambda pair: (places[pair[0]], pair[1].image_key, pair[1].id))

@@ -1,22 +1,25 @@
-"""Reads a task's `doc_to_*` values from a doc, and checks their form."""
+"""A dataset's rows as plain dictionaries ("docs"), and a task's `doc_to_*` values read from them and checked."""
 
 import json
 import math
 import os
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from operator import itemgetter
 from typing import Any, TypeVar
 
+import pyarrow as pa
+from datasets import Dataset, Video
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from harness.core.errors import HarnessError, blaming, one_line, unknown_name
 from harness.core.example import Box, Word
-from harness.data.functions import Function
+from harness.data.images import Embedded, VideoPath
 from harness.data.task import Definition
+from harness.data.yaml_file import Function
 
 Doc = Mapping[str, Any]
 Getter = Callable[[Doc], Any]
@@ -24,6 +27,8 @@ Value = TypeVar("Value")
 
 _PROMPTS = ("doc_to_text", "doc_to_twin")
 _NOT_TEXT = ("doc_to_region", "doc_to_words", "doc_to_structured")
+
+_BATCH_ROWS = 256
 
 
 class Fields:
@@ -155,3 +160,32 @@ def _inserted(value: object) -> object:
     if isinstance(value, list | dict):
         raise ValueError(f"this would print a whole {type(value).__name__}; pick one item, or name the column alone")
     return value if isinstance(value, StrictUndefined) else as_text(value)
+
+
+def require_columns(dataset: Dataset, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in dataset.column_names:
+            raise unknown_name("column", name, dataset.column_names)
+
+
+def iter_docs(dataset: Dataset) -> Iterator[dict[str, Any]]:
+    """An image or video cell becomes its path, or an `Embedded` where the dataset holds the bytes."""
+    videos = {name for name, feature in dataset.features.items() if isinstance(feature, Video)}
+    for table in dataset.with_format("arrow").iter(_BATCH_ROWS):
+        columns = [_values(table[name], name in videos) for name in table.column_names]
+        for row in zip(*columns, strict=True):
+            yield dict(zip(table.column_names, row, strict=True))
+
+
+def _values(column: pa.ChunkedArray, video: bool) -> list[Any]:
+    if pa.types.is_struct(column.type) and {field.name for field in column.type} == {"bytes", "path"}:
+        contents, paths = (column.flatten()[column.type.get_field_index(key)] for key in ("bytes", "path"))
+        return _media(contents, [VideoPath(path) if video and path else path for path in paths.to_pylist()], video)
+    if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
+        return _media(column, [None] * len(column), video)
+    return list(column.to_pylist())
+
+
+def _media(contents: pa.ChunkedArray, paths: list[str | None], video: bool) -> list[Embedded | str | None]:
+    cells = (chunk.slice(row, 1) for chunk in contents.chunks for row in range(len(chunk)))
+    return [path if cell.null_count else Embedded(path, cell, video) for cell, path in zip(cells, paths, strict=True)]

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from harness.core.errors import HarnessError, blaming
 from harness.core.example import Decoding, Example, Failure
 from harness.core.golds import READS_CONVENTIONS, as_meant, conventions
-from harness.data.functions import BUILT_IN_TASKS
 from harness.data.selection import Selection, Where
 from harness.data.tables.layout import load_table
 from harness.data.task import Task
+from harness.data.yaml_file import BUILT_IN_TASKS
 
 if TYPE_CHECKING:
-    from harness.data.examples import Candidate, ExampleReader
+    from harness.data.examples import ExampleReader, IndexedRow
 
 _PLAIN_GOLDS = ("anls", "exact", "field", "judge")
 
@@ -62,10 +62,10 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     if not len(rows):
         raise HarnessError("the dataset holds no questions")
     reader = ExampleReader(task.definition, rows, root, group_column)
-    candidates = _interpreted(reader, task, selection)
-    if not (labelled := sum(bool(one.answers) for one in candidates)):
+    indexed = _interpreted(reader, task, selection)
+    if not (labelled := sum(bool(one.answers) for one in indexed)):
         raise HarnessError(f"none of its {len(rows)} questions has an answer; check doc_to_target and the split")
-    read = list(reader.examples(choose(candidates, selection.limit, selection.seed), selection.gen_kwargs))
+    read = list(reader.examples(choose(indexed, selection.limit, selection.seed), selection.gen_kwargs))
     return TaskData(
         name=f"{task.name}@{selection.data_name or where.data_dir.name}" if where.data_dir else task.name,
         examples=tuple(item for item in read if isinstance(item, Example) and item.answers),
@@ -82,20 +82,20 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     )
 
 
-def _interpreted(reader: "ExampleReader", task: Task, selection: Selection) -> list["Candidate"]:
+def _interpreted(reader: "ExampleReader", task: Task, selection: Selection) -> list["IndexedRow"]:
     """Every question, with a user's answers read as they were meant, and with its field's conventions."""
-    candidates, scorer = reader.candidates(), selection.scorer_of(task)
+    indexed, scorer = reader.index(), selection.scorer_of(task)
     is_typed = task.is_table or (scorer in _PLAIN_GOLDS and not task.path.is_relative_to(BUILT_IN_TASKS))
     if not is_typed and scorer not in READS_CONVENTIONS:
-        return candidates
-    golds = reader.golds(candidates, task.is_table)
+        return indexed
+    golds = reader.golds(indexed, task.is_table)
     if is_typed:
         golds = as_meant(golds)
     declared = selection.date_order or task.definition.date_order
     columns = conventions(golds, declared) if scorer in READS_CONVENTIONS else [{}] * len(golds)
     return [
-        replace(candidate, answers=tuple(gold.answers), columns=own)
-        for candidate, gold, own in zip(candidates, golds, columns, strict=True)
+        replace(entry, answers=tuple(gold.answers), columns=own)
+        for entry, gold, own in zip(indexed, golds, columns, strict=True)
     ]
 
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, JsonValue, field_validator, model_va
 
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.files import default_cache_dir
-from harness.data.task import Generation, Name, Order, Task
+from harness.data.task import GenerationKwargs, Name, Order, Task
 from harness.llm import Gemini, GeminiChoice
 
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
@@ -52,7 +52,7 @@ class Selection(GeminiChoice):
     @field_validator("gen_kwargs")
     @classmethod
     def _check_gen_kwargs(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return Generation.parse(values, "--gen_kwargs").chosen()
+        return GenerationKwargs.parse(values, "--gen_kwargs").chosen()
 
     @model_validator(mode="after")
     def _check_data_name(self) -> Self:

@@ -1,7 +1,9 @@
-"""Gets a task's rows: from its own function, a local folder, data files or the Hub."""
+"""Gets a task's rows: from its own function, an image or video folder, data files or the Hub."""
 
 import hashlib
+import posixpath
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
@@ -9,19 +11,27 @@ from typing import Any
 from unittest.mock import patch
 
 import datasets
+import pyarrow as pa
+import pyarrow.parquet
 from datasets import Dataset
 
 from harness.core.errors import HarnessError, one_line, unknown_name
 from harness.core.hashing import digest
 from harness.core.hub import hub_answers
 from harness.core.progress import log
-from harness.data.functions import Function
-from harness.data.image_folder import metadata_files, read_image_folder
+from harness.core.tables import read_json_lines, read_table
+from harness.data.images import is_video_name
 from harness.data.selection import Where
 from harness.data.task import Task
+from harness.data.yaml_file import Function
 
 _FILE_FORMATS = ("arrow", "csv", "json", "parquet")
 _DISK_FULL = ("No space left on device", "Not enough disk space")
+
+Row = dict[str, Any]
+
+_METADATA_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+_SPLIT_FOLDERS = ("train", "validation", "test")
 
 
 def load_rows(task: Task, where: Where) -> tuple[Dataset, Path]:
@@ -171,3 +181,58 @@ def _library_calls(progress: bool) -> Iterator[None]:
                 datasets.disable_progress_bars()
                 stack.callback(datasets.enable_progress_bars)
         yield
+
+
+def metadata_files(folder: Path) -> list[Path]:
+    found = (path for path in folder.rglob("metadata.*") if path.name in _METADATA_NAMES)
+    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
+
+
+def read_image_folder(folder: Path, files: list[Path]) -> dict[str, Dataset]:
+    """The folder's splits. The `image` column, and for videos `video` too, holds paths relative to `folder`.
+
+    The library's own reader caches rows, guesses splits from image names, and retypes values such as `007`.
+    """
+    rows: list[Row] = []
+    members = defaultdict(list)
+    for path in files:
+        inside = path.relative_to(folder)
+        split = inside.parts[0] if inside.parts[0] in _SPLIT_FOLDERS else "train"
+        for number, row in enumerate(_read_rows(path), start=1):
+            name = _image_name(row.pop("file_name", None), f"{path}, row {number}")
+            members[split].append(len(rows))
+            file = (inside.parent / name).as_posix()
+            rows.append({**({"video": file} if is_video_name(file) else {}), **row, "image": file})
+    if not rows:
+        raise HarnessError(f"{files[0]} holds no rows")
+    keys = dict.fromkeys(key for row in rows for key in row)
+    dataset = Dataset(pa.table({key: _column(rows, key) for key in keys}))
+    return {split: dataset.select(indices) for split, indices in members.items()}
+
+
+def _image_name(value: object, place: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise HarnessError(f"{place}: there is no file_name; each row names its image in that column")
+    name = posixpath.normpath(value.strip().replace("\\", "/"))
+    if name.startswith(("/", "../")):
+        raise HarnessError(f"{place}: file_name must be a path inside the metadata's folder, not {value!r}")
+    return name
+
+
+def _column(rows: list[Row], key: str) -> pa.Array:
+    try:
+        return pa.array([row.get(key) for row in rows])
+    except (pa.ArrowException, OverflowError) as error:
+        raise HarnessError(
+            f"the metadata's column {key!r} mixes types ({one_line(error)}); give it one type in every row"
+        ) from error
+
+
+def _read_rows(path: Path) -> list[Row]:
+    if path.suffix == ".parquet":
+        return list(pyarrow.parquet.read_table(path).to_pylist())
+    if path.suffix == ".jsonl":
+        return [row for _, row in read_json_lines(path)]
+    table = read_table(path, ["file_name"])
+    typed = dict(zip(table.header, table.headings, strict=True)) | {"file_name": "file_name"}
+    return [{typed[name]: cell for name, cell in row.cells.items()} for row in table.rows]

@@ -22,7 +22,7 @@ from harness.core.errors import unknown_name
 from harness.core.example import MAX_NEW_TOKENS, Decoding
 from harness.core.hashing import digest
 from harness.core.schema import Settings
-from harness.data.functions import BUILT_IN_TASKS, Function
+from harness.data.yaml_file import BUILT_IN_TASKS, Function
 
 _GREEDY = {"do_sample": False, "temperature": 0, "top_p": 1, "num_beams": 1}
 
@@ -53,7 +53,7 @@ Hook = Annotated[Function, PlainValidator(_function), PlainSerializer(str, retur
 DocField = Annotated[str | Function, PlainValidator(_field), PlainSerializer(str, return_type=str)]
 
 
-class Generation(Settings):
+class GenerationKwargs(Settings):
     """lm-eval's `generation_kwargs`, as far as they describe greedy decoding."""
 
     max_new_tokens: int | None = Field(
@@ -123,7 +123,7 @@ class Definition(Names):
     stratify_by: str | None = None
 
     output_type: Literal["generate_until"] = "generate_until"
-    generation_kwargs: Generation = Field(default_factory=Generation)
+    generation_kwargs: GenerationKwargs = Field(default_factory=GenerationKwargs)
     scorer: str = "exact"
     scorer_columns: Texts = ()
     date_order: Order | None = None

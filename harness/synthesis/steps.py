@@ -12,11 +12,11 @@ from harness.core.files import default_cache_dir
 from harness.core.media import Media
 from harness.core.schema import Settings
 from harness.data import Selection, Task, find_task
-from harness.data.functions import BUILT_IN_TASKS
 from harness.data.questions import WrittenQuestion
 from harness.data.questions.question_file import QuestionEntry, QuestionFile
 from harness.data.selection import Folder
 from harness.data.task import Name
+from harness.data.yaml_file import BUILT_IN_TASKS
 from harness.llm import GeminiChoice
 from harness.synthesis.folder import OutputFolder
 from harness.tasks.hiertext.files import annotated_images

@@ -10,8 +10,7 @@ from pydantic import AliasChoices, Field
 from harness.core.errors import HarnessError
 from harness.core.schema import Settings
 from harness.data import Where
-from harness.data.archives import WrongContentError
-from harness.data.download import download_file, download_hub_files
+from harness.data.download import WrongContentError, download_file, download_hub_files
 from harness.data.splits import take_groups
 from harness.tasks._own_files import Record, find_file, folder_holding, read_records
 

@@ -11,8 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from harness.core.errors import HarnessError, one_line
 from harness.core.media import Media
 from harness.data import Where
-from harness.data.archives import WrongContentError
-from harness.data.download import download_archive, download_file
+from harness.data.download import WrongContentError, download_archive, download_file
 from harness.data.questions import Annotation
 from harness.tasks.hiertext.options import Options
 

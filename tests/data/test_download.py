@@ -11,8 +11,7 @@ import pytest
 
 from harness.core.errors import HarnessError
 from harness.data import download
-from harness.data.archives import WrongContentError
-from harness.data.download import download_archive, download_file
+from harness.data.download import WrongContentError, download_archive, download_file
 
 PHOTO = Random(0).randbytes(50_000)
 

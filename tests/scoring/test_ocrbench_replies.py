@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from harness.core.example import MAX_NEW_TOKENS
 from harness.scoring import find_scorer
 from harness.scoring.ocrbench import METRICS
-from harness.scoring.ocrbench.literals import MAX_DEPTH, NotLiteralError, json_or_python_literal, python_literal
+from harness.scoring.ocrbench.values import MAX_DEPTH, NotLiteralError, json_or_python_literal, python_literal
 
 COLUMNS = {"question": "In HTML", "bbox": [1, 2, 30, 40], "bbox_list": [[1, 2, 30, 40]], "content": ["a"]}
 GOLDS = {

@@ -27,7 +27,7 @@ Cell = str | list[str] | Unclear
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class SheetRow:
     place: str
     """For messages, as in `line 7`."""
     cells: Mapping[str, Cell]
@@ -47,7 +47,7 @@ class Row:
 
 class Sheet(NamedTuple):
     columns: list[str]
-    rows: list[Row]
+    rows: list[SheetRow]
 
 
 def check_bytes(size: int, path: Path) -> None:

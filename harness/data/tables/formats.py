@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.tables import check_cells, column_names, read_json_lines, read_table
-from harness.data.tables.cells import IMAGE, Cell, Row, Sheet, Unclear, check_bytes
+from harness.data.tables.cells import IMAGE, Cell, Sheet, SheetRow, Unclear, check_bytes
 
 _NOT_TEXT = Unclear(
     "holds an object, bytes or a nested list; give each value a column of its own and each image as a path, "
@@ -25,7 +25,7 @@ def read_sheet(path: Path) -> Sheet:
 
 def _delimited(path: Path) -> Sheet:
     table = read_table(path, required=[IMAGE])
-    return Sheet(table.columns, [Row(f"line {line}", cells) for line, cells in table.rows])
+    return Sheet(table.columns, [SheetRow(f"line {line}", cells) for line, cells in table.rows])
 
 
 def _workbook(path: Path) -> Sheet:
@@ -36,7 +36,7 @@ def _workbook(path: Path) -> Sheet:
 
 def _json_lines(path: Path) -> Sheet:
     """Numbers keep the digits that were typed."""
-    rows: list[Row] = []
+    rows: list[SheetRow] = []
     columns: dict[str, None] = {}
     headers: dict[tuple[str, ...], list[str]] = {}
     for number, values in read_json_lines(path, parse_int=str, parse_float=str):
@@ -45,7 +45,7 @@ def _json_lines(path: Path) -> Sheet:
             columns |= dict.fromkeys(filter(None, headers[keys]))
         cells = {name: _cell(value) for name, value in zip(headers[keys], values.values(), strict=True) if name}
         if any(cells.values()):
-            rows.append(Row(f"line {number}", cells))
+            rows.append(SheetRow(f"line {number}", cells))
         check_cells(len(rows) * len(columns), path)
     return Sheet(list(columns), rows)
 
@@ -64,7 +64,7 @@ def _parquet(path: Path) -> Sheet:
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise HarnessError(f"cannot read {path} as Parquet: {one_line(error):.200}") from error
     rows = (
-        Row(f"row {number}", dict(zip(columns, cells, strict=True)))
+        SheetRow(f"row {number}", dict(zip(columns, cells, strict=True)))
         for number, cells in enumerate(zip(*columns.values(), strict=True), start=1)
         if any(cells)
     )

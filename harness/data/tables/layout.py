@@ -13,7 +13,7 @@ from harness.core.errors import HarnessError, blaming, unknown_name
 from harness.core.hashing import digest
 from harness.core.progress import log
 from harness.core.tables import column_name
-from harness.data.tables.cells import IMAGE, DateCell, Row, Sheet
+from harness.data.tables.cells import IMAGE, DateCell, Sheet, SheetRow
 from harness.data.tables.formats import read_sheet
 from harness.data.task import Definition, Task
 
@@ -41,7 +41,7 @@ _NOT_A_FIELD = re.compile(
 )
 
 
-class Question(NamedTuple):
+class TableQuestion(NamedTuple):
     id: str
     image: str
     question: str
@@ -53,8 +53,8 @@ class Question(NamedTuple):
     date_order: str
 
 
-class Questions(NamedTuple):
-    rows: list[Question]
+class TableQuestions(NamedTuple):
+    rows: list[TableQuestion]
     group_by: str | None
     """The table's column that filled `group`."""
     by_field: bool
@@ -74,20 +74,20 @@ def load_table(task: Task, group_by: str | None) -> tuple[Task, "Dataset", str |
     from datasets import Dataset
 
     questions, group_by, by_field = read_questions(task.path, group_by)
-    columns = {name: [question[place] for question in questions] for place, name in enumerate(Question._fields)}
+    columns = {name: [question[place] for question in questions] for place, name in enumerate(TableQuestion._fields)}
     tags = ("field",) if any(columns["field"]) else ()
     definition = task.definition.model_copy(update={"tags": tags, "report_by": tags, "group_by": "group"})
     return replace(task, definition=definition), Dataset(pa.table(columns), fingerprint="table"), group_by, by_field
 
 
-def read_questions(path: Path, group_by: str | None = None) -> Questions:
+def read_questions(path: Path, group_by: str | None = None) -> TableQuestions:
     sheet = read_sheet(path)
     if not sheet.rows:
         raise HarnessError(f"{path} has no rows; add one per question or image")
     with blaming(str(path)):
         layout = _Layout.of(sheet, group_by, path.parent)
     log.info("%s: %s", path.name, layout.describe())
-    return Questions(_without_repeats(layout, path), layout.group, by_field=not layout.question)
+    return TableQuestions(_without_repeats(layout, path), layout.group, by_field=not layout.question)
 
 
 def question_about(field: str) -> str:
@@ -135,7 +135,7 @@ class _Layout:
         asked = "one question per row" if self.question else f"asking for {', '.join(map(repr, self.answers))}"
         return asked + (f"; not using {unused}" if unused else "")
 
-    def questions(self, row: Row) -> Iterator[Question]:
+    def questions(self, row: SheetRow) -> Iterator[TableQuestion]:
         image, group = image_path(row, self.folder), row.text(self.group) if self.group else ""
         given = row.text("id") if self._has_ids else ""
         for column in self.answers:
@@ -149,7 +149,7 @@ class _Layout:
             if answers and not (image and text):
                 raise HarnessError(f"the row has an answer but no {'question' if image else IMAGE}; fill or remove it")
             order = cell.order if isinstance(cell := row.cells.get(column), DateCell) else ""
-            yield Question(name, image, text, answers, field, group, f"{row.place}, column {column!r}", order)
+            yield TableQuestion(name, image, text, answers, field, group, f"{row.place}, column {column!r}", order)
 
     @cached_property
     def _asked(self) -> dict[str, str]:
@@ -162,7 +162,7 @@ class _Layout:
         return len({cell for cell in cells if cell and isinstance(cell, str)}) == len(self.sheet.rows)
 
 
-def image_path(row: Row, folder: Path) -> str:
+def image_path(row: SheetRow, folder: Path) -> str:
     """One spelling for each path, so that ids do not depend on how it was typed."""
     typed = row.text(IMAGE).strip('"')  # Windows copies a path with quotes
     if re.match(r"\w\w+://", typed):
@@ -175,9 +175,9 @@ def _singular_or_plural(name: str, columns: list[str]) -> str | None:
     return next((column for column in (name, f"{name}s") if column in columns), None)
 
 
-def _without_repeats(layout: _Layout, path: Path) -> list[Question]:
-    unlabelled: list[Question] = []
-    labelled: dict[str, tuple[Question, Row]] = {}
+def _without_repeats(layout: _Layout, path: Path) -> list[TableQuestion]:
+    unlabelled: list[TableQuestion] = []
+    labelled: dict[str, tuple[TableQuestion, SheetRow]] = {}
     repeats = 0
     for row in layout.sheet.rows:
         with blaming(f"{path}, {row.place}"):

@@ -23,7 +23,7 @@ from openpyxl.xml.constants import SHEET_MAIN_NS
 from harness.core.dates import DATE_ORDERS
 from harness.core.errors import HarnessError, one_line
 from harness.core.tables import HEADER_WITHIN, check_cells, column_name, table_from
-from harness.data.tables.cells import IMAGE, DateCell, Row, Sheet, Unclear, check_bytes
+from harness.data.tables.cells import IMAGE, DateCell, Sheet, SheetRow, Unclear, check_bytes
 
 _MAX_ROW = 1_048_576
 _CELL, _FORMULA, _VALUE, _ROW, _MERGE = (f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("c", "f", "v", "row", "mergeCell"))
@@ -134,7 +134,7 @@ def _as_sheet(rows: dict[int, Shown], path: Path) -> Sheet:
     return Sheet(
         table.columns,
         [
-            Row(f"row {number}", {name: rows[number].get(column, "") for name, column in named})
+            SheetRow(f"row {number}", {name: rows[number].get(column, "") for name, column in named})
             for number, _ in table.rows
         ],
     )
