@@ -27,6 +27,7 @@ _SERIAL_ZERO = date(1899, 12, 30)
 _STRING = r"""'(?:[^'\\\n]|\\['\\nt]|\\x[0-9a-f]{2}|\\u[0-9a-f]{4})*'|"(?:[^"\\\n]|\\["\\nt]|\\u[0-9a-f]{4})*\""""
 _LIST = re.compile(rf"(?:\[|c\()\s*(?:(?:{_STRING})[\s,]*)+[\])]")
 _AS_TEXT = re.compile(r'="([^"]*)"')
+_FLOAT_ERROR = re.compile(r"(?<![\d.,])(?=[\d.]{17})\d{1,9}\.\d{0,4}(?:0{5,16}|9{5,16})\d\d?(?![\d.])")
 _DATE_WORD = re.compile(r"(?<!to )\b(?:date|dated|dob|datum|fecha|дата)\b(?! code)|^when\b|日付|日期")
 _DAMAGE = {
     re.compile(pattern): cause
@@ -35,7 +36,7 @@ _DAMAGE = {
         r"#{3,}": "is what a spreadsheet shows in a column that is too narrow",
         r"-?\d(?:[.,]\d+)?[Ee]\+(?:1[1-9]|[2-9]\d)": "is a long number whose last digits a spreadsheet dropped",
         r"=(?:[A-Z][A-Z.]+\(.*\)|\$?[A-Z]{1,2}\$?\d+(?:[-+*/&].+)?)": "is a formula, and not its value",
-        r"nan|NaN|NaT|<NA>|\[object Object\]": "is a program's word for a missing value",
+        r"nan|NaN|NaT|-?inf|<NA>|\[object Object\]": "is a program's word for a missing value",
         r"(?s).*\ufffd.*": "has lost a character to a wrong encoding",
     }.items()
 }
@@ -83,7 +84,10 @@ def _unpacked(answer: str) -> list[str]:
 
 
 def _unwrapped(text: str) -> str:
-    return quoted[1] if (quoted := _AS_TEXT.fullmatch(text)) else re.sub(r"_x000D_\n?", "\n", text)
+    if quoted := _AS_TEXT.fullmatch(text):
+        return quoted[1]
+    text = _FLOAT_ERROR.sub(lambda number: f"{float(number[0]):.12g}", text)
+    return re.sub(r"_x000D_\n?", "\n", text)
 
 
 def _damage(text: str, is_date: bool) -> str | None:

@@ -81,6 +81,8 @@ def parse_amount(text: str) -> Amount | None:
     text = re.sub(r"^([\"'])(.*)\1\.?$", r"\2", plain_numbers(text)).strip("*=: ").rstrip(".,")
     text = re.sub(r"(?<=\d)([€$])(\d\d)$", r",\2\1", text)  # 35€99
     text = re.sub(r"(?<=\.\d{3}),-+", ",00", text)  # 1.899,-
+    if re.fullmatch(r"-?\d(?:\.\d+)?[eE][+-]\d\d?", text):
+        text = f"{Decimal(text):f}"
     if not (match := _AMOUNT.fullmatch(text)):
         return None
     number = re.sub(r" ?([.,]) ?" if "." in match["number"] else " (,) ", r"\1", match["number"])
@@ -179,7 +181,8 @@ def _money() -> _Money:
     from price_parser._currencies import CURRENCIES
     from price_parser.parser import SAFE_CURRENCY_SYMBOLS
 
-    symbols, names = defaultdict(set), defaultdict(set)
+    symbols: dict[str, set[str]] = defaultdict(set)
+    names: dict[str, set[str]] = defaultdict(set)
     for code, info in CURRENCIES.items():
         symbols[code] |= {code, info["s"], info["sn"], *info.get("sn2", ()), *_MORE_SPELLINGS.get(code, "").split()}
         names[code] |= {info["n"], info["np"]}

@@ -9,7 +9,7 @@ import pyarrow
 import pytest
 
 from harness.core.errors import HarnessError
-from harness.data import archives, find_selected, find_task
+from harness.data import download, find_selected, find_task
 from harness.scoring import Labeller
 from harness.tasks.ocrbench_v2.question_types import TYPES
 from tests.benchmarks import layouts
@@ -171,7 +171,7 @@ def test_seeds_zip_is_unpacked_in_the_cache_and_a_bad_one_is_named(tmp_path, mon
     folder = invented("seedbench_2_plus", tmp_path / "copy", 2)
     archive = folder / "text_rich.zip"
     with monkeypatch.context() as patch:
-        patch.setattr(archives, "MAX_UNZIPPED_BYTES", 100)
+        patch.setattr(download, "MAX_UNZIPPED_BYTES", 100)
         with pytest.raises(HarnessError, match="unpacks to over 100 bytes"):
             load("seedbench_2_plus", folder)
     assert len(load("seedbench_2_plus", folder).examples) == 3

@@ -312,8 +312,10 @@ def one_cell(folder, heading, cell):
         ("['Quay Cafe', \"Bo's\"]", ["Quay Cafe", "Bo's"]),
         ("['a' 'b']", ["a", "b"]),
         ('["9.00"]', ["9.00"]),
+        ("-86.09999999999999", ["-86.1"]),
+        ("0.30000000000000004", ["0.3"]),
         ("a_x000D_\nb", ["a\nb"]),
-        *((text, [text]) for text in ("47882", "#12", "#SALE", "[1]", "1.5E+03", "N/A")),
+        *((text, [text]) for text in ("47882", "#12", "#SALE", "[1]", "1.5E+03", "1.0000001", "N/A")),
     ],
 )
 def test_a_gold_is_read_as_it_was_meant(folder, cell, meant):
