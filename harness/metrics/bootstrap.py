@@ -16,6 +16,8 @@ from harness.metrics.definitions import ERROR_TARGETS, METRICS
 from harness.metrics.outcomes import Floats, Outcomes, Rows
 
 TAIL = 0.025
+_TOO_FEW = 3  # groups to tell how much one can differ
+_OF_DECISIONS = ("accuracy", "coverage", "er", "a_acc", "r_acc", "a_prec", "detection_f1")
 RESAMPLES = 1000
 _WEIGHTS_AT_ONCE = 2**17  # a megabyte: bounds the memory, and stays in the processor's cache
 
@@ -26,6 +28,13 @@ class Interval(NamedTuple):
     value: float | None
     low: float | None
     high: float | None
+
+
+class Resampled(NamedTuple):
+    values: Floats
+    """A method's A-Acc, then that on each resample."""
+    earned: Floats
+    """By each group."""
 
 
 _UNDEFINED = Interval(None, None, None)
@@ -59,20 +68,31 @@ def paired_difference(a: Outcomes, b: Outcomes, metric: str, seed: int = 0) -> I
     ]
     worst, best = _limits(metric)
     groups = min(_informative_groups(metric, rows) for rows in (first, second))
-    return _difference_interval(np.concatenate(differences), groups, len(a), 0 if a is b else best - worst)
+    differing = _share_differing(_group_sums(first, metric), _group_sums(second, metric))
+    return _difference_interval(np.concatenate(differences), groups, differing, 0 if a is b else best - worst)
 
 
-def resampled_a_acc(methods: Sequence[Outcomes], seed: int = 0) -> Floats:
-    """For each method on the same questions: its A-Acc, then that on each resample. One product serves them all."""
+def resampled_a_acc(methods: Sequence[Outcomes], seed: int = 0) -> list[Resampled]:
+    """For methods on the same questions. One product serves them all."""
     rows = [Rows.of(outcomes) for outcomes in methods]
     earned = np.stack([np.bincount(own.group, np.where(own.answered, own.labels, 1 - own.labels)) for own in rows])
     sizes = np.bincount(rows[0].group)
-    return np.hstack([earned @ counts.T / (counts @ sizes) for counts in _group_counts(rows[0], seed)])
+    values = np.hstack([earned @ counts.T / (counts @ sizes) for counts in _group_counts(rows[0], seed)])
+    return [*map(Resampled, values, earned)]
 
 
-def gaps_to_first(resampled: Sequence[Floats], groups: int, questions: int) -> list[Interval]:
-    """The paired difference between each and the first, from `resampled_a_acc` or a mean of several."""
-    return [_difference_interval(own - resampled[0], groups, questions, min(at, 1)) for at, own in enumerate(resampled)]
+def mean_over_tables(tables: Sequence[Resampled]) -> Resampled:
+    return Resampled(np.mean([each.values for each in tables], axis=0), np.hstack([each.earned for each in tables]))
+
+
+def gaps_to_first(methods: Sequence[Resampled], groups: int) -> list[Interval]:
+    """The paired difference in A-Acc between each and the first."""
+
+    def gap(own: Resampled, first: Resampled) -> Interval:
+        differing = _share_differing(own.earned, first.earned)
+        return _difference_interval(own.values - first.values, groups, differing, 0 if own is first else 1)
+
+    return [gap(own, methods[0]) for own in methods]
 
 
 def mean_estimate(values: ArrayLike, groups: Sequence[str], seed: int = 0) -> Interval:
@@ -120,17 +140,28 @@ def _metric_interval(name: str, rows: Rows, values: Floats) -> Interval:
     return found
 
 
-def _difference_interval(differences: Floats, groups: int, questions: int, most: float) -> Interval:
-    """The further group differs by as much as those that differ at all, and by one whole question at least.
+def _difference_interval(differences: Floats, groups: int, differing: float, most: float) -> Interval:
+    """The further group differs by as much as those that differ at all, or by the `most` that it can if none does.
 
     A steady lead is thus beyond chance about when a sign test over the groups says so.
     """
     differences = differences.round(12) + 0.0  # two sides add up in different orders, and noise is no difference
-    size = most
-    if (mean := abs(float(differences[0]))) > 0:
-        mean_square = float(np.nanvar(differences)) * groups + mean**2  # of one group's difference
-        size = min(max(mean_square / mean, most * groups / questions), most)
+    if np.isnan(differences[0]):
+        return _UNDEFINED
+    mean_square = np.nanvar(differences) * groups + differences[0] ** 2  # of one group's difference
+    usual = math.sqrt(mean_square / differing) if differing and mean_square else most
+    size = min(max(usual, most * (_TOO_FEW / groups) ** 2), most)
     return interval(differences, groups, (-size, size))
+
+
+def _group_sums(rows: Rows, metric: str) -> Floats:
+    """[columns, groups], of the columns that the metric reads."""
+    read = rows.answered if metric in _OF_DECISIONS else rows.confidence
+    return np.stack([np.bincount(rows.group, column) for column in (rows.labels, read, rows.labels * read)])
+
+
+def _share_differing(one: Floats, other: Floats) -> float:
+    return float(np.atleast_2d(~np.isclose(one, other)).any(axis=0).mean())
 
 
 def _limits(name: str) -> tuple[float, float]:

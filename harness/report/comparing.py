@@ -8,13 +8,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeVar
 
-import numpy as np
-
 from harness.core.hashing import derive_seed
 from harness.core.result import Result
 from harness.metrics import Interval
-from harness.metrics.bootstrap import gaps_to_first, interval, resampled_a_acc
-from harness.metrics.outcomes import Floats
+from harness.metrics.bootstrap import Resampled, gaps_to_first, interval, mean_over_tables, resampled_a_acc
 from harness.report.loading import outcomes_of
 from harness.report.ranking import Ranking, ResultRow, by_code, method_name, row_names, table_titles
 
@@ -177,28 +174,28 @@ def _model_and_task(result: Result) -> tuple[str, str, bool]:
 
 
 def _overall_scores(
-    rankings: Sequence[Ranking], draws: dict[str, dict[str, Floats]]
+    rankings: Sequence[Ranking], draws: dict[str, dict[str, Resampled]]
 ) -> tuple[list[MethodRow], dict[str, Score]]:
     lines = side_by_side(rankings)
     means = {
-        line.name: np.mean([draws[table.title][row.name] for table, row in zip(rankings, rows, strict=True)], axis=0)
+        line.name: mean_over_tables([draws[table.title][row.name] for table, row in zip(rankings, rows, strict=True)])
         for line in lines
         if len(rows := [row for row in line.cells if row]) == len(rankings)
     }
-    values = {name: round(float(own[0]), 12) for name, own in means.items()}
+    values = {name: round(float(own.values[0]), 12) for name, own in means.items()}
     lines.sort(key=lambda line: (-values.get(line.name, -1), line.name))
     order = [line.name for line in lines if all(row and row.rank for row in line.cells)]
     groups = sum(map(len, set(map(_tested_groups, rankings))))
-    scores = {name: Score(interval(own, groups)) for name, own in means.items()}
-    gaps = gaps_to_first([means[name] for name in order], groups, sum(each.n for each in rankings))
+    scores = {name: Score(interval(own.values, groups)) for name, own in means.items()}
+    gaps = gaps_to_first([means[name] for name in order], groups)
     for name, (_, low, high) in zip(order, gaps, strict=True):
         rank = 1 + sum(values[other] > values[name] for other in order)
         scores[name] = Score(scores[name].a_acc, rank, low is not None and high is not None and low <= 0 <= high)
     return lines, scores
 
 
-def _resampled(ranking: Ranking) -> dict[str, Floats]:
-    """Each row's A-Acc, then that on each resample. Tables on the same groups draw alike, as two models' do."""
+def _resampled(ranking: Ranking) -> dict[str, Resampled]:
+    """By the row's name. Tables on the same groups draw alike, as two models' do."""
     draws = resampled_a_acc([outcomes_of(row.result) for row in ranking.rows], derive_seed(_tested_groups(ranking)))
     return {row.name: own for row, own in zip(ranking.rows, draws, strict=True)}
 

@@ -209,7 +209,7 @@ def _ranked(rows: list[ResultRow], groups: int) -> list[ResultRow]:
     rows = sorted(rows, key=lambda row: _merit(row.result))
     scores = [_merit(row.result)[0] for row in rows]
     resampled = resampled_a_acc([outcomes_of(row.result) for row in rows], rows[0].result.identity.seed)
-    gaps = gaps_to_first(list(resampled), groups, rows[0].result.n)
+    gaps = gaps_to_first(resampled, groups)
     return [
         replace(row, rank=scores.index(score) + 1, gap=gap) for row, score, gap in zip(rows, scores, gaps, strict=True)
     ]

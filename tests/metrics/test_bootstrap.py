@@ -141,20 +141,37 @@ def test_a_lead_in_every_group_needs_enough_groups(lost, groups, beyond_chance):
     assert (paired_difference(better, worse, "a_acc").low > 0) == beyond_chance
 
 
+def test_four_whole_groups_of_many_are_not_beyond_chance():
+    rows = np.arange(800)
+    better, worse = (Outcomes(rows * 0, rows * 0 + 1, rows >= lost, rows // 8) for lost in (0, 32))
+    assert paired_difference(better, worse, "a_acc").low < 0
+
+
+def test_a_paired_difference_over_many_groups_is_about_the_normal_interval():
+    one = draw(1, count=800, group_size=4)
+    other = Outcomes(one.confidence, one.labels, one.answered ^ (np.arange(800) % 7 == 0), one.groups)
+    gaps = ((one.answered * 1 - other.answered) * (2 * one.labels - 1)).reshape(200, 4).mean(axis=1)
+    expected = norm.interval(0.95, gaps.mean(), gaps.std() / 200**0.5)
+    assert paired_difference(one, other, "a_acc")[1:] == pytest.approx(expected, abs=0.004)
+
+
 @pytest.mark.parametrize(("count", "accuracy"), [(5, 0.85), (12, 0.9), (20, 0.5), (30, 0.95)])
 def test_intervals_of_small_samples_hold_the_truth(count, accuracy):
-    """Right answers score 2 standard deviations above wrong ones."""
+    """Right answers score 2 standard deviations above wrong ones, and 1 by a weaker method."""
     random, answers = np.random.default_rng(count), norm.cdf(1)
     truths = {"accuracy": accuracy, "a_acc": answers, "auroc": norm.cdf(2**0.5), "gain": answers - accuracy}
+    truths["auroc_gain"] = truths["auroc"] - norm.cdf(0.5**0.5)
     held = {name: [] for name in truths}
     for _ in range(150):
         labels = random.random(count) < accuracy
         outcomes = independent(norm.cdf(random.normal(2 * labels - 1)), labels)
         found = estimate(outcomes, names=["accuracy", "a_acc", "auroc"])
         found["gain"] = paired_difference(outcomes, independent([1] * count, labels), "a_acc")
+        weaker = independent(norm.cdf(random.normal(labels)), labels)
+        found["auroc_gain"] = paired_difference(outcomes, weaker, "auroc")
         for name, (value, low, high) in found.items():
             held[name] += [] if value is None else [low <= truths[name] <= high]
-    assert min(map(np.mean, held.values())) >= 0.94
+    assert {name: np.mean(own) for name, own in held.items() if np.mean(own) < 0.94} == {}
 
 
 def test_pairing_needs_the_same_questions_and_a_known_metric():
