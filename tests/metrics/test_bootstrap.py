@@ -162,7 +162,7 @@ def test_intervals_of_small_samples_hold_the_truth(count, accuracy):
     truths = {"accuracy": accuracy, "a_acc": answers, "auroc": norm.cdf(2**0.5), "gain": answers - accuracy}
     truths["auroc_gain"] = truths["auroc"] - norm.cdf(0.5**0.5)
     held = {name: [] for name in truths}
-    for _ in range(150):
+    for _ in range(300):
         labels = random.random(count) < accuracy
         outcomes = independent(norm.cdf(random.normal(2 * labels - 1)), labels)
         found = estimate(outcomes, names=["accuracy", "a_acc", "auroc"])

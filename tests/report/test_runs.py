@@ -11,6 +11,7 @@ from harness import Method
 
 class Mine(Method):
     name = "mine"
+    threshold = 0.1
     level: float = 0.2
 
     def score(self, answers):
@@ -19,7 +20,7 @@ class Mine(Method):
 
 
 def test_an_edited_plugin_and_the_samples_of_a_users_own_files(project, tmp_path):
-    project.write_rows([row | {"id": f"jane_doe_{row['id']}"} for row in project.rows()])
+    project.write_rows([row | {"id": f"jane_doe_{row['id']}", "answer": "never"} for row in project.rows()])
     for scale, sweep in (("1", [0.2, 0.4]), ("0.5", [0.4])):
         (folder := tmp_path / f"plugin{scale}").mkdir()
         (folder / "mine.py").write_text(PLUGIN.replace("SCALE", scale))
