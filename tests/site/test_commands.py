@@ -21,6 +21,7 @@ EVERY_SETTING = {
     "group_by": "-company; echo",
     "gen_kwargs": {"max_new_tokens": 32, "until": ["\n", ","]},
     "scorer": "anls",
+    "date_order": "mdy",
     "questions": "questions.json",
     "gemini": [],
     "gemini_model": "flash",
