@@ -37,7 +37,6 @@ _DAMAGE = {
         r"-?\d(?:[.,]\d+)?[Ee]\+(?:1[1-9]|[2-9]\d)": "is a long number whose last digits a spreadsheet dropped",
         r"=(?:[A-Z][A-Z.]+\(.*\)|\$?[A-Z]{1,2}\$?\d+(?:[-+*/&].+)?)": "is a formula, and not its value",
         r"nan|NaN|NaT|-?inf|<NA>|\[object Object\]": "is a program's word for a missing value",
-        r"(?s).*\ufffd.*": "has lost a character to a wrong encoding",
     }.items()
 }
 
