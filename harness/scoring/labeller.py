@@ -1,20 +1,26 @@
 """Turns a run's replies into answers, and its answers into the labels that methods learn from."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TypeVar
 
 from harness.core.errors import QuestionError
 from harness.core.example import Example, Failure
+from harness.core.refusals import is_refusal
+from harness.core.registry import code_hash
 from harness.core.text import normalize
 from harness.llm import Gemini
-from harness.scoring import extraction, gemini_extraction, gemini_judge
-from harness.scoring.refusals import declines, has_negative_gold
+from harness.scoring import extraction
+from harness.scoring.gemini import EXTRACTION_VERSION, JUDGE_VERSION, extract_answers, judge_answers
 from harness.scoring.scorers import Scorer, check_scorable, find_scorer
 
 JUDGE = "judge"
 """The one scorer that Gemini may take over."""
+LONGEST_STRUCTURED_REFUSAL = 300
+_OPENING_WORDS = 3
+_NEGATION = re.compile(r"\b(?:no|not|none|nothing|nowhere|cannot|cant|unable|unclear|n/a)\b|n't\b")
 
 Value = TypeVar("Value")
 
@@ -48,7 +54,7 @@ class Labeller(Labels):
         """A structured reply is its own answer."""
         prose = [(example.question, reply) for example, reply in replies if not example.structured]
         found = iter(
-            gemini_extraction.extract_answers(self._extractor, prose)
+            extract_answers(self._extractor, prose)
             if self._extractor
             else [extraction.extract_answer(reply, question) for question, reply in prose]
         )
@@ -58,7 +64,7 @@ class Labeller(Labels):
         """A label in [0, 1] for each extracted answer."""
         local = [self._label_locally(example, answer) for example, answer in answers]
         unsettled = [pair for pair, label in zip(answers, local, strict=True) if label is None]
-        verdicts = iter(gemini_judge.judge_answers(self._judge, unsettled) if self._judge else ())
+        verdicts = iter(judge_answers(self._judge, unsettled) if self._judge else ())
         return [
             _or_failure(example, next(verdicts) if label is None else label)
             for (example, _), label in zip(answers, local, strict=True)
@@ -75,10 +81,12 @@ class Labeller(Labels):
             "extractor": "rules",
             "extractor_version": extraction.VERSION,
         }
+        if code := code_hash(self.scorer.rule):
+            identity["scorer_code"] = code
         if self._extractor:
-            identity |= _gemini_identity("extractor", self._extractor, gemini_extraction.VERSION)
+            identity |= _gemini_identity("extractor", self._extractor, EXTRACTION_VERSION)
         if self._judge:
-            identity |= _gemini_identity("judge", self._judge, gemini_judge.VERSION)
+            identity |= _gemini_identity("judge", self._judge, JUDGE_VERSION)
         elif self.scorer.name == JUDGE:
             identity["judge"] = "lexical"
         return identity
@@ -94,7 +102,7 @@ class Labeller(Labels):
         """`None` leaves it to Gemini."""
         try:
             check_scorable(answer, example.answers)
-            if declines(example, answer) and not (self._judge and has_negative_gold(example)):
+            if _declines(example, answer) and not (self._judge and _has_negative_gold(example)):
                 return 0.0
             return _obvious_verdict(example, answer) if self._judge else self._score(example, answer)
         except QuestionError as error:
@@ -114,6 +122,24 @@ class Labeller(Labels):
         if math.isnan(score):
             raise QuestionError(f"the scorer {self.scorer.name} gave no number")
         return min(max(score, 0.0), 1.0)
+
+
+def _declines(example: Example, answer: str) -> bool:
+    """Whether `answer` is a refusal, and no gold reads like one."""
+    if not is_refusal(answer) or any(map(is_refusal, example.answers)):
+        return False
+    return not (example.structured and _is_transcription(example, answer))
+
+
+def _has_negative_gold(example: Example) -> bool:
+    """Whether a refusal might mean what a gold does, as with "no sign here". Only a judge can tell."""
+    return any(_NEGATION.search(normalize(gold)) for gold in example.answers)
+
+
+def _is_transcription(example: Example, answer: str) -> bool:
+    """A page may open with any words."""
+    opening = " ".join(normalize(answer).split()[:_OPENING_WORDS])
+    return len(answer) > LONGEST_STRUCTURED_REFUSAL or any(opening in normalize(gold) for gold in example.answers)
 
 
 def _obvious_verdict(example: Example, answer: str) -> float | None:

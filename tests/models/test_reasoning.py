@@ -12,6 +12,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from harness.core.candidates import Candidates, ForcedState, at_depths
 from harness.core.evidence import GREEDY, HiddenStates
 from harness.core.example import Decoding
+from harness.core.tuning import Recipe, Tuned
 from harness.evidence.entry import pack, unpack
 from harness.models import ModelChoice, find_backend
 from harness.models.chat import Chat, Draft, Reasoning
@@ -116,6 +117,24 @@ def test_a_reply_that_never_leaves_its_reasoning_fails(thinker, tmp_path, family
     backend = backend_of(thinker(family, "itself"), tmp_path, max_reasoning_tokens=1)
     [[outcome]] = backend.collect([visit(as_media(IMAGE), [QUESTION])])
     assert "never left its reasoning within 1 tokens" in outcome.error
+
+
+def test_a_new_adapter_gives_its_verdict_outside_the_reasoning(thinker, tmp_path):
+    """Until it is trained, an adapter changes nothing."""
+    backend, eager = backend_of(thinker("qwen3_vl", "always"), tmp_path), eager_of(thinker("qwen3_vl", "always"))
+    [(prompt, values)] = collect(backend, [visit(as_media(IMAGE), [QUESTION], (GREEDY,), max_new_tokens=3)]).items()
+    reply, student = values[GREEDY], backend.tuner.student
+    judging = Tuned(("True", "False"), VERDICT.prompt, Recipe(1, 0.1, 1, 1, 1, 1, 0))
+    with torch.no_grad(), student.adapted(judging):
+        [verdict], [continued] = (
+            student.read(need, [(prompt, reply)]) for need in (judging, replace(judging, prompt=None))
+        )
+    second = eager.extended(
+        eager.inputs(IMAGE, QUESTION, reply.text, VERDICT.prompt), student.chat.encode("\n</think>\n\n")
+    )
+    assert_close(verdict.options.numpy(), eager.follow_up(second, judging), TOLERANCE, "verdict")
+    assert_close(continued.reply.numpy(), reply.logprobs, TOLERANCE, "reply")
+    backend.tuner.close()
 
 
 def test_thinking_is_off_unless_it_is_asked_for(thinker, tmp_path):

@@ -99,6 +99,19 @@ def test_identity_tells_scorers_apart():
     assert len({json.dumps(Labeller(name).identity()) for name in SCORERS}) == len(SCORERS)
 
 
+def always(*_):
+    return 1
+
+
+def never(*_):
+    return 0
+
+
+def test_identity_covers_the_code_of_a_plugins_scorer_alone():
+    assert Labeller(Scorer("own", 1, always)).identity() != Labeller(Scorer("own", 1, never)).identity()
+    assert not any("scorer_code" in Labeller(name).identity() for name in SCORERS)
+
+
 @pytest.fixture
 def scored_by(monkeypatch):
     """Registers a rule as a scorer that takes its golds as given."""
