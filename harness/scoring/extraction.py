@@ -98,7 +98,7 @@ _QUOTE_THEN_REMARK = re.compile(r"(?:(?:the|an?) )?(\"[^\"]+\"|“[^“”]+”|
 _REMARK = re.compile(
     r"(?P<mark>, | \(| [-–—] |; | )(?:(?P<where>as (?:shown|printed|stated|listed|seen|written|indicated)"
     r"|according to|based on|(?:printed|shown|located|listed|written|found) (?:at|in|on|near|next))"
-    r"|which|but (?:it|I|the)\b|and (?:it|this|was|is)\b|(?:in|ex)(?:cl\b|cluding|clusive)"
+    r"|which|but (?:it|I|the)\b|and (?:it )?was paid|(?:in|ex)(?:cl\b|cluding|clusive)"
     r"|(?:with|before|after) (?:tax|VAT|GST|rounding|discount)"
     r"|(?:tax|VAT|GST) included|paid (?:by|in|with)|(?:at|on|in) the (?:top|bottom|receipt|invoice|image))"
 )
@@ -234,21 +234,14 @@ def _lead_in_length(opening: str, asked: str) -> int:
 def _introduces_answer(sentence: re.Match[str], asked: str) -> bool:
     """True of "The total is", but not of "The sky is" unless the question is about the sky."""
     subject = sentence["subject"].lower()
-    noun = (
-        _PREPOSITION.split(subject.partition(", ")[0] if subject.endswith(",") else subject)[0]
-        .replace('"', "")
-        .replace("*", "")
-        .rstrip()
-        .rpartition(" ")[2]
-    )
-    if re.fullmatch(f"{_TEXT_NOUN}|{_FIELD_NOUN}", noun) or subject in ("correct option", "correct choice"):
+    heads = (subject, subject.partition(", ")[0]) if subject.endswith(",") else (subject,)  # "total, with tax,"
+    nouns = {re.sub(r'["*]', "", _PREPOSITION.split(head)[0]).rstrip().rpartition(" ")[2] for head in heads}
+    known = f"{_TEXT_NOUN}|{_FIELD_NOUN}|{_MEDIUM}" if sentence["reports"] else f"{_TEXT_NOUN}|{_FIELD_NOUN}"
+    if any(re.fullmatch(known, noun) for noun in nouns) or subject in ("correct option", "correct choice"):
         return True
     if re.search(rf"\b(?:on|in|of) th(?:e|is) {_MEDIUM}\b", subject):
         return True
-    in_question = noun in re.findall(r"\w+", asked)
-    if sentence["reports"]:
-        return in_question or bool(re.fullmatch(_MEDIUM, noun))
-    return in_question and not _asks_for_wording(asked)
+    return bool(nouns & set(re.findall(r"\w+", asked))) and bool(sentence["reports"] or not _asks_for_wording(asked))
 
 
 def _is_label(label: str, rest: str, asked: str) -> bool:
