@@ -11,7 +11,7 @@ from harness.core.example import Example
 from harness.core.hashing import digest
 from harness.core.perturbation import Perturbation
 from harness.core.progress import progress_bar
-from harness.data.likeness import SIDE, any_alike, signature
+from harness.data.near_duplicates import SIDE, any_alike, signature
 from harness.data.perturbations import find_perturbations
 from harness.evaluate.answer_set import AnswerSet, Sitting
 from harness.evaluate.config import RunConfig

@@ -12,7 +12,7 @@ from PIL import Image
 import harness
 from harness.core.example import Box, Example, Word
 from harness.core.media import InMemory, Media, load_image
-from harness.data.likeness import any_alike, signature
+from harness.data.near_duplicates import any_alike, signature
 from harness.data.perturbations import find_perturbations
 from harness.evaluate.bundle.manifest import migrate
 from harness.metrics import auroc
