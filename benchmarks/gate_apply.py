@@ -15,14 +15,13 @@ import psutil
 
 from harness import Gate
 from harness.core.evidence import GREEDY
-from harness.core.example import Prompt
 from harness.core.media import Media
 from harness.models import Request, Visit
 
 
 def greedy_answers(gate: Gate, paths: Sequence[Path]) -> Iterable[object]:
     def visit(media: Media) -> Visit:
-        prompts = (Prompt(media, each.text + each.instruction, each.decoding) for each in gate.record.questions)
+        prompts = (each.prompt(media, each.text) for each in gate.record.questions if each.text)
         return Visit(media, [Request(prompt, (GREEDY,)) for prompt in prompts])
 
     return gate.backend.collect(visit(Media.of(path.name, path)) for path in paths)

@@ -194,3 +194,18 @@ def save_random_model(config, processor, folder, seed=0):
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
+
+
+def make_terse(folder):
+    """It then writes one letter and ends its turn. A random model never ends, and a gate accepts no cut-off reply."""
+    model, tokenizer = hf.AutoModelForImageTextToText.from_pretrained(folder), hf.AutoTokenizer.from_pretrained(folder)
+    inputs, outputs = model.get_input_embeddings().weight, model.get_output_embeddings().weight
+    assert inputs is not outputs
+    letters = torch.zeros(len(inputs), dtype=torch.bool)
+    letters[tokenizer.encode("abcdefghijklmnopqrstuvwxyz", add_special_tokens=False)] = True
+    with torch.no_grad():
+        inputs[:, 0] = torch.where(letters, 50, -5)
+        outputs[~letters], outputs[:, 0] = 0, 0
+        outputs[tokenizer.eos_token_id, 0] = 10
+    model.save_pretrained(folder)
+    return folder

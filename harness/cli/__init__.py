@@ -38,8 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except HarnessError as error:
         print(f"harness: error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("harness: interrupted; run the same command again to resume", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        advice = getattr(interrupt, "__notes__", ["run the same command again to resume"])[-1]
+        print(f"harness: interrupted; {advice}", file=sys.stderr)
         return 130
     except BrokenPipeError:  # as in `harness show | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -3,9 +3,10 @@
 import argparse
 import sys
 from collections import Counter
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from harness.cli.method_options import add_method_args
 from harness.cli.model_options import add_model_arguments
@@ -30,7 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     apply.add_argument("gate", type=Path, help="the gate's folder")
     apply.add_argument("paths", nargs="+", metavar="PATH", help="images, folders, PDFs, or tables with an image column")
     apply.add_argument("--question", action="append", default=[], help="a field or question; repeatable (default: all)")
-    apply.add_argument("--format", choices=("jsonl", "csv"), default="jsonl", help="default: jsonl")
+    apply.add_argument("--format", choices=("jsonl", "csv"), help="default: csv for a .csv file, else jsonl")
+    apply.add_argument("--output_path", "-o", type=Path, metavar="FILE", help="write here, and resume what it holds")
+    apply.add_argument("--separate_pages", action="store_true", help="each page of a file is a document of its own")
     add_include_path(apply)
     add_model_arguments(apply, one_process=True)
 
@@ -46,32 +49,52 @@ def main(args: argparse.Namespace) -> int:
 
 def _fit(flags: dict[str, Any]) -> int:
     from harness.gate import NotCertifiedError, fit_gate
-    from harness.gate.summary import describe
 
     try:
         certificate = fit_gate(**flags)
     except NotCertifiedError as refusal:
         print(f"No gate was written: {refusal}.")
         return 4
-    print(describe(certificate))
+    print(certificate.describe())
     return 3 if certificate.failures else 0
 
 
 def _apply(flags: dict[str, Any]) -> int:
     from harness.core.progress import log, progress_bar
-    from harness.gate import Gate
-    from harness.gate.summary import written
+    from harness.gate import Gate, output
 
-    path, paths, questions, format = (flags.pop(name) for name in ("gate", "paths", "question", "format"))
+    own = ("gate", "paths", "question", "format", "output_path", "separate_pages")
+    folder, paths, questions, format, path, separate_pages = (flags.pop(name) for name in own)
+    format = format or ("csv" if path and path.suffix.lower() == ".csv" else "jsonl")
     counts: Counter[str] = Counter()
-    with closing(Gate.load(path, **flags)) as gate, progress_bar("Answering", None, "answer") as bar:
-        for decision in written(gate.apply(paths, questions), sys.stdout, format):
-            counts["accepted" if decision.accepted else "failed" if decision.answer is None else "review"] += 1
-            bar.update()
+    with closing(Gate.load(folder, **flags)) as gate:
+        file = path and output.DecisionFile(path.expanduser(), format, gate.identity(separate_pages=separate_pages))
+        decisions = gate.apply(paths, questions, separate_pages=separate_pages, skip=file and file.has)
+        with (
+            file.open() if file else _stdout(output.header(format)) as stream,
+            progress_bar("Answering", None, "answer") as bar,
+        ):
+            for decision in (output.as_written(each, format) for each in decisions):
+                stream.write(output.encode(decision, format))
+                stream.flush()
+                counts["accepted" if decision.accepted else "failed" if decision.answer is None else "review"] += 1
+                bar.update()
     log.info(
-        "%d accepted, %d for review, and %d for review unanswered",
+        "%d accepted, %d for review, and %d for review unanswered%s",
         *map(counts.__getitem__, ("accepted", "review", "failed")),
+        f"; {file.skipped:,} more were in {path} already" if file and file.skipped else "",
     )
     if finding := gate.drift.finding():
         log.warning("%s", finding)
     return 3 if counts["failed"] else 0
+
+
+@contextmanager
+def _stdout(header: bytes) -> Iterator[BinaryIO]:
+    """What was printed cannot be resumed, so an interruption must not advise the same command."""
+    sys.stdout.buffer.write(header)
+    try:
+        yield sys.stdout.buffer
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("the rows so far were printed, and only a run with --output_path FILE can be resumed")
+        raise

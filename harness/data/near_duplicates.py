@@ -36,11 +36,13 @@ RIM = 0.05
 NEIGHBOURS = 4
 TREES = 4
 LEAST_CORRELATION = 0.75
+SAME_TEMPLATE = 0.9
 MOST_LOCAL_DIFFERENCE = 0.12
 RARE = 0.05
 """Answers that at most this share of the pages have tell a document from the others."""
+_SKETCH = 2048
 
-Printed = Mapping[Hashable, Hashable]
+Printed = Mapping[str, Hashable]
 """What a page is known to say, by question."""
 
 
@@ -112,16 +114,11 @@ def find_originals(pages: Sequence[Ink], printed: Sequence[Printed]) -> list[int
     Pages that say different things are never copies. Pages with the same rare answers need only look much alike.
     Any others must agree everywhere, which documents that merely share a template do not.
     """
-    descriptors = np.array([_weighted(*page.sample(page.frame, min(LEVELS))).ravel() for page in pages])
-    by_answers = defaultdict(list)
-    for row, answers in enumerate(printed):
-        by_answers[frozenset(answers.items())].append(row)
-    searches = [(rows, bool(key) and len(rows) <= max(RARE * len(pages), 2)) for key, rows in by_answers.items()]
-    if len(searches) > 1:
-        searches.append((list(range(len(pages))), False))
-    documents, tried = DisjointSet(range(len(pages))), set()
-    for rows, rare in searches:
-        for pair in _neighbours(descriptors, np.array(rows)):
+    documents, templates = DisjointSet(range(len(pages))), DisjointSet(range(len(pages)))
+    tried = set()
+
+    def search(rows: Sequence[int], descriptors: Features, *, rare: bool = False) -> None:
+        for pair in ((rows[one], rows[other]) for one, other in _neighbours(descriptors)):
             one, other = (printed[row] for row in pair)
             if pair in tried or documents.connected(*pair) or any(other.get(key, one[key]) != one[key] for key in one):
                 continue
@@ -129,15 +126,38 @@ def find_originals(pages: Sequence[Ink], printed: Sequence[Printed]) -> list[int
             correlation, difference = _compare(pages[pair[0]], pages[pair[1]])
             if correlation >= LEAST_CORRELATION and (rare or difference <= MOST_LOCAL_DIFFERENCE):
                 documents.merge(*pair)
+            if correlation >= SAME_TEMPLATE:
+                templates.merge(*pair)
+
+    coarse = np.array([_weighted(*page.sample(page.frame, min(LEVELS))).ravel() for page in pages])
+    by_answers = defaultdict(list)
+    for row, answers in enumerate(printed):
+        by_answers[frozenset(answers.items())].append(row)
+    for key, rows in by_answers.items():
+        search(rows, coarse[rows], rare=bool(key) and len(rows) <= max(RARE * len(pages), 2))
+    search(range(len(pages)), coarse)
+    for rows in map(sorted, templates.subsets()):
+        if len(rows) > NEIGHBOURS + 1 and len({documents[row] for row in rows}) > 1:
+            search(rows, _beyond_template([pages[row] for row in rows]))
     first: dict[int, int] = {}
     return [first.setdefault(documents[row], row) for row in range(len(pages))]
 
 
-def _neighbours(descriptors: Features, rows: NDArray[np.intp]) -> Iterator[tuple[int, int]]:
+def _beyond_template(pages: Sequence[Ink]) -> Features:
+    """Descriptors of what sets these pages apart, less the chief ways in which all scans vary, such as sharpness."""
+    signs = np.random.default_rng(0).choice([-1, 1], (max(LEVELS) ** 2 // _SKETCH, _SKETCH))
+    grids = ([*_aligned(pages[0], page)][-1] for page in pages)
+    sketches = np.array([((moved - fixed).reshape(signs.shape) * signs).sum(axis=0) for fixed, moved in grids])
+    scores, lengths, _ = np.linalg.svd(sketches - sketches.mean(axis=0), full_matrices=False)
+    rest = (scores * lengths)[:, min(3, len(pages) // 16) :]
+    return np.asarray(rest / (np.linalg.norm(rest, axis=1, keepdims=True) + 1e-9), np.float32)
+
+
+def _neighbours(descriptors: Features) -> Iterator[tuple[int, int]]:
     """Each row with its nearest few. Among many, these are sought within the leaves of random projection trees."""
     random = np.random.default_rng(0)
-    blocks = [rows] * (TREES if len(rows) > _ROWS_AT_ONCE else 1)
-    while blocks:
+    blocks = [np.arange(len(descriptors))] * (TREES if len(descriptors) > _ROWS_AT_ONCE else 1)
+    while blocks and len(descriptors):
         own = descriptors[block := blocks.pop()]
         if len(block) > _ROWS_AT_ONCE:
             blocks += np.array_split(block[np.argsort(own @ np.subtract(*random.choice(own, 2)))], 2)
@@ -148,31 +168,29 @@ def _neighbours(descriptors: Features, rows: NDArray[np.intp]) -> Iterator[tuple
 
 def _compare(one: Ink, other: Ink) -> tuple[float, float]:
     """Once they are aligned: their correlation, and the greatest share of the ink in any small patch that differs."""
-    frame = other.frame
-    for side, steps in LEVELS.items():
-        frame, fixed, moved = _align(one.sample(one.frame, side), other, frame, steps)
+    for fixed, moved in _aligned(one, other):
         if (correlation := float((fixed * moved).sum())) < LEAST_CORRELATION - 0.25:
             return correlation, 1.0
-    patch = round(6 * max(1, side / 2 / one.frame[:, :2].max()))
+    patch = round(6 * max(1, len(fixed) / 2 / one.frame[:, :2].max()))
     difference = ndimage.uniform_filter((fixed - moved) ** 2, patch)
     energy = ndimage.uniform_filter(fixed**2 + moved**2, patch)
     return correlation, float((difference / (energy + 0.1 * energy.max() + 1e-12)).max())
 
 
-def _align(target: tuple[Features, Features], page: Ink, frame: Any, steps: int) -> tuple[Any, Features, Features]:
-    """Lucas-Kanade steps on the page's affine frame. It gives the better frame, and both grids where both count."""
-    ink, own_weights = target
-    side = len(ink)
-    for remaining in range(steps, -1, -1):
-        seen, weights = page.sample(frame, side)
-        weights = np.minimum(weights, own_weights)
-        fixed, moved = _weighted(ink, weights), _weighted(seen, weights)
-        if remaining:
-            slopes = np.gradient((fixed + moved) / 2, 2 / side)[::-1]
-            jacobian = np.concatenate([slope.ravel() * _grid(side) for slope in slopes])
-            step = np.linalg.lstsq(jacobian @ jacobian.T, jacobian @ (fixed - moved).ravel())[0]
-            frame = frame + frame[:, :2] @ np.clip(step, -0.1, 0.1).reshape(2, 3)
-    return frame, fixed, moved
+def _aligned(one: Ink, other: Ink) -> Iterator[tuple[Features, Features]]:
+    """Both on ever finer grids, where both count. Lucas-Kanade steps move the other's affine frame."""
+    frame = other.frame
+    for side, steps in LEVELS.items():
+        ink, own_weights = one.sample(one.frame, side)
+        for remaining in range(steps, -1, -1):
+            seen, weights = other.sample(frame, side)
+            fixed, moved = (_weighted(each, np.minimum(weights, own_weights)) for each in (ink, seen))
+            if remaining:
+                slopes = np.gradient((fixed + moved) / 2, 2 / side)[::-1]
+                jacobian = np.concatenate([slope.ravel() * _grid(side) for slope in slopes])
+                step = np.linalg.lstsq(jacobian @ jacobian.T, jacobian @ (fixed - moved).ravel())[0]
+                frame = frame + frame[:, :2] @ np.clip(step, -0.1, 0.1).reshape(2, 3)
+        yield fixed, moved
 
 
 @lru_cache(maxsize=16)

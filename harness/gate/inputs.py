@@ -25,6 +25,8 @@ class Document(NamedTuple):
     """A table's own for this row, in place of the gate's."""
     pages: int = 1
     """How many pages its file has."""
+    field: str | None = None
+    """The table's, for its own question."""
 
 
 def find_documents(paths: Iterable[Path | str]) -> Iterator[Document]:
@@ -78,12 +80,13 @@ def _in_table(path: Path) -> Iterator[Document]:
     for row in sheet.rows:
         try:
             question, image = (column and row.text(column)) or None, image_path(row, path.parent)
+            field = row.text("field") or None
             if not image:
                 raise HarnessError(f"there is no {IMAGE}")
         except HarnessError as error:
             yield Document(str(path), f"{path}, {row.place}: {error}")
         else:
-            yield from (document._replace(question=question) for document in _in_file(path.parent / image))
+            yield from (document._replace(question=question, field=field) for document in _in_file(path.parent / image))
 
 
 def _in_file(path: Path) -> Iterator[Document]:

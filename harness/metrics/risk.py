@@ -25,6 +25,7 @@ class Documents:
     """One entry per answer."""
 
     confidence: Floats
+    """Minus infinity for an answer that is never accepted."""
     wrong: NDArray[np.bool_]
     document: NDArray[np.intp]
     """Numbered from 0 in the order of betting, which must not depend on the answers."""
@@ -42,7 +43,7 @@ class Documents:
 
 def certify(selection: Documents, calibration: Documents, target: float, risk: float = 0.05) -> float | None:
     """The threshold, or `None`. `calibration` must have had no part in fitting or selection."""
-    if not len(selection) or not len(calibration):
+    if not np.isfinite(selection.confidence).any() or not len(calibration):
         return None
     order = _order(selection, target, risk, len(calibration))
     passed = betting_wealth(calibration.excess(order, target), target, risk) >= -math.log(risk)
@@ -77,7 +78,9 @@ def documents_needed(seen: Documents, target: float, risk: float = 0.05) -> int 
 
     It is twice what the best bet needs in hindsight, since the real bettor must learn it, and luck varies.
     """
-    growth = _growth(seen.excess(_quantiles(seen), target), target).max() if len(seen) else 0.0
+    if not np.isfinite(seen.confidence).any():
+        return None
+    growth = _growth(seen.excess(_quantiles(seen), target), target).max()
     return math.ceil(-2 * math.log(risk) / growth) if growth > 0 else None
 
 
@@ -94,8 +97,9 @@ def _order(selection: Documents, target: float, risk: float, documents: int) -> 
 
 
 def _quantiles(documents: Documents) -> Floats:
-    """Strictest first. The last accepts all of these answers."""
-    return np.unique(np.quantile(documents.confidence, np.arange(THRESHOLDS) / THRESHOLDS))[::-1]
+    """Strictest first. The last accepts all that may be accepted."""
+    acceptable = documents.confidence[np.isfinite(documents.confidence)]
+    return np.unique(np.quantile(acceptable, np.arange(THRESHOLDS) / THRESHOLDS))[::-1]
 
 
 def _growth(excess: NDArray[Any], target: float) -> Floats:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from harness.core.candidates import Alternatives, Candidate
@@ -16,6 +17,7 @@ from harness.core.hashing import derive_seed
 from harness.core.media import Media
 from harness.core.schema import Settings
 from harness.core.tuning import Adapter, Course
+from harness.models.sight import SightLimits
 
 OVERFLOW = "the model's numbers overflowed; try dtype=bfloat16 or dtype=float32"
 
@@ -104,6 +106,11 @@ class Backend(ABC):
     @abstractmethod
     def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
         """One outcome per request, in batches as they finish."""
+
+    def prepared(self, prompt: Prompt) -> list[str | NDArray[Any]]:
+        """The text, tokens and pixels that the model would be given for an image. No weights are loaded."""
+        limits = SightLimits(longest_edge=self.settings().get("longest_edge"))
+        return [prompt.text, limits.look(prompt.media).stacked()]
 
     def refusal(self, need: Need[Any]) -> str | None:
         """Why it cannot give this kind of evidence, if it cannot."""

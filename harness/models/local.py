@@ -4,7 +4,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from numpy.typing import NDArray
+
 from harness.core.errors import HarnessError, one_line
+from harness.core.example import Prompt
 from harness.core.files import shareable_path
 from harness.core.media import Media
 from harness.core.progress import log
@@ -61,6 +64,13 @@ class LocalBackend(Backend):
             "model": self.kind,
             "model_args": self.arguments.model_dump(include=shared, exclude_defaults=True),
         }
+
+    def prepared(self, prompt: Prompt) -> list[str | NDArray[Any]]:
+        from harness.models.chat import Chat
+
+        chat = Chat.load(self)
+        inputs = chat.process(prompt.media.name, chat.look(prompt.media), prompt.turns())
+        return [inputs[name].numpy() for name in ("input_ids", "pixel_values") if name in inputs]
 
     def box_frame(self, media: Media) -> tuple[int, int] | None:
         if self.arguments.boxes == "thousandths" or (self.arguments.boxes == "auto" and not self.family.pixel_boxes):

@@ -20,10 +20,10 @@ from harness.core.result import RESULT_FORMAT
 from harness.data.questions.question_file import FORMAT_VERSION
 from harness.evaluate.bundle.manifest import BUNDLE_FORMAT
 from harness.evidence.entry import ENTRY_FORMAT
-from harness.gate.record import GATE_FORMAT
+from harness.gate.storage import GATE_FORMAT
 from tests.pictures import sign
 from tests.synthesis.conftest import write_copy
-from tests.tiny_models import BUILDERS, save_random_model
+from tests.tiny_models import BUILDERS, make_terse, save_random_model
 
 VERSIONS = {
     "result": RESULT_FORMAT,
@@ -52,7 +52,7 @@ def write_office(scratch):
     config, processor = BUILDERS["idefics3"]()
     config.text_config.update(SMALLER)
     config.vision_config.hidden_size = 8
-    save_random_model(config, processor, Path("model"))
+    make_terse(save_random_model(config, processor, Path("model")))
     Path("scans").mkdir()
     for index in range(SCANS):
         sign(f"No {index}", (112, 56)).convert("L").save(f"scans/{index}.png")

@@ -1,6 +1,7 @@
 """What users stored with any release opens whole. When a test here fails, migrate: the samples stay as they are."""
 
 import json
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -71,10 +72,20 @@ def test_a_bundle(about):
     assert_repeats_the_results(harness.run(bundle="bundle.zip", **methods, output_path="again"))
 
 
-def test_a_gate_decides_as_it_did(about):
+def test_a_gate_decides_as_it_did_or_else_answers_and_names_its_refit(about, cli):
     assert {each["accepted"] for each in about["decisions"]} == {True, False}
+    void = harness.Gate.load("gate", device="cpu").void
+    assert void or about["versions"]["gate"] > 1
     for now, then in zip(decisions(), about["decisions"], strict=True):
-        assert holds(now, then | {"confidence": pytest.approx(then["confidence"], abs=1e-3)})
+        voided = {"accepted": False, "certified": False, "cause": void} if void else {}
+        voided |= {"gate": now["gate"]} if void else {}
+        assert holds(now, then | {"confidence": pytest.approx(then["confidence"], abs=1e-3)} | voided)
+    if void:
+        done = cli(*shlex.split(void.partition("refit: harness ")[2]))
+        if about["versions"]["gate"] == 1:  # its model never ends a reply
+            assert (done.status, "cut off" in done.out) == (4, True)
+        else:
+            assert (done.status, harness.Gate.load("gate", device="cpu").void) == (0, None)
 
 
 def test_a_question_file(about):

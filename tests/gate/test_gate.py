@@ -11,6 +11,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 from PIL import Image
+from transformers import AutoProcessor
 
 import harness
 from harness.core.errors import HarnessError
@@ -19,14 +20,12 @@ from harness.core.media import Media, load_image
 from harness.evaluate import RunConfig
 from harness.evaluate.rounds import answer_all
 from harness.evaluate.study import open_study
-from harness.gate import Decision, Gate, NotCertifiedError
-from harness.gate.certifying import Aim, Scored, find_thresholds
-from harness.gate.drift import Drift, reference_of
+from harness.gate import Gate, NotCertifiedError
+from harness.gate.certificate import HeldOut
 from harness.gate.inputs import find_documents
-from harness.gate.summary import written
 from harness.methods.fused import Fused
 from tests.pictures import sign
-from tests.tiny_models import save_tiny_model
+from tests.tiny_models import make_terse, save_tiny_model
 
 SCANS = 60
 
@@ -45,7 +44,10 @@ def office(tmp_path_factory, tiny_model):
             csv.writer(file).writerows([("image", "number", "the long name of the street"), *rows])
 
     write(["?"] * SCANS)
-    settings = {"tasks": str(folder / "table.csv"), "model": str(shutil.copytree(tiny_model(), folder / "model"))}
+    settings = {
+        "tasks": str(folder / "table.csv"),
+        "model": str(make_terse(shutil.copytree(tiny_model(), folder / "model"))),
+    }
     settings |= {"device": "cpu", "cache_dir": folder / "cache", "gen_kwargs": {"max_new_tokens": 5}}
     harness.run(**settings, methods="token_prob", output_path=folder / "runs", log_samples=True)
     samples = map(json.loads, next((folder / "runs").rglob("samples-*")).read_text().splitlines())
@@ -62,7 +64,7 @@ def fitted(office):
 
 @pytest.fixture
 def gate(office, fitted, monkeypatch):
-    with closing(Gate.load(office[0] / "gate", model=office[1]["model"], device="cpu")) as gate:
+    with closing(Gate.load(office[0] / "gate", device="cpu")) as gate:
         yield gate
 
 
@@ -74,11 +76,11 @@ def test_it_certifies_on_documents_that_fitting_never_saw(office, fitted, monkey
     assert sorted(path.suffix for path in (office[0] / "gate").rglob("*.*")) == [".json", ".json", ".safetensors"]
     assert str(office[0]) not in (office[0] / "gate" / "gate.json").read_text()
 
-    seen, fit, held, documents = set(), Fused.fit, [], Scored.documents
+    seen, fit, held, documents = set(), Fused.fit, [], HeldOut.documents
     monkeypatch.setattr(
         Fused, "fit", lambda self, *splits: seen.update(*(each.groups for each in splits)) or fit(self, *splits)
     )
-    monkeypatch.setattr(Scored, "documents", lambda self, *rows: held.append(self) or documents(self, *rows))
+    monkeypatch.setattr(HeldOut, "documents", lambda self, *rows: held.append(self) or documents(self, *rows))
     harness.fit_gate(**office[1], max_error=0.4, output_path=tmp_path / "gate")
     order = sorted(
         (Media.of("", path).sha256 for path in (office[0] / "scans").glob("*.png") if int(path.stem) < SCANS),
@@ -125,16 +127,6 @@ def test_a_blank_field_is_asked_for_and_any_answer_to_it_is_wrong(office, tmp_pa
     assert harness.fit_gate(**settings, blanks="unlabelled").fields["number"].errors == 0
 
 
-def test_a_few_large_and_bad_groups_cannot_hide_behind_many_small_ones():
-    random = np.random.default_rng(0)
-    sizes = np.where(np.arange(2000) % 50 == 0, 100, 1)
-    document = np.arange(2000).repeat(sizes)
-    wrong = random.random(len(document)) < np.where(sizes[document] == 100, 0.25, 0.01)
-    scored = Scored(random.random(len(wrong)), wrong, document, np.full(len(wrong), "total"), document < 1000)
-    with pytest.raises(NotCertifiedError):
-        find_thresholds(scored, ["total"], Aim(0.05, per_field=False, calibration_share=0.5))
-
-
 def test_a_pdfs_page_has_the_same_pixels_when_fitted_on_and_when_applied_to(tmp_path):
     page = sign("Total 9.00")
     page.save(tmp_path / "one.pdf", resolution=200)
@@ -154,12 +146,6 @@ def test_linked_folders_are_read_once_and_a_bad_table_stops_nothing(tmp_path):
     missing, found = find_documents([tmp_path / "missing.csv", tmp_path / "inbox"])
     assert "cannot read" in missing.media
     assert found.name.endswith("linked/a.png")
-
-
-def test_csv_keeps_a_negative_amount_and_disarms_a_formula():
-    decisions = [Decision("a", None, "total", answer, 0.5, True, True, None) for answer in ("-5.00", "=1+1", "-1+A1")]
-    assert list(written(decisions, output := io.StringIO(), "csv")) == decisions
-    assert [row["answer"] for row in csv.DictReader(io.StringIO(output.getvalue()))] == ["-5.00", "'=1+1", "'-1+A1"]
 
 
 def test_a_refusal_says_what_would_do_and_writes_no_gate(office, cli, tmp_path):
@@ -248,7 +234,7 @@ def test_a_table_may_bring_its_own_questions(tmp_path):
     assert found == [(False, "Who?"), (False, None), (True, None)]
 
 
-def test_another_model_other_settings_or_a_changed_gate_is_refused(office, fitted, tmp_path, monkeypatch):
+def test_another_model_other_settings_or_a_changed_gate_is_refused(office, fitted, tmp_path):
     folder, model = shutil.copytree(office[0] / "gate", tmp_path / "gate"), office[1]["model"]
     for changes, message in (
         ({"model": str(save_tiny_model("qwen2_5_vl", tmp_path / "model", seed=1))}, "revision="),
@@ -257,10 +243,6 @@ def test_another_model_other_settings_or_a_changed_gate_is_refused(office, fitte
     ):
         with pytest.raises(HarnessError, match=message):
             Gate.load(folder, **changes)
-    with monkeypatch.context() as patch:
-        patch.setattr(Fused, "version", 2)
-        with pytest.raises(HarnessError, match="method code has changed"):
-            Gate.load(folder, model=model)
     record = (folder / "gate.json").read_text()
     (folder / "gate.json").write_text(record.replace('"model_args": {', '"model_args": {"trust_remote_code": true,'))
     with pytest.raises(HarnessError, match="never writes"):
@@ -270,7 +252,7 @@ def test_another_model_other_settings_or_a_changed_gate_is_refused(office, fitte
     weights.write_bytes(weights.read_bytes()[:-4] + b"torn")
     with pytest.raises(HarnessError, match="not the one that was certified"):
         Gate.load(folder, model=model)
-    (folder / "gate.json").write_text('{"format": 2}')
+    (folder / "gate.json").write_text('{"format": 3}')
     with pytest.raises(HarnessError, match="upgrade harness"):
         Gate.load(folder, model=model)
 
@@ -294,12 +276,22 @@ def test_a_mistake_is_named_before_any_model_loads(office, changes, message, ask
     assert asked == []
 
 
-@pytest.mark.parametrize(("shift", "documents", "alarms"), [(0, 30, 0), (0, 3000, 0), (0.01, 3000, 0), (-0.4, 30, 20)])
-def test_only_a_clear_drift_is_reported(shift, documents, alarms):
-    random, found = np.random.default_rng(0), []
-    for _ in range(20):
-        drift = Drift(reference_of(random.beta(4, 2, 800), np.tile(["date", "total"], 400)))
-        for confidence in (random.beta(4, 2, documents) + shift).tolist():
-            drift.add("total", confidence)
-        found.append(drift.finding())
-    assert sum(map(bool, found)) == alarms
+def test_an_upgrade_voids_a_gate_only_if_it_changes_the_pixels_or_prompt(office, fitted, asked, monkeypatch, tmp_path):
+    folder, settings = office
+    assert (Gate.load(folder / "gate").void, asked) == (None, [])
+    processor = type(AutoProcessor.from_pretrained(settings["model"]))
+    render, process = processor.apply_chat_template, processor.__call__
+    with monkeypatch.context() as patch:
+        patch.setattr(processor, "apply_chat_template", lambda *given, **named: render(*given, **named) + " ")
+        assert "pixels or prompt" in Gate.load(folder / "gate").void
+
+    def brighter(*given, **named):
+        inputs = process(*given, **named)
+        inputs["pixel_values"] += 0.02
+        return inputs
+
+    monkeypatch.setattr(processor, "__call__", brighter)
+    assert "pixels or prompt" in Gate.load(folder / "gate").void
+    harness.fit_gate(**settings, max_error=0.4, output_path=tmp_path)
+    assert len(asked) >= SCANS
+    assert Gate.load(tmp_path).void is None

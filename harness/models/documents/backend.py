@@ -6,12 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from harness.core import candidates, evidence
 from harness.core.cost import subject
 from harness.core.errors import HarnessError
 from harness.core.evidence import Need
+from harness.core.example import Prompt
 from harness.core.progress import log
 from harness.core.tuning import Tuned
 from harness.models.base import Outcome, Visit
@@ -85,6 +87,17 @@ class DocumentBackend(LocalBackend):
     def flags(self) -> dict[str, Any]:
         arguments = {**super().flags()["model_args"], **self.own, "pretrained": self.arguments.pretrained}
         return {"model": self.kind, "model_args": arguments}
+
+    def prepared(self, prompt: Prompt) -> list[str | NDArray[Any]]:
+        from transformers import AutoProcessor
+
+        try:
+            processor = AutoProcessor.from_pretrained(self.checkpoint.location, **self.loading_options())
+        except (OSError, ValueError, TypeError, ImportError) as error:
+            raise self.cannot_load(error) from error
+        options = {"apply_ocr": False} if self.ocr else {}
+        pixels = processor.image_processor(self.arguments.look(prompt.media).images[0], **options, return_tensors="pt")
+        return [str(processor.tokenizer.backend_tokenizer.encode(prompt.text).ids), pixels["pixel_values"].numpy()]
 
     def refusal(self, need: Need[Any]) -> str | None:
         need = subject(need)

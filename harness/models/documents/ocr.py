@@ -15,15 +15,19 @@ class Tesseract:
     """It need not be installed until an image is read."""
 
     def __init__(self, language: str, cache_dir: Path) -> None:
-        self.language, self.folder = language, cache_dir / "ocr"
-        self.version = _installed_version()
+        self.language, self.version = language, _installed_version()
+        self.folder: Path | None = cache_dir / "ocr"
+        """Where the words are kept, so that later rounds and runs read no image twice. With `None`, nothing is."""
+        self._latest: dict[Media, tuple[Word, ...]] = {}
 
     def words(self, media: Media) -> tuple[Word, ...]:
-        """In reading order. They are kept on disk, so that later rounds and runs read no image twice."""
+        """In reading order."""
+        if self.folder is None:
+            self._latest = self._latest if media in self._latest else {media: self._read(media)}
+            return self._latest[media]
         memo = self.folder / f"{digest(media.identity(), self.language, self.version)}.json"
         with suppress(FileNotFoundError, ValueError, TypeError):  # a damaged file is written anew
             return tuple(Word(text, Box(*box)) for text, box in json.loads(memo.read_bytes()))
-        self._check(media)
         words = self._read(media)
         write_atomic(memo, json.dumps(words).encode())
         return words
@@ -50,6 +54,7 @@ class Tesseract:
     def _read(self, media: Media) -> tuple[Word, ...]:
         import pytesseract
 
+        self._check(media)
         image = load_image(media)
         try:
             table = pytesseract.image_to_data(image, self.language, output_type=pytesseract.Output.DICT)

@@ -1,0 +1,319 @@
+"""A gate on disk: `gate.json` and its fitted method, what the certificate rests on, and how to fit it again."""
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from harness.core.errors import HarnessError, one_line, unknown_name
+from harness.core.evidence import GREEDY
+from harness.core.example import Prompt
+from harness.core.files import default_cache_dir, read_text, write_atomic
+from harness.core.hashing import digest
+from harness.core.media import LOADER_VERSION, InMemory, Media
+from harness.core.method import Method
+from harness.core.registry import code_hash, find_methods
+from harness.core.schema import Settings
+from harness.data import find_tasks
+from harness.data.tables.formats import READERS
+from harness.gate.certificate import Certificate
+from harness.gate.questions import RULE_VERSION, Question
+from harness.models import Backend, ModelChoice, find_backend
+from harness.models.catalog import BACKENDS, check_foreign_flags
+from harness.models.documents.backend import DocumentBackend
+from harness.scoring import extraction
+from harness.scoring.scorers import Scorer, find_scorers
+
+GATE_FORMAT = 2
+GATE_FILE = "gate.json"
+METHOD_FILES = ("method.json", "method.safetensors")
+_PATH_FLAGS = ("tasks", "include_path", "data_dir", "questions")
+_EDITED = f"{GATE_FILE} was edited"
+
+
+class GateModel(Settings):
+    name: str
+    settings: dict[str, Any]
+    flags: dict[str, Any]
+    folder: str | None = None
+    """A local checkpoint's, relative to the gate."""
+
+
+class GateRecord(Settings):
+    format: int = GATE_FORMAT
+    model: GateModel
+    method: str
+    questions: list[Question] = Field(min_length=1)
+    certificate: Certificate
+    basis: dict[str, Any]
+    """All that the certificate rests on, from `code_basis`, `evidence_basis` and `input_basis`."""
+    fit: dict[str, Any]
+    """The flags of `fit`, less the model's. A path that starts with `./` is relative to the gate."""
+    reference: dict[str, list[float]]
+    """Quantiles of the calibration confidences, by field."""
+    versions: dict[str, str]
+    method_digest: str = Field("0" * 16, pattern=r"^[0-9a-f]{16}$")
+    seal: str = ""
+    """A digest of all the rest, which shows an edit. It is no signature."""
+
+
+@dataclass(frozen=True)
+class OpenedGate:
+    record: GateRecord
+    method: Method | None
+    """`None` if its code has changed, and no longer loads what was fitted."""
+    backend: Backend
+    void: str | None
+    """Why the certificate no longer holds, with the command that fits it again."""
+
+
+def code_basis(method: type[Method], scorer: Scorer | None) -> dict[str, Any]:
+    """Each key completes "… has changed". A scorer that is not at hand is left out, since `apply` runs none."""
+    return {
+        "answer extraction": extraction.VERSION,
+        "the rule on what may be accepted": RULE_VERSION,
+        "the method's code": [method.version, code_hash(method)],
+        **({"the scorer": [scorer.version, code_hash(scorer.rule)]} if scorer else {}),
+    }
+
+
+def evidence_basis(method: Method) -> dict[str, Any]:
+    needs = (GREEDY, *method.needs())
+    return {f"the code of the evidence {need.kind}": [need.version, code_hash(type(need))] for need in needs}
+
+
+def input_basis(backend: Backend) -> dict[str, Any]:
+    """What the model would be given for a fixed page and question, so that a harmless upgrade voids nothing."""
+    y, x = np.indices((1100, 850))
+    pixels = np.stack([(x * x + 3 * y * y) // 64, 255 * ((x // 3 + y // 5) % 2), x * y // 7], axis=-1).astype(np.uint8)
+    page = Media.of("probe", InMemory(b"P6 850 1100 255\n" + pixels.tobytes()))
+    parts = backend.prepared(Prompt(page, "What is the total of Müller & Söhne, in €?\nAnswer with 1,234.50 or so."))
+    given = digest([part if isinstance(part, str) else _array_digest(part) for part in parts])[:16]
+    return {"the picture loader": LOADER_VERSION, "what the model is given (its pixels or prompt)": given}
+
+
+def _array_digest(array: NDArray[Any]) -> str:
+    """Half precision hides the last bits, which differ between machines, and still tells all 256 shades apart."""
+    plain = array.astype(np.float16 if array.dtype.kind == "f" else np.int32)
+    return f"{array.shape} {hashlib.sha256(plain.tobytes()).hexdigest()}"
+
+
+def check_place(folder: Path) -> None:
+    foreign = folder.is_dir() and set(folder.glob("[!.]*")) - _method_folders(folder)
+    if folder.is_file() or (foreign and not (folder / GATE_FILE).exists()):
+        raise HarnessError(f"{folder} holds something else than a gate; name a new folder with --output_path")
+
+
+def write_gate(folder: Path, record: GateRecord, method: Method) -> None:
+    """`gate.json` comes last and names its method's folder, so an earlier gate is whole until the new one is."""
+    with tempfile.TemporaryDirectory() as scratch:
+        method.save(Path(scratch))
+        record = record.model_copy(update={"method_digest": _files_digest(Path(scratch))})
+        for name in METHOD_FILES:
+            write_atomic(_method_folder(folder, record) / name, Path(scratch, name).read_bytes())
+    fields = record.model_dump(mode="json")
+    write_atomic(folder / GATE_FILE, json.dumps(fields | {"seal": _seal(fields)}, indent=2).encode() + b"\n")
+    for earlier in _method_folders(folder) - {_method_folder(folder, record)}:
+        shutil.rmtree(earlier)
+
+
+def relative_to_gate(path: Path | str, folder: Path) -> str:
+    """The gate moves with its project, and does not say where that is."""
+    return "./" + Path(os.path.relpath(Path(path).absolute(), folder.resolve())).as_posix()
+
+
+def stored_flags(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    return _with_paths(flags, lambda path: relative_to_gate(path, folder) if Path(path).exists() else path)
+
+
+def open_gate(folder: Path, include_path: Sequence[Path], given: Mapping[str, Any]) -> OpenedGate:
+    """`given` may say where the model now is, and how to run it."""
+    record, causes = _read(folder)
+    if record.method not in (known := find_methods(include_path)):
+        raise HarnessError(f"{unknown_name('method', record.method, known)}; install it, or give --include_path")
+    choice = _model_choice(record.model, given, folder)
+    backend = find_backend(choice, default_cache_dir())
+    if isinstance(backend, DocumentBackend) and backend.ocr:
+        backend.ocr.folder = None
+    changed = _changed_settings(record.model, backend, refuse=_EDITED not in causes)
+    basis = code_basis(known[record.method], find_scorers(include_path).get(record.certificate.scorer))
+    try:
+        method = known[record.method].load(_method_folder(folder, record))
+        basis |= evidence_basis(method)
+    except HarnessError:
+        if not causes and all(record.basis.get(name) == value for name, value in basis.items()):
+            raise
+        method = None
+    if not causes:
+        changed += [name for name, value in (basis | input_basis(backend)).items() if record.basis.get(name) != value]
+        causes += [f"{name} has changed" for name in changed]
+    if not causes:
+        return OpenedGate(record, method, backend, None)
+    command = _refit_command(record, folder, choice, include_path)
+    return OpenedGate(record, method, backend, f"the certificate is void, as {' and '.join(causes)}; refit: {command}")
+
+
+def _read(folder: Path) -> tuple[GateRecord, list[str]]:
+    """The record in today's format, and what voids it as a file."""
+    try:
+        fields = json.loads(read_text(folder / GATE_FILE))
+        if fields["format"] > GATE_FORMAT:
+            raise HarnessError(f"{folder} has gate format {fields['format']}; upgrade harness to open it")
+        causes = [] if fields.get("seal") == _seal(fields) else [_EDITED]
+        if "recipe" in fields:
+            fields = _from_format_1(fields, folder)
+            causes = ["it is from an earlier harness, which extracted and accepted answers by other rules"]
+        record = GateRecord.parse(fields, f"{folder / GATE_FILE} is damaged")
+        found = _files_digest(_method_folder(folder, record))
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise HarnessError(f"{folder} is not a whole gate ({one_line(error)}); copy or fit it again") from error
+    if found != record.method_digest:
+        raise HarnessError(f"the method in {folder} is not the one that was certified; copy or fit the gate again")
+    return record, causes
+
+
+def _from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """It kept the wordings of single documents, which become kinds, and of the flags only what they left behind."""
+    certificate, questions = Certificate.model_validate(fields["certificate"]), {}
+    wordings = Counter(question["field"] for question in fields["questions"])
+    for question in fields["questions"]:
+        answers = certificate.fields[question["field"]].answers
+        shared = wordings[question["field"]] == 1 and 2 * answers > certificate.documents["calibration"]
+        questions[question["field"]] = question if shared else question | {"text": None, "everywhere": False}
+    task, _, copy = certificate.task.partition("@")
+    tables = (path for place in (Path(), folder.parent) for path in sorted(place.glob(f"{task}.*")))
+    table = next((path for path in tables if path.suffix.lower() in (*READERS, ".yaml")), None)
+    saved = json.loads((folder / f"method-{fields['method_digest']}" / METHOD_FILES[0]).read_bytes())["parameters"]
+    documents = sum(certificate.documents.values())
+    decodings = [question["decoding"] for question in fields["questions"]]
+    fit = {
+        "tasks": [relative_to_gate(table, folder) if table else task if task in find_tasks() else f"{task}.csv"],
+        "data_dir": copy,
+        "scorer": certificate.scorer,
+        "group_by": certificate.grouped_by,
+        "gen_kwargs": decodings[0] if decodings.count(decodings[0]) == len(decodings) else None,
+        "seed": saved.pop("seed"),
+        "method": fields["method"],
+        "method_args": {fields["method"]: saved},
+        "max_error": certificate.max_error,
+        "per_field": certificate.per_field,
+        "calibration_share": max(100 * certificate.documents["calibration"] // documents / 100, 0.4),
+    }
+    kept = {key: value for key, value in fields.items() if key != "recipe"}
+    fit = {key: value for key, value in fit.items() if value}
+    return kept | {"questions": [*questions.values()], "basis": fields["recipe"], "fit": fit}
+
+
+def _model_choice(model: GateModel, given: Mapping[str, Any], folder: Path) -> ModelChoice:
+    choice = ModelChoice.parse(given, "gate")
+    if choice.distributed or choice.sampler:
+        raise HarnessError("a gate runs one model in one process; leave out --workers, --ray_address and --sampler")
+    check_foreign_flags(flags := dict(model.flags), "the gate")
+    arguments, named = dict(flags["model_args"]), dict(choice.model_args)
+    if model.folder and Path(place := _from_gate(model.folder, folder)).is_dir():
+        arguments["pretrained"] = place
+    if choice.model not in BACKENDS:
+        named["pretrained"] = choice.model
+    elif "model" in given:
+        flags["model"] = choice.model
+    if named.get("pretrained", arguments.get("pretrained")) != arguments.get("pretrained"):
+        arguments.pop("revision", None)  # it is the other checkpoint's
+    running = {"device": choice.device, "batch_size": choice.batch_size, "model_args": arguments | named}
+    return ModelChoice.parse(flags | running, "the gate's model")
+
+
+def _changed_settings(model: GateModel, backend: Backend, *, refuse: bool) -> list[str]:
+    """Those that an upgrade brings. Another model, or one that is set otherwise, is a mistake to refuse."""
+    found, stored = backend.settings(), model.settings
+    changed = sorted(
+        key for key in found.keys() | stored.keys() if key != "video" and found.get(key) != stored.get(key)
+    )
+    for key in changed:
+        if refuse and key != "tesseract" and key in found and key in stored:
+            raise HarnessError(
+                f"the gate was certified on {model.name} with {key}={stored[key]}, and this is "
+                f"{backend.name} with {key}={found[key]}; use the same model and settings, or fit the gate again"
+            )
+    return [f"the model's setting {key}" for key in changed]
+
+
+def _refit_command(record: GateRecord, folder: Path, choice: ModelChoice, include_path: Sequence[Path]) -> str:
+    flags = _with_paths(record.fit, lambda path: _from_gate(path, folder))
+    flags |= {"include_path": [*map(str, include_path)]} if include_path else {}
+    secret = {"base_url": "URL"} if {"@", "?"} & set(choice.model_args.get("base_url") or "") else {}
+    flags |= {
+        "model": choice.model,
+        "model_args": choice.model_args | secret,
+        "device": choice.device,
+        "output_path": folder,
+    }
+    return shlex.join(
+        ["harness", "gate", "fit", *(word for key, value in flags.items() for word in _words(key, value))]
+    )
+
+
+def _words(key: str, value: Any) -> Iterator[str]:
+    if key == "method_args":
+        value = {f"{method}.{name}": each for method, own in value.items() for name, each in own.items()}
+    if isinstance(value, dict):
+        value = ",".join(
+            f"{name}={_as_typed(name, each)}" for name, each in value.items() if each != [] or name != "until"
+        )
+    elif key == "gemini":
+        value = ",".join(value) or "none"
+    if value is True:
+        yield f"--{key}"
+    elif value is not False and value not in (None, ""):
+        yield from (
+            word for each in (value if isinstance(value, list) else [value]) for word in (f"--{key}", str(each))
+        )
+
+
+def _as_typed(name: str, value: Any) -> str:
+    return (
+        " ".join(value)
+        if name == "omit" and isinstance(value, list)
+        else value
+        if isinstance(value, str)
+        else json.dumps(value)
+    )
+
+
+def _with_paths(flags: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    def changed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: change(path) for name, path in value.items()}
+        return [*map(change, value)] if isinstance(value, list) else value and change(value)
+
+    return {key: changed(value) if key in _PATH_FLAGS else value for key, value in flags.items()}
+
+
+def _from_gate(path: str, folder: Path) -> str:
+    return os.path.normpath(folder.resolve() / path) if path.startswith("./") else path
+
+
+def _seal(fields: Mapping[str, Any]) -> str:
+    return digest({key: value for key, value in fields.items() if key != "seal"})[:32]
+
+
+def _method_folder(folder: Path, record: GateRecord) -> Path:
+    return folder / f"method-{record.method_digest}"
+
+
+def _method_folders(folder: Path) -> set[Path]:
+    return set(folder.glob("method-" + "[0-9a-f]" * 16))
+
+
+def _files_digest(folder: Path) -> str:
+    return digest([hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in METHOD_FILES])[:16]
