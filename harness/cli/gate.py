@@ -69,7 +69,7 @@ def _apply(flags: dict[str, Any]) -> int:
     counts: Counter[str] = Counter()
     with closing(Gate.load(folder, **flags)) as gate:
         file = path and output.DecisionFile(path.expanduser(), format, gate.identity(separate_pages=separate_pages))
-        decisions = gate.apply(paths, questions, separate_pages=separate_pages, skip=file and file.has)
+        decisions = gate.apply(paths, questions, separate_pages=separate_pages, skip=file.has if file else None)
         with (
             file.open() if file else _stdout(output.header(format)) as stream,
             progress_bar("Answering", None, "answer") as bar,

@@ -102,7 +102,8 @@ class DecisionFile:
 
     def _tidy(self) -> None:
         """Drops a torn last row, and all but the latest row for each question. Outdated answers are set aside."""
-        latest, hashes = {}, {}
+        latest = {}
+        hashes: dict[str, tuple[str, str]] = {}  # a file's last known one, and that of its last row
         for number, row in enumerate(self._rows()):
             latest[row.key] = number
             hashes[row.file] = (row.sha256 or hashes.get(row.file, ("",))[0], row.sha256)
