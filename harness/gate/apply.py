@@ -28,6 +28,7 @@ from harness.scoring import extraction
 UNCERTIFIED = "the gate was not certified on this question"
 NOT_EVERYWHERE = "the gate was certified on this question only where a row asked it; name it with --question"
 NO_QUESTION = "this gate's questions are worded per document; give a table with the columns image and question"
+SEVERAL_FIELDS = "several fields have this question, each with its own threshold; name the field"
 SEVERAL_PAGES = "the gate was certified on files of one page; if each page is a document, say --separate_pages"
 
 
@@ -161,7 +162,10 @@ class Gate:
 
     def _asked(self, text: str, field: str | None = None) -> _Asked:
         if known := self._named.get(normalize(text)):
-            return _Asked(known, known.text or text)
+            alike = {normalize(each.field): each for each in self.record.questions if each.text == known.text}
+            own = alike.get(normalize(text)) or alike.get(normalize(field or ""))
+            unclear = not own and len(alike) > 1 and self.certificate.per_field
+            return _Asked(own or known, known.text or text, SEVERAL_FIELDS if unclear else None)
         if kind := self._kinds.get(normalize(field or OTHER)) or self._kinds.get(OTHER):
             return _Asked(kind, text)
         like = max(self._kinds.values() or self.record.questions, key=lambda each: each.decoding.max_new_tokens)

@@ -99,6 +99,17 @@ def test_a_missing_row_is_no_blank_and_certifies_nothing_about_such_documents(de
     assert [each.accepted for each in desk.apply(desk.scan(7), questions=["Order?", "Colour?"])] == [True, False]
 
 
+def test_a_wording_that_two_fields_share_needs_its_field(desk):
+    rows = [(desk.scan(number), "Text?", number * (number % 2), ("hand", "print")[number % 2]) for number in NUMBERS]
+    desk.fit([("image", "question", "answer", "field"), *rows], per_field=True, max_error=0.4)
+    with closing(desk.load()) as gate:
+        assert [gate.ask(desk.scan(7), "Text?", field).accepted for field in ("print", "hand", None)] == [
+            True,
+            False,
+            False,
+        ]
+
+
 def test_the_scans_of_one_document_count_once(desk):
     rows = [
         (desk.scan(number, rescan(invoice(number), 10 * number + copy), f"scans/{number}-{copy}.png"), number)
