@@ -42,8 +42,8 @@ def _balanced(sizes: Sizes, seed: int, folds: int) -> list[dict[str, Split]]:
     found = []
     for fold, test in enumerate(_deal(sizes, folds, seed)):
         rest = {group: size for group, size in sizes.items() if group not in test}
-        quarters = [part for part in _deal(rest, 4, derive_seed(seed, fold)) if part]
-        validation = min(quarters, key=lambda part: abs(4 * sum(part.values()) - sum(rest.values())), default={})
+        quarters = [part for part in _deal(rest, 4, derive_seed(seed, fold)) if part] or [{}]
+        validation = min(quarters, key=lambda part: abs(4 * sum(part.values()) - sum(rest.values())))
         splits: dict[str, Split] = dict.fromkeys(sizes, "train")
         found.append(splits | dict.fromkeys(validation, "validation") | dict.fromkeys(test, "test"))
     return found

@@ -62,7 +62,7 @@ def test_embedded_images_stay_on_disk_and_are_hashed_once(tmp_path, monkeypatch)
     for index, split in enumerate(["train", "test"]):
         table.shard(2, index).to_parquet(tmp_path / "hub" / "data" / f"{split}-00000-of-00001.parquet")
     hashed, of = [], Media.of
-    monkeypatch.setattr(Media, "of", lambda name, source: hashed.append(name) or of(name, source))
+    monkeypatch.setattr(Media, "of", lambda name, *rest, **more: hashed.append(name) or of(name, *rest, **more))
     before = pyarrow.total_allocated_bytes()
     data = load(tmp_path / "hub")
     assert pyarrow.total_allocated_bytes() - before < 1_000_000
