@@ -44,14 +44,17 @@ class Checkpoint:
 
     def _file(self, name: str) -> Path | None:
         from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+        from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 
         if self.local or self.location != self.name:
             return path if (path := Path(self.location, name)).is_file() else None
         try:
             return Path(hf_hub_download(self.name, name, revision=self.revision))
-        except RemoteEntryNotFoundError:
-            return None
+        except EntryNotFoundError as error:
+            answer = error if isinstance(error, HfHubHTTPError) else error.__cause__  # a mirror's plain 404 is a cause
+            if isinstance(answer, HfHubHTTPError) and answer.response.status_code == 404:
+                return None
+            raise
 
 
 def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path) -> Checkpoint:
