@@ -1,7 +1,15 @@
-"""Hashes that are the same on every machine and in every process."""
+"""Hashes that are the same on every machine: of values, and of a plugin's code."""
 
+import ast
+import functools
 import hashlib
+import inspect
 import json
+import marshal
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 
 def digest(*parts: object) -> str:
@@ -18,3 +26,72 @@ def derive_seed(*parts: object) -> int:
 def unit_hash(*parts: object) -> float:
     """A number spread evenly over [0, 1)."""
     return int(digest(*parts)[:13], 16) / 16**13
+
+
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def code_hash(item: Any) -> str | None:
+    """Of a class or function, of what it names in its file, and of the plugin's other files that those import.
+
+    Comments, layout and the rest of the file play no part. The harness's own code has versions instead.
+    """
+    item = inspect.unwrap(item.func if isinstance(item, functools.partial) else item)
+    item = item if inspect.isclass(item) or inspect.isroutine(item) else type(item)
+    return None if item.__module__.partition(".")[0] == "harness" else _hash(item)
+
+
+@functools.cache  # as it was imported, even if the file is edited later
+def _hash(item: Any) -> str:
+    module = sys.modules.get(item.__module__)
+    path = Path(getattr(module, "__file__", None) or "")
+    if path.suffix != ".py" or not path.is_file():  # typed in a notebook, or compiled
+        parts = vars(item).values() if inspect.isclass(item) else [item]
+        return digest([marshal.dumps(part.__code__, 2).hex() for part in parts if inspect.isfunction(part)])[:16]
+    used = _used_statements(ast.parse(path.read_bytes()).body, item)
+    root = path.parents[len(module.__package__.split(".")) if module and module.__package__ else 0]
+    files: dict[Path, str] = {}
+    _add_imported(used, path, root, files)
+    code = [ast.unparse(each) for each in used if not isinstance(each, ast.Import | ast.ImportFrom)]
+    return digest(code, sorted(text for file, text in files.items() if file != path))[:16]
+
+
+def _used_statements(body: Sequence[ast.stmt], item: Any) -> list[ast.stmt]:
+    """The item's definition, any statement that is run for its effect, and all that those refer to."""
+    line = item.__code__.co_firstlineno if inspect.isfunction(item) else 0
+    names = {item.__qualname__.partition(".")[0]}
+    used = {each for each in body if not _bound(each) or each.lineno <= line <= (each.end_lineno or 0)}
+    while True:
+        names |= {node.id for each in used for node in ast.walk(each) if isinstance(node, ast.Name)}
+        if not (more := {each for each in body if _bound(each) & names} - used):
+            return [each for each in body if each in used]
+        used |= more
+
+
+def _bound(statement: ast.stmt) -> set[str]:
+    match statement:
+        case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.Assign(targets=[ast.Name(name)]):
+            return {name}
+        case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
+            return {(alias.asname or alias.name).partition(".")[0] for alias in aliases} - {"*"}
+    return set()
+
+
+def _add_imported(statements: Sequence[ast.stmt], path: Path, root: Path, files: dict[Path, str]) -> None:
+    """`root` is the folder that holds the plugin. Among installed packages, only its own counts."""
+    own = root / path.relative_to(root).parts[0] if root.name in _INSTALLED else root
+    for stem in _imports(statements, path, root):
+        for file in (stem.with_suffix(".py"), stem / "__init__.py"):
+            ours = file.is_relative_to(own) and not file.is_relative_to(root / "harness")
+            if ours and file not in files and file.is_file():
+                files[file] = ast.unparse(tree := ast.parse(file.read_bytes()))
+                _add_imported(tree.body, file, root, files)
+
+
+def _imports(statements: Sequence[ast.stmt], path: Path, root: Path) -> Iterator[Path]:
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.Import):
+            yield from (root.joinpath(*alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = (path.parents[node.level - 1] if node.level else root).joinpath(*(node.module or "").split("."))
+            yield from (base, *(base / alias.name for alias in node.names))

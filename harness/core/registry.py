@@ -15,7 +15,6 @@ from harness.core.errors import HarnessError, one_line
 from harness.core.files import as_paths
 from harness.core.hashing import digest
 from harness.core.method import Method
-from harness.core.source import code_hash as code_hash
 
 ENTRY_POINTS = "harness.plugins"
 FILE_MODULES = "harness_plugin_"

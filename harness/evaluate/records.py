@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from harness.core.hashing import digest
+from harness.core.hashing import code_hash, digest
 from harness.core.method import Method
-from harness.core.registry import code_hash, summary
+from harness.core.registry import summary
 from harness.core.result import Code, Fingerprints, Identity, Questions, Result
 from harness.evaluate.answer_set import BOX_FRAME, AnswerSet
 from harness.evaluate.arena import Arena

@@ -20,10 +20,10 @@ from harness.core.errors import HarnessError, one_line, unknown_name
 from harness.core.evidence import GREEDY
 from harness.core.example import Prompt
 from harness.core.files import default_cache_dir, read_text, write_atomic
-from harness.core.hashing import digest
+from harness.core.hashing import code_hash, digest
 from harness.core.media import LOADER_VERSION, InMemory, Media
 from harness.core.method import Method
-from harness.core.registry import code_hash, find_methods
+from harness.core.registry import find_methods
 from harness.core.schema import Settings
 from harness.data import find_tasks
 from harness.data.tables.formats import READERS

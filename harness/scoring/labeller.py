@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from harness.core.errors import QuestionError
 from harness.core.example import Example, Failure
+from harness.core.hashing import code_hash
 from harness.core.refusals import is_refusal
-from harness.core.registry import code_hash
 from harness.core.text import normalize
 from harness.llm import Gemini
 from harness.scoring import extraction

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 import harness
+from harness.core.hashing import code_hash
 from harness.core.registry import import_file
-from harness.core.source import code_hash
 
 PLUGIN = """
 from harness import Method
