@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class HarnessError(Exception):
@@ -15,6 +16,12 @@ class QuestionError(HarnessError):
 
 class CannotFitError(HarnessError):
     """The training data cannot teach a method anything. The other methods still report."""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Refuse `purpose`, such as "reading a video", unless the top-level `modules` are installed. Imports nothing."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise HarnessError(f'{purpose} needs {", ".join(missing)}; run `pip install ".[{extra}]"` in your clone')
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> HarnessError:
