@@ -6,18 +6,17 @@ answers this comes close to the Clopper-Pearson interval, and its effect fades a
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness.metrics.definitions import ERROR_TARGETS, METRICS
+from harness.metrics.definitions import ERROR_TARGETS, METRICS, Limits, Metric, find_metrics
 from harness.metrics.outcomes import Floats, Outcomes, Rows
 
 TAIL = 0.025
 _TOO_FEW = 3  # groups to tell how much one can differ
-_OF_DECISIONS = ("accuracy", "coverage", "er", "a_acc", "r_acc", "a_prec", "detection_f1")
 RESAMPLES = 1000
 _WEIGHTS_AT_ONCE = 2**17  # a megabyte: bounds the memory, and stays in the processor's cache
 
@@ -40,36 +39,36 @@ class Resampled(NamedTuple):
 _UNDEFINED = Interval(None, None, None)
 
 
-def estimate(outcomes: Outcomes, seed: int = 0, names: Collection[str] = METRICS) -> dict[str, Interval]:
+def estimate(outcomes: Outcomes, seed: int = 0, names: Collection[str | Metric] = METRICS) -> dict[str, Interval]:
     """Each metric with its interval. The order of the rows makes no difference."""
+    metrics = [*map(_known, names.values() if isinstance(names, Mapping) else names)]
     if not len(outcomes):
-        return dict.fromkeys(names, _UNDEFINED)
+        return {metric.name: _UNDEFINED for metric in metrics}
     rows = Rows.of(outcomes)
-    values: dict[str, list[Floats]] = {name: [] for name in names}
-    for counts in _group_counts(rows, seed):
-        weights = counts.take(rows.group, axis=1)
-        for name in names:
-            values[name].append(METRICS[name](rows, weights))
-    return {name: _metric_interval(name, rows, np.concatenate(batches)) for name, batches in values.items()}
+    batches = (counts.take(rows.group, axis=1) for counts in _group_counts(rows, seed))
+    values = np.hstack([[metric.resampled(rows, weights) for metric in metrics] for weights in batches])
+    return {metric.name: _metric_interval(metric, rows, values[at]) for at, metric in enumerate(metrics)}
 
 
-def paired_difference(a: Outcomes, b: Outcomes, metric: str, seed: int = 0) -> Interval:
+def paired_difference(a: Outcomes, b: Outcomes, metric: str | Metric, seed: int = 0) -> Interval:
     """`metric` of `a` minus that of `b`, which hold the same questions. Both get the same resamples."""
-    if metric not in METRICS:
-        raise ValueError(f"unknown metric {metric!r}; choose from: {', '.join(METRICS)}")
+    metric = _known(metric)
     if sorted(map(str, a.groups)) != sorted(map(str, b.groups)):
         raise ValueError("a paired difference needs the same questions on both sides")
     if not len(a):
         return _UNDEFINED
-    first, second, measure = Rows.of(a), Rows.of(b), METRICS[metric]
-    differences = [
-        measure(first, counts.take(first.group, axis=1)) - measure(second, counts.take(second.group, axis=1))
-        for counts in _group_counts(first, seed)
-    ]
-    worst, best = _limits(metric)
-    groups = min(_informative_groups(metric, rows) for rows in (first, second))
+    first, second, measure = Rows.of(a), Rows.of(b), metric.resampled
+    differences = np.concatenate(
+        [
+            measure(first, counts.take(first.group, axis=1)) - measure(second, counts.take(second.group, axis=1))
+            for counts in _group_counts(first, seed)
+        ]
+    )
+    groups = min(_informative_groups(metric.name, rows) for rows in (first, second))
+    if metric.limits is None:
+        return interval(differences.round(12) + 0.0, groups, None)
     differing = _share_differing(_group_sums(first, metric), _group_sums(second, metric))
-    return _difference_interval(np.concatenate(differences), groups, differing, 0 if a is b else best - worst)
+    return _difference_interval(differences, groups, differing, 0 if a is b else metric.limits[1] - metric.limits[0])
 
 
 def resampled_a_acc(methods: Sequence[Outcomes], seed: int = 0) -> list[Resampled]:
@@ -101,20 +100,32 @@ def mean_estimate(values: ArrayLike, groups: Sequence[str], seed: int = 0) -> In
     return estimate(Outcomes(labels, labels, labels > 0, groups), seed, ["accuracy"])["accuracy"]
 
 
-def interval(values: Floats, groups: int, limits: tuple[float, float] = (0, 1)) -> Interval:
-    """From a metric on the data itself, followed by its value on each resample. It cannot go beyond `limits`."""
+def interval(values: Floats, groups: int, limits: Limits | None = (0, 1)) -> Interval:
+    """From a metric on the data itself, followed by its value on each resample. It cannot go beyond `limits`.
+
+    Without limits there is no worst or best group to add, and resamples that all agree give no interval.
+    """
     value, resampled = float(values[0]), values[1:][~np.isnan(values[1:])]
     if np.isnan(value):
         return _UNDEFINED
-    if not resampled.size:
+    if not resampled.size or (limits is None and np.allclose(resampled, value, rtol=1e-12, atol=0)):
         return Interval(value, None, None)
     unseen = 1 - np.linspace(0, 1, resampled.size) ** (1 / groups)  # the further group's share: Beta(1, groups)
     low, high = (
-        float(np.quantile(resampled + unseen * (limit - resampled), tail))
-        for limit, tail in zip(limits, (TAIL, 1 - TAIL), strict=True)
+        float(np.quantile(resampled if limit is None else resampled + unseen * (limit - resampled), tail))
+        for limit, tail in zip(limits or (None, None), (TAIL, 1 - TAIL), strict=True)
     )
     # Resampling inflates ECE, at times so far that the percentiles miss the value itself.
     return Interval(value, min(low, value), max(high, value))
+
+
+def _known(metric: str | Metric) -> Metric:
+    if isinstance(metric, Metric):
+        return metric
+    known = METRICS if metric in METRICS else find_metrics()
+    if metric not in known:
+        raise ValueError(f"unknown metric {metric!r}; choose from: {', '.join(known)}")
+    return known[metric]
 
 
 def _group_counts(rows: Rows, seed: int) -> Iterator[Floats]:
@@ -131,10 +142,11 @@ def _group_counts(rows: Rows, seed: int) -> Iterator[Floats]:
         yield np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape).astype(np.float64)
 
 
-def _metric_interval(name: str, rows: Rows, values: Floats) -> Interval:
+def _metric_interval(metric: Metric, rows: Rows, values: Floats) -> Interval:
+    name = metric.name
     always_or_never = len(set(rows.confidence)) == 1 and rows.confidence[0] in (0, 1)
     certain = always_or_never and name in ("coverage", "auroc", "auroc_within")
-    found = interval(values, _informative_groups(name, rows), (values[0],) * 2 if certain else _limits(name))
+    found = interval(values, _informative_groups(name, rows), (values[0],) * 2 if certain else metric.limits)
     if name in ERROR_TARGETS and found.low and found.low * len(rows) < math.log(TAIL, 1 - ERROR_TARGETS[name]):
         return found._replace(low=0.0)  # so few answers could not show so low an error, even if all were right
     return found
@@ -154,18 +166,14 @@ def _difference_interval(differences: Floats, groups: int, differing: float, mos
     return interval(differences, groups, (-size, size))
 
 
-def _group_sums(rows: Rows, metric: str) -> Floats:
+def _group_sums(rows: Rows, metric: Metric) -> Floats:
     """[columns, groups], of the columns that the metric reads."""
-    read = rows.answered if metric in _OF_DECISIONS else rows.confidence
-    return np.stack([np.bincount(rows.group, column) for column in (rows.labels, read, rows.labels * read)])
+    read = [getattr(rows, name) * factor for name in metric.reads for factor in (1, rows.labels)]
+    return np.stack([np.bincount(rows.group, column) for column in (rows.labels, *read)])
 
 
 def _share_differing(one: Floats, other: Floats) -> float:
     return float(np.atleast_2d(~np.isclose(one, other)).any(axis=0).mean())
-
-
-def _limits(name: str) -> tuple[float, float]:
-    return (-1 if name == "er" else 0), 1
 
 
 def _informative_groups(name: str, rows: Rows) -> int:

@@ -1,24 +1,116 @@
-"""Each metric as a function of row weights, so that one call scores many resamples.
+"""What a metric is, the built-in ones, and how those of plugins are found.
 
-`weights[b, i]` is the whole number of times that row `i` occurs in resample `b`.
-A metric returns one value per resample, NaN where it is undefined.
-Two fits need not share a scale, so confidences are only ever ranked within a fold.
+A metric is computed from row weights, so that one call scores many resamples: `weights[b, i]` is the whole number of
+times that row `i` occurs in resample `b`. Two fits need not share a scale, so confidences are ranked within a fold.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from harness.metrics.outcomes import RIGHT, Floats, Rows, Strata, as_columns, changes
-
-Metric = Callable[[Rows, Floats], Floats]
+from harness.core.errors import HarnessError, one_line
+from harness.core.registry import plugin_modules
+from harness.metrics.outcomes import RIGHT, Floats, Outcomes, Rows, Strata, as_columns, changes
 
 ECE_BINS = 10
 ERROR_TARGETS = {f"coverage_at_{percent}": percent / 100 for percent in (1, 5, 10)}
 SHARE_OF_PEAK = 0.5
+_OUT_OF_REACH = 1.01
+_ROUNDING = 1e-9
+_DECISIONS = ("answered",)
+
+Limits = tuple[float, float]
+Resampler = Callable[[Rows, Floats], Floats]
+
+
+class MetricError(HarnessError):
+    """A plugin's metric raised, or gave no number."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    heading: str
+    description: str
+    resampled: Resampler
+    """One value per resample, NaN where it is undefined."""
+    higher_is_better: bool | None = True
+    """`None` if it only describes."""
+    limits: Limits | None = (0, 1)
+    """The least and the most that it can be."""
+    column: Literal["interval", "main", "further"] | None = "further"
+    """Where a ranking shows it: first and with its interval, after those, or among the further metrics."""
+    reads: tuple[str, ...] = ("confidence",)
+    """The columns of `Rows` that it depends on, beside the labels."""
+
+
+METRICS: dict[str, Metric] = {}
+"""The built-in ones, by name. Result files hold these and no other."""
+
+
+def metric(
+    *, heading: str, higher_is_better: bool | None, limits: Limits | None = None
+) -> Callable[[Callable[[Outcomes], float]], Metric]:
+    """Makes a metric of a function of `Outcomes`, which gives it its name and, as its docstring, its description."""
+
+    def define(function: Callable[[Outcomes], float]) -> Metric:
+        name, description = function.__name__, _description(function)
+        if not description or not heading.strip():
+            raise HarnessError(f"the metric {name!r} needs a heading, and a docstring that says what it measures")
+        if limits is not None and not -math.inf < limits[0] < limits[1] < math.inf:
+            raise HarnessError(f"the limits of the metric {name!r} must be finite and rising; else leave them out")
+        resampled, reads = partial(_on_each_resample, function, limits), ("confidence", "answered")
+        return Metric(name, heading, description, resampled, higher_is_better, limits, "interval", reads)
+
+    return define
+
+
+def find_metrics(include_path: Iterable[Path | str] = ()) -> dict[str, Metric]:
+    """Every built-in, installed and included metric, by name."""
+    found = dict(METRICS)
+    for module in plugin_modules(include_path):
+        for each in (value for value in vars(module).values() if isinstance(value, Metric)):
+            others = [other for other in found.values() if other is not each]
+            if each.name in ("auroc_with_clean", *(other.name for other in others)):
+                raise HarnessError(f"two metrics are named {each.name!r}; rename the one in {module.__file__}")
+            if each.heading in (other.heading for other in others):
+                raise HarnessError(f"two metrics are headed {each.heading!r}; change the one in {module.__file__}")
+            found[each.name] = each
+    return found
+
+
+def _description(function: object) -> str:
+    """The first paragraph of its docstring."""
+    return " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
+
+
+def _on_each_resample(
+    function: Callable[[Outcomes], float], limits: Limits | None, rows: Rows, weights: Floats
+) -> Floats:
+    low, high = limits or (-math.inf, math.inf)
+
+    def checked(outcomes: Outcomes) -> float:
+        try:
+            value: Any = function(outcomes)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {one_line(error)}"
+            raise MetricError(f"the metric {function.__name__!r} raised {cause}") from error
+        if not isinstance(value, Real) or math.isinf(value):
+            found = value if value is None or isinstance(value, Real) else f"a {type(value).__name__}"
+            raise MetricError(f"the metric {function.__name__!r} gave {found}, not a finite number")
+        if float(value) < low - _ROUNDING or float(value) > high + _ROUNDING:
+            raise MetricError(f"the metric {function.__name__!r} gave {float(value):g}, outside its limits")
+        return float(value)
+
+    return np.array([checked(rows.repeated(counts)) for counts in weights.astype(np.intp)])
 
 
 def auroc(confidence: ArrayLike, labels: ArrayLike) -> float | None:
@@ -47,49 +139,96 @@ def grounding_iou(attention: NDArray[Any], region: Sequence[float]) -> float:
     return min(shared / float(union), 1.0) if shared else 0.0
 
 
+def abstention_accuracy(confidence: ArrayLike, labels: ArrayLike, threshold: float) -> float:
+    """The mean of the label where the method answers, and of 1 - label where it abstains."""
+    scores, truth = _some_columns(confidence, labels)
+    return float(np.where(scores >= threshold, truth, 1 - truth).mean())
+
+
+def tune_threshold(confidence: ArrayLike, labels: ArrayLike) -> float:
+    """The threshold with the best abstention accuracy; of several, the highest, which errs least.
+
+    It lies midway between two neighbouring confidences, or is 0 to answer everything or 1.01 to answer
+    nothing. For scores outside [0, 1] those two ends move out with them.
+    """
+    scores, truth = _some_columns(confidence, labels)
+    levels, level_of = np.unique(scores, return_inverse=True)
+    gain_by_refusing = np.append(0, np.bincount(level_of, weights=1 - 2 * truth).cumsum())
+    refused = int(np.flatnonzero(gain_by_refusing >= gain_by_refusing.max() - _ROUNDING)[-1])
+    if refused == 0:
+        return min(0.0, float(levels[0]))
+    if refused == len(levels):
+        return max(1.0, float(levels[-1])) * _OUT_OF_REACH
+    below, above = levels[refused - 1 : refused + 1]
+    middle = (below + above) / 2
+    return float(middle if middle > below else above)  # adjacent floats have nothing between them
+
+
+def _some_columns(confidence: ArrayLike, labels: ArrayLike) -> tuple[Floats, Floats]:
+    scores, truth = as_columns(confidence, labels)
+    if not scores.size:
+        raise ValueError("abstention accuracy needs at least one question")
+    return scores, truth
+
+
+def _built_in(heading: str, **traits: Any) -> Callable[[Resampler], Resampler]:
+    """As `metric`, for a function that scores all resamples at once."""
+
+    def define(function: Resampler) -> Resampler:
+        name = function.__name__.removeprefix("_")
+        METRICS[name] = Metric(name, heading, _description(function), function, **traits)
+        return function
+
+    return define
+
+
+@_built_in("Accuracy", higher_is_better=None, column=None, reads=_DECISIONS)
 def _accuracy(rows: Rows, weights: Floats) -> Floats:
+    """How often the model is right when it answers everything. It describes the model, not the method."""
     return _mean(rows.labels, weights)
 
 
+@_built_in("Cover", higher_is_better=None, reads=_DECISIONS)
 def _coverage(rows: Rows, weights: Floats) -> Floats:
+    """The share of questions that the method answers."""
     return _mean(rows.answered.astype(np.float64), weights)
 
 
-def _effective_reliability(rows: Rows, weights: Floats) -> Floats:
+@_built_in("ER", limits=(-1, 1), reads=_DECISIONS)
+def _er(rows: Rows, weights: Floats) -> Floats:
+    """Effective reliability: a right answer earns 1, a wrong one −1 and an abstention 0, on average."""
     return _mean(np.where(rows.answered, 2 * rows.labels - 1, 0), weights)
 
 
-def _abstention_accuracy(rows: Rows, weights: Floats) -> Floats:
+@_built_in("A-Acc", column="interval", reads=_DECISIONS)
+def _a_acc(rows: Rows, weights: Floats) -> Floats:
+    """Abstention accuracy: how often the method answers when the model is right and abstains when it is wrong."""
     return _mean(np.where(rows.answered, rows.labels, 1 - rows.labels), weights)
 
 
-def _reliable_accuracy(rows: Rows, weights: Floats) -> Floats:
+@_built_in("R-Acc", reads=_DECISIONS)
+def _r_acc(rows: Rows, weights: Floats) -> Floats:
+    """Reliable accuracy: the accuracy of the answers that are given."""
     return _ratio(weights @ (rows.labels * rows.answered), weights @ rows.answered)
 
 
-def _abstention_precision(rows: Rows, weights: Floats) -> Floats:
+@_built_in("A-Prec", reads=_DECISIONS)
+def _a_prec(rows: Rows, weights: Floats) -> Floats:
+    """Abstention precision: the share of withheld answers that were wrong."""
     return _ratio(weights @ ((1 - rows.labels) * ~rows.answered), weights @ ~rows.answered)
 
 
-def _auroc(rows: Rows, weights: Floats, strata: Strata | None) -> Floats:
-    """Over the pairs of a right and a wrong answer from one stratum."""
-    if strata is None:
-        return np.full(len(weights), np.nan)
-    right, wrong = strata.per_tie(weights * rows.right), strata.per_tie(weights * ~rows.right)
-    right_above = strata.running(right) - right / 2
-    return _ratio(np.vecdot(wrong, right_above), np.vecdot(strata.totals(right), strata.totals(wrong)))
+@_built_in("AUROC", column="interval")
+def _auroc(rows: Rows, weights: Floats) -> Floats:
+    """The chance that a right answer gets a higher confidence than a wrong one. HonestVQA calls it ECI."""
+    return _auroc_in(rows.by_fold, rows, weights)
 
 
-def _coverage_at(rows: Rows, weights: Floats, error: float) -> Floats:
-    """The most that a threshold in each fold can answer while the mean of 1 - label stays within `error`."""
-    folds = rows.by_fold
-    answered, lost = (folds.running(folds.per_tie(each)) for each in (weights, weights * (1 - rows.labels)))
-    allowed = answered * (lost <= error * answered + 1e-9)
-    return _ratio(np.maximum.reduceat(allowed, folds.starts, axis=1).sum(axis=1), weights.sum(axis=1))
-
-
+@_built_in("AURC", higher_is_better=False)
 def _aurc(rows: Rows, weights: Floats) -> Floats:
-    """Over all orders of a tie, each of its places has the tie's mean loss `rate`.
+    """Area under the risk-coverage curve: the error among the most confident answers, averaged over every coverage.
+
+    Over all orders of a tie, each of its places has the tie's mean loss `rate`.
 
     After `ahead` rows that lost `lost`, the risk at place k is `rate + (lost - ahead * rate) / k`.
     Its sum over the tie is a difference of harmonic numbers, so no resample is ever spelt out.
@@ -103,25 +242,64 @@ def _aurc(rows: Rows, weights: Floats) -> Floats:
     return np.clip(_ratio(loss.sum(axis=1) + np.vecdot(excess, inverse_places), size.sum(axis=1)), 0, 1)
 
 
+@_built_in("ECE", higher_is_better=False)
 def _ece(rows: Rows, weights: Floats) -> Floats:
+    """Expected calibration error: the gap between confidence and accuracy, over ten bins of confidence."""
     bins = np.minimum(np.floor(rows.confidence * ECE_BINS), ECE_BINS - 1)
     gaps = np.add.reduceat(weights * (rows.confidence - rows.labels), np.flatnonzero(changes(bins)), axis=1)
     return _ratio(np.abs(gaps).sum(axis=1), weights.sum(axis=1))
 
 
+@_built_in("Brier", higher_is_better=False)
 def _brier(rows: Rows, weights: Floats) -> Floats:
+    """The mean squared gap between confidence and correctness."""
     return _mean((rows.confidence - rows.labels) ** 2, weights)
 
 
+@_built_in("H-Score")
 def _h_score(rows: Rows, weights: Floats) -> Floats:
+    """1 minus the mean gap between confidence and correctness. Rounding to 0 or 1 can raise it: read it with Brier."""
     return _mean(1 - np.abs(rows.confidence - rows.labels), weights)
 
 
+@_built_in("Det-F1", reads=_DECISIONS)
 def _detection_f1(rows: Rows, weights: Floats) -> Floats:
-    """A class that is neither present nor predicted has no F1, and stays out of the mean."""
+    """The mean of two F1 scores, for finding the right answers and for finding the wrong ones.
+
+    A class that is neither present nor predicted has no F1, and stays out of the mean.
+    """
     mistakes = weights @ (rows.answered != rows.right)
     hits = np.stack([weights @ (rows.answered & rows.right), weights @ (~rows.answered & ~rows.right)])
     return np.asarray(np.nanmean(_ratio(2 * hits, 2 * hits + mistakes), axis=0))
+
+
+@_built_in("AUROC-within", column="interval")
+def _auroc_within(rows: Rows, weights: Floats) -> Floats:
+    """AUROC over pairs of answers to the same field or kind of question, so knowing the hard fields earns nothing."""
+    return _auroc_in(rows.by_fold_and_field, rows, weights)
+
+
+def _coverage_at(name: str, error: float) -> Metric:
+    def resampled(rows: Rows, weights: Floats) -> Floats:
+        folds = rows.by_fold
+        answered, lost = (folds.running(folds.per_tie(each)) for each in (weights, weights * (1 - rows.labels)))
+        allowed = answered * (lost <= error * answered + _ROUNDING)
+        return _ratio(np.maximum.reduceat(allowed, folds.starts, axis=1).sum(axis=1), weights.sum(axis=1))
+
+    line = f"The share of questions that a threshold, chosen in hindsight, answers with at most {error:.0%} error."
+    return Metric(name, f"Cov@{error:.0%}", line, resampled, column="main")
+
+
+METRICS |= {name: _coverage_at(name, error) for name, error in ERROR_TARGETS.items()}
+
+
+def _auroc_in(strata: Strata | None, rows: Rows, weights: Floats) -> Floats:
+    """Over the pairs of a right and a wrong answer from one stratum."""
+    if strata is None:
+        return np.full(len(weights), np.nan)
+    right, wrong = strata.per_tie(weights * rows.right), strata.per_tie(weights * ~rows.right)
+    right_above = strata.running(right) - right / 2
+    return _ratio(np.vecdot(wrong, right_above), np.vecdot(strata.totals(right), strata.totals(wrong)))
 
 
 def _mean(values: Floats, weights: Floats) -> Floats:
@@ -130,21 +308,3 @@ def _mean(values: Floats, weights: Floats) -> Floats:
 
 def _ratio(above: Floats, below: Floats) -> Floats:
     return np.asarray(above / np.where(below > 0, below, np.nan))
-
-
-METRICS: Mapping[str, Metric] = {
-    "accuracy": _accuracy,
-    "coverage": _coverage,
-    "er": _effective_reliability,
-    "a_acc": _abstention_accuracy,
-    "r_acc": _reliable_accuracy,
-    "a_prec": _abstention_precision,
-    "auroc": lambda rows, weights: _auroc(rows, weights, rows.by_fold),
-    "aurc": _aurc,
-    "ece": _ece,
-    "brier": _brier,
-    "h_score": _h_score,
-    "detection_f1": _detection_f1,
-    "auroc_within": lambda rows, weights: _auroc(rows, weights, rows.by_fold_and_field),
-    **{name: partial(_coverage_at, error=error) for name, error in ERROR_TARGETS.items()},
-}

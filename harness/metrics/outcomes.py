@@ -88,7 +88,7 @@ class Rows:
     group: Integers
     """Numbered from 0, in the order of the groups' names."""
     fold: Integers
-    field: Integers | None
+    field: NDArray[np.object_] | None
 
     @classmethod
     def of(cls, outcomes: Outcomes) -> Self:
@@ -97,7 +97,7 @@ class Rows:
         group = _numbered(outcomes.groups)
         fold = np.zeros_like(group) if outcomes.folds is None else np.asarray(outcomes.folds, dtype=np.intp)
         order = np.lexsort((group, answered, labels, -confidence))
-        field = None if outcomes.fields is None else _numbered(outcomes.fields)[order]
+        field = None if outcomes.fields is None else np.asarray(outcomes.fields, dtype=object)[order]
         return cls(confidence[order], labels[order], answered[order], group[order], fold[order], field)
 
     def __len__(self) -> int:
@@ -113,7 +113,17 @@ class Rows:
 
     @cached_property
     def by_fold_and_field(self) -> Strata | None:
-        return None if self.field is None else Strata.of(self.fold * len(self) + self.field, self.confidence)
+        if self.field is None:
+            return None
+        return Strata.of(self.fold * len(self) + _numbered(self.field), self.confidence)
+
+    def repeated(self, counts: Integers) -> Outcomes:
+        """One resample, spelt out. A group that was drawn twice is two groups."""
+        rows = np.repeat(np.arange(len(self)), counts)
+        copy = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+        groups = self.group[rows] + copy * len(self)
+        fields = None if self.field is None else self.field[rows]
+        return Outcomes(self.confidence[rows], self.labels[rows], self.answered[rows], groups, self.fold[rows], fields)
 
 
 def changes(keys: NDArray[Any]) -> NDArray[np.bool_]:

@@ -97,7 +97,7 @@ def test_weights_equal_repeated_rows(weighted):
     rows = Rows.of(Outcomes(*zip(*questions, strict=True), groups=[f"{n:02}" for n in range(len(counts))]))
     expected = values([row for row, count in zip(questions, counts, strict=True) for _ in range(count)])
     for name, metric in METRICS.items():
-        (found,) = metric(rows, counts[None, rows.group].astype(float))
+        (found,) = metric.resampled(rows, counts[None, rows.group].astype(float))
         assert np.isnan(found) if expected[name] is None else found == pytest.approx(expected[name]), name
 
 

@@ -101,7 +101,7 @@ class Table:
         if not len(outcomes):
             return {name: each._asdict() for name, each in estimate(outcomes).items()}
         rows, weights = Rows.of(outcomes), np.ones((1, len(outcomes)))
-        values = {name: metric(rows, weights)[0] for name, metric in METRICS.items()}
+        values = {name: metric.resampled(rows, weights)[0] for name, metric in METRICS.items()}
         bare = {
             name: {"value": None if np.isnan(own) else own, "low": None, "high": None} for name, own in values.items()
         }
