@@ -15,7 +15,7 @@ CACHE_FORMAT = 1
 Shape = TypeVar("Shape", bound=BaseModel)
 
 
-class Reply(BaseModel, frozen=True, extra="forbid", defer_build=True):
+class GeminiReply(BaseModel, frozen=True, extra="forbid", defer_build=True):
     version: str
     """The model that answered, in the service's words."""
     text: str
@@ -38,18 +38,18 @@ class ReplyCache:
         self.folder = cache_dir / "gemini" / f"v{CACHE_FORMAT}"
         self.usable, self.unusable = self.folder / "replies", self.folder / "unusable"
 
-    def get(self, key: str) -> Reply | None:
+    def get(self, key: str) -> GeminiReply | None:
         """The reply, or `None` if it is absent or damaged."""
         for folder in (self.usable, self.unusable):
             try:
-                return Reply.model_validate(json.loads(_path(folder, key).read_bytes()))
+                return GeminiReply.model_validate(json.loads(_path(folder, key).read_bytes()))
             except (FileNotFoundError, ValueError):
                 continue
             except OSError as error:
                 raise HarnessError(f"cannot read {self.folder}: {error.strerror}; check --cache_dir") from error
         return None
 
-    def put(self, key: str, reply: Reply, *, usable: bool) -> None:
+    def put(self, key: str, reply: GeminiReply, *, usable: bool) -> None:
         write_atomic(_path(self.usable if usable else self.unusable, key), json.dumps(reply.model_dump()).encode())
 
 

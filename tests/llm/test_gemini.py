@@ -11,11 +11,12 @@ import pytest
 from PIL import Image
 from pydantic import BaseModel
 
+from harness import llm
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.media import InMemory, Media
 from harness.core.progress import log
-from harness.llm import Call, Gemini, batch, service
-from harness.llm.faults import describe
+from harness.llm import Call, Gemini, service
+from harness.llm.service import describe
 from tests.llm.gemini_server import DROP, HANG, KEY, Raw, blocked, gemini_server, refused, written
 
 MODEL = "gemini-3.8-flash"
@@ -86,9 +87,9 @@ def test_replies_come_in_order_and_are_paid_for_once(serve, ask, logged):
 
 
 def test_calls_run_side_by_side(serve, ask):
-    together = threading.Barrier(batch.CONCURRENCY, timeout=30)
+    together = threading.Barrier(llm.CONCURRENCY, timeout=30)
     serve(lambda request: {"said": str(together.wait())})
-    assert len({reply.said for reply in ask(*map(str, range(batch.CONCURRENCY)))}) == batch.CONCURRENCY
+    assert len({reply.said for reply in ask(*map(str, range(llm.CONCURRENCY)))}) == llm.CONCURRENCY
 
 
 def test_the_cache_tells_model_prompt_image_and_schema_apart(serve, ask):
@@ -183,7 +184,7 @@ def test_a_passing_fault_is_retried(serve, ask, fault):
 )
 def test_a_call_with_no_reply_fails_alone_and_is_tried_in_the_next_run(serve, ask, monkeypatch, fault, cause):
     if fault is HANG:  # only the first call is given a short time, however slow this machine is
-        monkeypatch.setattr(batch, "CONCURRENCY", 1)
+        monkeypatch.setattr(llm, "CONCURRENCY", 1)
         monkeypatch.setattr(service, "TIMEOUT", 0.3)
         monkeypatch.setattr(service, "describe", lambda *how: setattr(service, "TIMEOUT", None) or describe(*how))
     serve(only("private", fault))
@@ -220,7 +221,23 @@ def test_a_service_that_can_answer_nothing_stops_the_run(serve, ask, monkeypatch
     with pytest.raises(HarnessError, match=rf"\A.*{words}.*--gemini none\Z") as stop:
         ask(*map(str, range(100)))
     assert not isinstance(stop.value, QuestionError)
-    assert len(prompts(server)) <= tries * batch.CONCURRENCY
+    assert len(prompts(server)) <= tries * llm.CONCURRENCY
+
+
+def test_a_rate_limit_is_outlasted_while_other_calls_get_through(serve, ask):
+    """Each other call is answered only when the limited one has been refused once more."""
+    refusals = threading.Semaphore(0)
+
+    def reply(request):
+        if request.prompt != "limited":
+            refusals.acquire(timeout=30)
+        elif prompts(server).count("limited") <= 10:
+            refusals.release()
+            return retry_in("0.05s")
+        return echo(request)
+
+    server, asked = serve(reply), ["limited", *"0123456789"]
+    assert [each.said for each in ask(*asked)] == asked
 
 
 def test_an_unreachable_service_stops_the_run(ask, monkeypatch):
@@ -266,7 +283,7 @@ def test_a_stopped_run_resumes(serve, ask, monkeypatch, stop):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return HANG
 
-    monkeypatch.setattr(batch, "CONCURRENCY", 1)
+    monkeypatch.setattr(llm, "CONCURRENCY", 1)
     monkeypatch.setattr(service, "TIMEOUT", None)
     serve(reply)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it

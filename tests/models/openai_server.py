@@ -81,8 +81,7 @@ def says(call, *tokens, probability=0.5):
 
 
 def refuses(status, message="no", code=None, **headers):
-    """Unless a header says otherwise, a retry follows at once."""
-    headers = {name.replace("_", "-"): value for name, value in headers.items()} or {"retry-after-ms": "1"}
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
     return Response({"error": {"message": message, "code": code}}, status, headers)
 
 
@@ -154,6 +153,7 @@ def serving():
 def server_fixture(monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr("harness.models.openai.server.FIRST_DELAY", 0.001)
     with serving() as server:
         yield server
 

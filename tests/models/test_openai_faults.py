@@ -2,8 +2,10 @@
 
 import logging
 import socket
+import time
 import traceback
 from base64 import b64encode
+from email.utils import formatdate
 
 import anyio
 import pytest
@@ -42,10 +44,28 @@ def test_a_passing_fault_is_retried(server, fault):
     assert server.calls[0].body == server.calls[1].body
 
 
-def test_retry_after_is_heeded(server, waits):
-    server.script = lambda call: refuses(429, retry_after="17") if len(server.calls) == 1 else says(call, "ok")
+@pytest.mark.parametrize("header", [{"retry_after": "17"}, {"retry_after": "17.2"}, {"retry_after_ms": "17000"}])
+def test_retry_after_is_heeded(server, waits, header):
+    server.script = lambda call: refuses(429, **header) if len(server.calls) == 1 else says(call, "ok")
     assert server.ask().error is None
     assert max(waits) == pytest.approx(17, abs=1)
+
+
+def test_retry_after_may_be_a_date(server, waits):
+    server.script = lambda call: (
+        refuses(503, retry_after=formatdate(time.time() + 60, usegmt=True))
+        if len(server.calls) == 1
+        else says(call, "ok")
+    )
+    assert server.ask().error is None
+    assert 50 < max(waits) < 61
+
+
+@pytest.mark.parametrize("wait", ["soon", "-5", "nan"])
+def test_a_retry_after_that_makes_no_sense_leaves_the_usual_backoff(server, waits, wait):
+    server.script = lambda call: refuses(429, retry_after=wait) if len(server.calls) < 4 else says(call, "ok")
+    assert server.ask().error is None
+    assert [delay for delay in waits if delay] == pytest.approx([0.0011, 0.0022, 0.0044], rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +73,8 @@ def test_retry_after_is_heeded(server, waits):
     [
         (refuses(429, PRIVATE), "HTTP 429 (rate limit)", 2),
         (refuses(500, PRIVATE), "HTTP 500", 2),
+        (refuses(500, PRIVATE, x_should_retry="false"), "HTTP 500", 1),
+        (refuses(503, PRIVATE, retry_after="3600"), "HTTP 503", 1),
         (HANG, "timed out", 2),
         (DROP, "connection failed", 2),
         (refuses(400, f"{PRIVATE} is over the maximum context length"), "lower longest_edge", 1),

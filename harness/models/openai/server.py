@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import get_args
 
 import anyio
@@ -12,10 +13,11 @@ import httpx2
 import openai
 from PIL import Image
 
-from harness.core.errors import HarnessError, QuestionError, one_line
+from harness.core.errors import QuestionError, one_line
 from harness.core.example import Decoding
 from harness.core.progress import log
 from harness.core.reasoning import MARKS, THINKING_SWITCH, UNFINISHED, answer_start
+from harness.core.remote import LONGEST_WAIT, FaultError, Retrier, check_key, redact, retry_after
 from harness.models.openai.arguments import Address, Omissible, OpenAIArguments
 from harness.models.openai.completion import (
     EXTENSIONS,
@@ -31,13 +33,12 @@ from harness.models.openai.completion import (
 )
 
 CONNECT_TIMEOUT = 5
+FIRST_DELAY = 0.5
 CHECK_RETRIES = 2
 CHECK_REASONING_TOKENS = 1024
 CHECK_QUESTION = "What colour is this image? Answer in one word."
 NO_KEY = "EMPTY"
 """The client insists on a key. A server that has none takes any."""
-LONGEST_WAIT = 120
-"""The `openai` client does not wait for a longer `Retry-After`."""
 TOO_LONG = re.compile(r"context[ _](length|size|window)|model length|too (long|large)", re.IGNORECASE)
 OUTPUT_LIMIT = re.compile(r"output limit was reached", re.IGNORECASE)
 STATUS_ADVICE = {
@@ -48,55 +49,35 @@ STATUS_ADVICE = {
 }
 
 
-class FaultError(Exception):
-    """A failure that may be the question's or the whole server's."""
-
-    def __init__(self, cause: str, advice: str, said: str = "", *, status: int | None = None) -> None:
-        super().__init__(cause)
-        self.cause = cause
-        """Goes into results, so it quotes nothing that the server sent."""
-        self.advice = advice
-        """What to do if every request fails like this."""
-        self.said = said
-        """The server's own words, without secrets, for the terminal alone."""
-        self.status = status
-
-
 class OutputLimitError(FaultError):
     """OpenAI's answer when reasoning has used up every token."""
 
 
-def describe(error: openai.APIError, secrets: Collection[str]) -> FaultError:
+def describe(error: openai.APIError, secrets: Collection[str], retries: int) -> FaultError:
+    """`retries` is how many it gets if another try can help."""
     if isinstance(error, openai.APITimeoutError):
-        return FaultError("the request timed out", "check that it is running, raise timeout or lower concurrency")
+        advice = "check that it is running, raise timeout or lower concurrency"
+        return FaultError("the request timed out", advice, retries=retries)
     if not isinstance(error, openai.APIStatusError):
+        advice = "check base_url, and that the server is running"
         said = redact(one_line(error.__cause__ or error), secrets)
-        return FaultError("the connection failed", "check base_url, and that the server is running", said)
-    status = error.status_code
+        return FaultError("the connection failed", advice, said, retries=retries)
+    status, wait = error.status_code, retry_after(error.response.headers)
     message = error.message.partition(" - ")[2] or str(error.body or "")
-    cause = f"the server answered HTTP {status}"
+    cause, advice = f"the server answered HTTP {status}", STATUS_ADVICE.get(status) or _advice(status, message)
     said = "" if status == 401 else redact(message, secrets)  # a refused key comes back half masked
     if status == 400 and OUTPUT_LIMIT.search(message):
         return OutputLimitError(UNFINISHED, OUT_OF_TOKENS, said, status=status)
+    if status == 429 and (error.code == "insufficient_quota" or wait > LONGEST_WAIT):
+        return FaultError("the quota is used up", advice, said, "service")
     if status == 429:
         cause += " (rate limit); lower concurrency or raise retries"
     elif status == 413 or (status == 400 and TOO_LONG.search(message)):
         cause += " (too long); lower longest_edge, max_frames, max_new_tokens or max_reasoning_tokens"
-    return FaultError(cause, STATUS_ADVICE.get(status) or _advice(status, message), said, status=status)
-
-
-def out_of_quota(error: openai.APIError) -> bool:
-    """A rate limit that no retry will outlast."""
-    if not isinstance(error, openai.RateLimitError):
-        return False
-    wait = error.response.headers.get("retry-after", "")
-    return error.code == "insufficient_quota" or (wait.isdecimal() and float(wait) > LONGEST_WAIT)
-
-
-def redact(text: str, secrets: Collection[str]) -> str:
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return "".join(filter(str.isprintable, " ".join(text.split())))[:300]
+    hint = error.response.headers.get("x-should-retry")
+    transient = hint == "true" or (hint != "false" and (status in (408, 409, 429) or status >= 500))
+    retries = retries if transient and wait <= LONGEST_WAIT else 0
+    return FaultError(cause, advice, said, status=status, retries=retries, wait=wait)
 
 
 def _advice(status: int, message: str) -> str:
@@ -116,15 +97,17 @@ def _advice(status: int, message: str) -> str:
 
 class Server:
     def __init__(self, address: Address, arguments: OpenAIArguments, thinker: Thinker) -> None:
-        key = _api_key()
+        check_key(key := os.environ.get("OPENAI_API_KEY", "").strip(), "OPENAI_API_KEY")
         self.address, self.arguments, self.thinker = address, arguments, thinker
         self._looking = anyio.Lock()
         self._secrets = {key, *address.secrets()}
         self._explained: set[str] = set()
+        self._retrier = Retrier(FIRST_DELAY, prefix=f"{arguments.pretrained} at {address.url}: ")
         self._client = openai.AsyncOpenAI(
             api_key=key or NO_KEY,
             base_url=address.url,
             default_query=address.query,
+            max_retries=0,
             timeout=httpx2.Timeout(arguments.timeout, connect=min(arguments.timeout, CONNECT_TIMEOUT)),
             http_client=openai.DefaultAsyncHttpxClient(auth=address.login, follow_redirects=False),
         )
@@ -206,48 +189,40 @@ class Server:
             await self._send(_trivial_question(), fields, CHECK_RETRIES)
         except FaultError as fault:
             if fault.status != 429:
-                raise self._stop(fault.cause, fault.said, fault.advice) from None
+                raise self._retrier.stop(fault) from None
         except QuestionError:
             return  # a poor reply, but the server took the request
 
     async def _send(self, conversation: list[Json], fields: Json, retries: int) -> Choice:
         """With the template's switch for thinking, unless the server has no such thing."""
         further = self.arguments.further_fields()
+        post = partial(self._post, conversation, fields | further, retries)
         if self.arguments.hosted or not self.thinker.switchable:
-            return await self._post(conversation, fields | further, retries)
+            return await self._retrier.send(post)
         variables = {THINKING_SWITCH: self.arguments.thinking, **further.get("chat_template_kwargs", {})}
         try:
-            return await self._post(conversation, fields | further | {"chat_template_kwargs": variables}, retries)
+            return await self._retrier.send(partial(post, chat_template_kwargs=variables))
         except FaultError as fault:
             if fault.status not in (400, 422) or not re.search(f"chat_template|{THINKING_SWITCH}", fault.said):
                 raise
             if self.thinker.switchable:
                 log.warning("The server refuses chat_template_kwargs, so thinking is left as the server has it")
             self.thinker.switchable = False
-        return await self._post(conversation, fields | further, retries)
+        return await self._retrier.send(post)
 
-    async def _post(self, conversation: list[Json], fields: Json, retries: int) -> Choice:
-        body = {"model": self.arguments.pretrained, "messages": conversation, **fields}
+    async def _post(self, conversation: list[Json], fields: Json, retries: int, **override: Json) -> Choice:
+        body = {"model": self.arguments.pretrained, "messages": conversation, **fields, **override}
         if self.address.is_openai:
             body["store"] = False  # or the account's default may keep the images
         try:
-            response = await self._client.post(
-                "/chat/completions", cast_to=httpx2.Response, body=body, options={"max_retries": retries}
-            )
+            response = await self._client.post("/chat/completions", cast_to=httpx2.Response, body=body)
         except openai.APIError as error:
-            fault = describe(error, self._secrets)
-            if out_of_quota(error):
-                raise self._stop("the quota is used up", fault.said, STATUS_ADVICE[429]) from None
-            raise fault from None
+            raise describe(error, self._secrets, retries) from None
         if response.headers.get("content-type", "").startswith("text/html"):
             raise FaultError("the server's reply is a web page", "check base_url, which usually ends in /v1")
         choice = read_choice(response.content)
         _require_logprobs(choice, fields)
         return choice
-
-    def _stop(self, cause: str, said: str, advice: str) -> HarnessError:
-        quoted = f' ("{said}")' if said else ""
-        return HarnessError(f"{self.arguments.pretrained} at {self.address.url}: {cause}{quoted}; {advice}")
 
     def _hide_query(self, record: logging.LogRecord) -> bool:
         """The transport logs each whole URL, in a program that has turned logging on."""
@@ -268,10 +243,3 @@ def _require_logprobs(choice: Choice, fields: Json) -> None:
             f"the server left out the {'top ' if choice.steps else ''}log-probabilities",
             "add logprobs=false to --model_args to run the methods that need none",
         )
-
-
-def _api_key() -> str:
-    key = os.environ.get("OPENAI_API_KEY", "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise HarnessError("OPENAI_API_KEY holds a line break or a character that is not ASCII; set it again")
-    return key
