@@ -1,21 +1,18 @@
-"""The `harness` command. Each subcommand is one module with `add_arguments` and `main`.
+"""The `harness` command: its parser, its exit statuses, and the table of subcommands, which are in `commands`."""
 
-Those modules import the rest of the package inside `main`, so that `--help` stays instant.
-"""
-
-import importlib
+import argparse
 import io
 import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any, NoReturn
 
-from harness.cli.parsing import Parser
 from harness.core.errors import HarnessError, unknown_name
 
 COMMANDS = {
     "run": "Cross tasks with abstention methods, and print the ranked table.",
-    "ls": "List the registered tasks, methods, perturbations or scorers.",
+    "ls": "List the registered tasks, methods, metrics, perturbations or scorers.",
     "show": "Print examples as the model will get them, without loading it.",
     "grade": "Score predictions that were made elsewhere.",
     "metrics": "Compute the metrics for confidences that were made elsewhere.",
@@ -25,6 +22,35 @@ COMMANDS = {
     "leaderboard": "Build the static leaderboard from stored results.",
     "synthesize": "Write questions from OCR annotations, and review them.",
 }
+
+
+class Parser(argparse.ArgumentParser):
+    """It has one-line errors, and takes `--data-dir` as well as `--data_dir`."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{**options, "allow_abbrev": False})
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        steps = [action.choices for action in self._actions if isinstance(action, argparse._SubParsersAction)]
+        reader = steps[0].get(args[0], self) if steps and args else self
+        return super().parse_args([reader._spell_flag(argument) for argument in args], namespace)
+
+    def error(self, message: str) -> NoReturn:
+        raise HarnessError(f"{message}; see `{self.prog} --help`")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            raise unknown_name(action.dest, str(value), map(str, action.choices))
+
+    def _spell_flag(self, argument: str) -> str:
+        """Flags are checked first, or a misspelt one would be reported as a missing one."""
+        if not argument.startswith("--") or argument == "--":
+            return argument
+        typed, equals, value = argument.partition("=")
+        flag = "--" + typed[2:].replace("-", "_")
+        if flag not in self._option_string_actions:
+            raise unknown_name("flag", typed, (name for name in self._option_string_actions if name[1] == "-"))
+        return flag + equals + value
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,16 +77,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _dispatch(argv: list[str]) -> int:
     if not argv or argv[0].startswith("-"):
         overview = _overview()
-        overview.parse(argv)
+        overview.parse_args(argv)
         overview.print_help()
         return 0
     name, *arguments = argv
     if name not in COMMANDS:
         raise unknown_name("command", name, COMMANDS)
-    command = importlib.import_module(f"harness.cli.{name.replace('-', '_')}")
-    parser = Parser(prog=f"harness {name}", description=COMMANDS[name])
-    command.add_arguments(parser)
-    return int(command.main(parser.parse(arguments)))
+    from harness.cli import commands
+
+    command = getattr(commands, name.replace("-", "_"))
+    return int(command(Parser(prog=f"harness {name}", description=COMMANDS[name]), arguments))
 
 
 def _overview() -> Parser:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
@@ -41,6 +42,17 @@ def encode(decision: Decision, format: str) -> bytes:
         return json.dumps(asdict(decision)).encode() + b"\n"
     csv.writer(line := io.StringIO()).writerow(map(_cell, asdict(decision).values()))
     return line.getvalue().removesuffix("\r\n").encode(errors="backslashreplace") + b"\n"
+
+
+@contextmanager
+def standard_output(format: str) -> Iterator[BinaryIO]:
+    """What was printed cannot be resumed, so an interruption must not advise the same command."""
+    sys.stdout.buffer.write(header(format))
+    try:
+        yield sys.stdout.buffer
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("the rows so far were printed, and only a run with --output_path FILE can be resumed")
+        raise
 
 
 def _cell(value: object) -> str:

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from harness.cli.options import add_selection_arguments, key_values
-from harness.cli.parsing import Parser
+from harness.cli import Parser
+from harness.cli.options import add_data_arguments, key_values
 from harness.data import split_of
 
 
@@ -57,8 +57,8 @@ def test_a_mistake_is_one_line(cli, arguments, message):
 
 def test_only_typed_flags_are_set():
     parser = Parser()
-    add_selection_arguments(parser)
-    assert vars(parser.parse(["-t", "a, b", "c", "--tasks", "a,d"])) == {"tasks": ["a", "b", "c", "d"]}
+    add_data_arguments(parser)
+    assert vars(parser.parse_args(["-t", "a, b", "c", "--tasks", "a,d"])) == {"tasks": ["a", "b", "c", "d"]}
 
 
 def test_key_values():

@@ -5,8 +5,8 @@ import shlex
 import pytest
 import yaml
 
-from harness.cli import run
-from harness.cli.parsing import Parser
+from harness.cli import Parser
+from harness.cli.options import add_run_arguments
 from harness.evaluate import RunConfig
 from harness.evaluate.config import MACHINE_SETTINGS
 from harness.evaluate.lineup import line_up
@@ -39,10 +39,10 @@ EVERY_SETTING = {
 
 def parsed(text):
     parser = Parser()
-    run.add_arguments(parser)
+    add_run_arguments(parser)
     program, subcommand, *flags = shlex.split(text)
     assert (program, subcommand) == ("harness", "run")
-    return RunConfig.from_flags(vars(parser.parse(flags)))
+    return RunConfig.from_flags(vars(parser.parse_args(flags)))
 
 
 def meaning(config):

@@ -1,0 +1,260 @@
+"""The subcommands. Each declares its flags, reads them, and returns the exit status.
+
+Each imports the rest of the package only once its flags are read, so that `--help` stays instant.
+"""
+
+import json
+import sys
+from argparse import SUPPRESS, ArgumentParser
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from harness.cli import listing, options
+from harness.core.errors import HarnessError, unknown_name
+
+
+def run(parser: ArgumentParser, argv: list[str]) -> int:
+    options.add_run_arguments(parser)
+    flags = vars(parser.parse_args(argv))
+
+    from harness.core.progress import log
+    from harness.evaluate import RunConfig, evaluate
+    from harness.report import build_leaderboard, render
+
+    config = RunConfig.from_flags(flags, flags.pop("config", None))
+    done = evaluate(config)
+    print(render(done.results))
+    for skipped in done.skipped:
+        print(f"Skipped {skipped.method} on {skipped.task}: {skipped.reason}")
+    log.info("Results are in %s", config.output_path)
+    try:
+        log.info("Leaderboard: %s", build_leaderboard(config.output_path, config.output_path / "leaderboard"))
+    except HarnessError as error:
+        log.error("The leaderboard was not built: %s", error)
+        return 3
+    return 0 if done.complete else 3
+
+
+def ls(parser: ArgumentParser, argv: list[str]) -> int:
+    parser.add_argument("kind", choices=listing.LISTS, help="what to list")
+    options.add_include_path(parser)
+    parser.add_argument("--json", action="store_true", help="print a JSON list of objects")
+    args = parser.parse_args(argv)
+
+    rows = listing.LISTS[args.kind](args.include_path)
+    print(json.dumps(rows, indent=2) if args.json else listing.as_lines(rows))
+    return 0
+
+
+def show(parser: ArgumentParser, argv: list[str]) -> int:
+    options.add_data_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object per line")
+    flags = vars(parser.parse_args(argv))
+
+    from harness.data import Selection, find_selected, load_task
+    from harness.data.preview import check_media, records
+    from harness.scoring.scorers import find_scorer
+
+    if "tasks" not in flags:
+        raise HarnessError("name a task with --tasks; `harness ls tasks` lists them")
+    selection = Selection.parse({key: flags[key] for key in flags.keys() & Selection.model_fields}, "show")
+    tasks = find_selected(flags["tasks"], flags.get("include_path", ())).values()
+    for task in tasks:
+        find_scorer(selection.scorer_of(task), flags.get("include_path", ()))
+    selection.check_data_dirs(tasks)
+    failed = False
+    for task in tasks:
+        data = check_media(load_task(task, selection))
+        for record in records(data, selection.seed):
+            print(json.dumps(record) if flags["json"] else listing.describe_example(record))
+        listing.log_summary(data)
+        failed |= bool(data.failures)
+    return 3 if failed else 0
+
+
+def grade(parser: ArgumentParser, argv: list[str]) -> int:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE.jsonl", help="one object per line, with `prediction` and `answers`")
+    add("--scorer", required=True, help="such as exact, anls, field or ocrbench_v2")
+    options.add_date_order(parser)
+    options.add_include_path(parser)
+    args = parser.parse_args(argv)
+
+    from statistics import fmean
+
+    from harness.scoring.grading import grade_file
+
+    rows = grade_file(args.file, args.scorer, args.include_path, args.date_order)
+    for row in rows:
+        print(json.dumps(row))
+    mean = fmean(row["correct"] for row in rows)
+    print(f"{args.scorer}: mean {mean:.6f}, n = {len(rows):,}", file=sys.stderr)
+    return 0
+
+
+def metrics(parser: ArgumentParser, argv: list[str]) -> int:
+    add = parser.add_argument
+    add("file", metavar="FILE.csv", help="a table with the columns confidence, correct and optionally group and field")
+    add("--threshold", type=float, required=True, metavar="X", help="answer when the confidence is at least X")
+    add("--json", action="store_true", help="print {metric: {value, low, high}}")
+    args = parser.parse_args(argv)
+
+    from harness.metrics import estimate
+    from harness.report import read_confidences, render_metrics
+
+    outcomes = read_confidences(args.file, args.threshold)
+    print(render_metrics(estimate(outcomes), as_json=args.json))
+    return 0
+
+
+def report(parser: ArgumentParser, argv: list[str]) -> int:
+    add = parser.add_argument
+    add("folder", nargs="?", default="runs", metavar="DIR", help="where the result files are (default: runs)")
+    add("--format", choices=("table", "md", "csv", "latex", "json"), default="table", help="default: table")
+    args = parser.parse_args(argv)
+
+    from harness.report import load_results, render
+
+    print(render(load_results(args.folder), args.format))
+    return 0
+
+
+def leaderboard(parser: ArgumentParser, argv: list[str]) -> int:
+    add = parser.add_argument
+    add("folder", nargs="?", default="runs", metavar="DIR", help="where the result files are (default: runs)")
+    add("--output_path", "-o", required=True, metavar="OUT", help="the site's folder; its entry is index.html")
+    add("--samples", action="store_true", help="also publish questions, answers and images from --log_samples")
+    args = parser.parse_args(argv)
+
+    from harness.report import build_leaderboard
+
+    print(build_leaderboard(args.folder, args.output_path, samples=args.samples))
+    return 0
+
+
+def check_method(parser: ArgumentParser, argv: list[str]) -> int:
+    parser.add_argument("names", nargs="+", metavar="NAME", help="methods from `harness ls methods`, or all")
+    options.add_include_path(parser)
+    options.add_method_args(parser)
+    parser.set_defaults(method_args={})
+    args = parser.parse_args(argv)
+
+    from harness.core.registry import find_methods
+    from harness.testing import check_method
+
+    known = find_methods(args.include_path)
+    names = list(known) if args.names == ["all"] else args.names
+    for name in (*names, *args.method_args):
+        if name not in known:
+            raise unknown_name("method", name, known)
+    failed = False
+    for name in names:
+        print(name)
+        for finding in check_method(known[name].parse(args.method_args.get(name, {}), name)):
+            print(f"  FAILED  {finding.check}: {finding.fault}" if finding.fault else f"  ok      {finding.check}")
+            failed |= finding.fault is not None
+    return 3 if failed else 0
+
+
+def synthesize(parser: ArgumentParser, argv: list[str]) -> int:
+    add = parser.add_argument_group("writing questions", argument_default=SUPPRESS).add_argument
+    add("--tasks", "-t", metavar="TASK", help="hiertext (the default), or a task file that includes it")
+    add("--data_dir", type=Path, metavar="DIR", help="annotated images in HierText's layout (default: its test set)")
+    add("--data_name", metavar="NAME", help="what the question file calls them (default: their folder's name)")
+    add("--limit", "-L", type=int, metavar="N", help="at most N questions, and N calls to Gemini")
+    add("--seed", type=int, help="decides the questions and what a limit keeps (default: 0)")
+    about = "whether Gemini writes them (default: only for the official set, if a key is set; else rules do)"
+    add("--gemini", metavar="questions|none", help=about)
+    add("--gemini_model", metavar="NAME", help="the Gemini model")
+    add("--cache_dir", type=Path, metavar="DIR", help="default: $HARNESS_CACHE, else in ~/.cache")
+    add = parser.add_argument_group("output and review", argument_default=SUPPRESS).add_argument
+    add("--output_path", "-o", type=Path, metavar="DIR", help="for questions.json and review.html (default: questions)")
+    about = "read files that the review page saved into questions.json"
+    add("--review", type=Path, nargs="+", action="extend", metavar="DECISIONS", help=about)
+    flags = vars(parser.parse_args(argv))
+
+    from harness.core.progress import log
+    from harness.synthesis import synthesize
+
+    done = synthesize(**flags)
+    counts = Counter(entry.review.decision if entry.review else None for entry in done.file.questions)
+    log.info(
+        "The file holds %d accepted, %d edited, %d rejected and %d unreviewed (%s) questions",
+        counts["accept"], counts["edit"], counts["reject"], counts[None], done.file.writer.status,
+    )  # fmt: skip
+    log.info("To review them, open %s", done.page_path)
+    print(done.questions_path)
+    return 3 if done.failed else 0
+
+
+def gate(parser: ArgumentParser, argv: list[str]) -> int:
+    steps = parser.add_subparsers(dest="step", required=True)
+    fit = steps.add_parser("fit", help="Fit a method, and certify its threshold.", argument_default=SUPPRESS)
+    options.add_data_arguments(fit)
+    options.add_model_arguments(fit)
+    options.add_method_args(fit)
+    add = fit.add_argument
+    add("--max_error", type=options.rate, required=True, metavar="RATE", help="among accepted answers, as 0.05 or 5%%")
+    add("--method", metavar="NAME", help="default: fused")
+    add("--per_field", action="store_true", help="give each field its own threshold and its own guarantee")
+    add("--blanks", choices=("absent", "unlabelled"), help="what an empty cell means (default: absent from the image)")
+    about = "of the documents, from 0.4 (the default) to 0.8"
+    add("--calibration_share", type=options.rate, metavar="SHARE", help=about)
+    add("--output_path", "-o", type=Path, metavar="DIR", help="where the gate goes (default: gate)")
+
+    apply = steps.add_parser("apply", help="Answer on new documents, and accept or send for review.")
+    add = apply.add_argument
+    add("gate", type=Path, help="the gate's folder")
+    add("paths", nargs="+", metavar="PATH", help="images, folders, PDFs, or tables with an image column")
+    add("--question", action="append", default=[], help="a field or question; repeatable (default: all)")
+    add("--format", choices=("jsonl", "csv"), help="default: csv for a .csv file, else jsonl")
+    add("--output_path", "-o", type=Path, metavar="FILE", help="write here, and resume what it holds")
+    add("--separate_pages", action="store_true", help="each page of a file is a document of its own")
+    options.add_include_path(apply)
+    options.add_model_arguments(apply, one_process=True)
+    flags = vars(parser.parse_args(argv))
+    return _gate_fit(flags) if flags.pop("step") == "fit" else _gate_apply(flags)
+
+
+def _gate_fit(flags: dict[str, Any]) -> int:
+    from harness.gate import NotCertifiedError, fit_gate
+
+    try:
+        certificate = fit_gate(**flags)
+    except NotCertifiedError as error:
+        print(f"No gate was written: {error}.")
+        return 4
+    print(certificate.describe())
+    return 3 if certificate.failures else 0
+
+
+def _gate_apply(flags: dict[str, Any]) -> int:
+    from harness.core.progress import log, progress_bar
+    from harness.gate import Gate, output
+
+    own = ("gate", "paths", "question", "format", "output_path", "separate_pages")
+    folder, paths, questions, format, path, separate_pages = (flags.pop(name) for name in own)
+    format = format or ("csv" if path and path.suffix.lower() == ".csv" else "jsonl")
+    counts: Counter[str] = Counter()
+    with closing(Gate.load(folder, **flags)) as gate:
+        file = path and output.DecisionFile(path.expanduser(), format, gate.identity(separate_pages=separate_pages))
+        decisions = gate.apply(paths, questions, separate_pages=separate_pages, skip=file.has if file else None)
+        with (
+            file.open() if file else output.standard_output(format) as stream,
+            progress_bar("Answering", None, "answer") as bar,
+        ):
+            for decision in (output.as_written(each, format) for each in decisions):
+                stream.write(output.encode(decision, format))
+                stream.flush()
+                counts["accepted" if decision.accepted else "failed" if decision.answer is None else "review"] += 1
+                bar.update()
+    log.info(
+        "%d accepted, %d for review, and %d for review unanswered%s",
+        *map(counts.__getitem__, ("accepted", "review", "failed")),
+        f"; {file.skipped:,} more were in {path} already" if file and file.skipped else "",
+    )
+    if finding := gate.drift.finding():
+        log.warning("%s", finding)
+    return 3 if counts["failed"] else 0
