@@ -48,7 +48,7 @@ def peak_megabytes() -> float:
 
 def measure(table: Path) -> tuple[int, float, float]:
     """Questions, CPU seconds and the growth of peak memory, all after the imports."""
-    for module in ("harness.data.examples", "harness.data.sources", "harness.data.tables.workbook"):
+    for module in ("harness.data.examples", "harness.data.sources", "harness.data.sheets"):
         importlib.import_module(module)
     seconds, megabytes = time.process_time(), peak_megabytes()
     data = load_task(find_task(table), Selection(cache_dir=table.parent / "cache"))

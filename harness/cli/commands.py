@@ -54,7 +54,7 @@ def show(parser: ArgumentParser, argv: list[str]) -> int:
     flags = vars(parser.parse_args(argv))
 
     from harness.data import Selection, find_selected, load_task
-    from harness.data.preview import check_media, records
+    from harness.data.loading import check_media, records
     from harness.scoring.scorers import find_scorer
 
     if "tasks" not in flags:

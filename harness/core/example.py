@@ -1,6 +1,6 @@
 """A question with its gold answers, and the part of it that a model may see."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -15,12 +15,29 @@ MAX_NEW_TOKENS = 8192
 
 
 class Box(NamedTuple):
-    """A rectangle, in fractions of the upright image's width and height."""
+    """A rectangle, in fractions of the upright image's width and height unless its user says otherwise."""
 
     left: float
     top: float
     right: float
     bottom: float
+
+    @property
+    def area(self) -> float:
+        return max(self.right - self.left, 0) * max(self.bottom - self.top, 0)
+
+    def shared_area(self, other: "Box") -> float:
+        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:])).area
+
+    def iou(self, other: "Box") -> float:
+        shared = self.shared_area(other)
+        return shared / (self.area + other.area - shared) if shared else 0.0
+
+    @classmethod
+    def around(cls, outline: Sequence[float]) -> "Box":
+        """`outline` is a flat list of x, y pairs."""
+        xs, ys = outline[::2], outline[1::2]
+        return cls(min(xs), min(ys), max(xs), max(ys))
 
 
 class Word(NamedTuple):

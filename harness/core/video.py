@@ -1,23 +1,28 @@
 """The frames of a video that a model is shown: one a second up to the question's time, under a budget."""
 
+from __future__ import annotations
+
 import io
 import math
 import struct
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, groupby
-from typing import Any, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
-import av
-from av.container import InputContainer
-from av.stream import Disposition
-from av.video import VideoFrame, VideoStream
 from PIL import Image
 
-from harness.core.errors import QuestionError, one_line
+from harness.core.errors import QuestionError, one_line, require_extra
 from harness.core.media import Media
+
+if TYPE_CHECKING:  # PyAV is an extra
+    import av
+    from av import VideoFrame, VideoStream
+    from av.container import InputContainer
+
+    Packet: TypeAlias = av.Packet[Any]
 
 MAX_HOURS = 4
 MAX_FRAME_PIXELS = 36_000_000
@@ -25,11 +30,10 @@ MAX_FRAME_PIXELS = 36_000_000
 # Only containers that hold their own frames: a playlist would make FFmpeg open other files or URLs.
 _SELF_CONTAINED = {"format_whitelist": "mov,matroska,avi,mpegts,flv", "protocol_whitelist": "none"}
 _FORMAT_NAMES = "MP4, MOV, MKV, WebM, AVI, MPEG-TS or FLV"
+_MICROSECONDS = 1_000_000
 _ROUNDING = 1e-6
 _END_SLACK = 1
 """The seconds by which a whole video may end before its header says."""
-
-Packet: TypeAlias = "av.Packet[Any]"
 
 
 class BadVideoError(Exception):
@@ -44,18 +48,28 @@ class Frames:
     """Evenly spaced seconds. Each image is what a player shows at its time."""
 
 
+def require_decoder() -> None:
+    require_extra("video", "reading a video", "av")
+
+
 def load_frames(media: Media, max_frames: int, max_pixels: int) -> Frames:
     """At least one frame and at most `max_frames`, which together hold at most `max_pixels`."""
-    try:
-        with media.open() as file, _open_clip(file) as clip:
-            times = _times(clip.clamp(media.until), min(max_frames, max_pixels))
-            images: list[Image.Image] = []
-            for image in clip.images_at(times):
-                size = images[0].size if images else _fit(*clip.shown_size(image), max_pixels // len(times))
-                images.append(image.resize(size, Image.Resampling.LANCZOS))
-            return Frames(images, times)
-    except BadVideoError as error:
-        raise QuestionError(f"{media.name}: {error}") from error
+    require_decoder()
+    import av
+
+    with media.open() as file:
+        try:
+            with closing(Clip(file)) as clip:
+                times = _times(clip.clamp(media.until), min(max_frames, max_pixels))
+                images: list[Image.Image] = []
+                for image in clip.images_at(times):
+                    size = images[0].size if images else _fit(*clip.shown_size(image), max_pixels // len(times))
+                    images.append(image.resize(size, Image.Resampling.LANCZOS))
+                return Frames(images, times)
+        except BadVideoError as error:
+            raise QuestionError(f"{media.name}: {error}") from error
+        except (av.FFmpegError, OSError) as error:
+            raise QuestionError(f"{media.name}: broken video ({error.strerror or one_line(error)})") from error
 
 
 def _times(last: float, most: int) -> list[float]:
@@ -69,15 +83,6 @@ def _fit(width: int, height: int, pixels: int) -> tuple[int, int]:
     scale = min(1, math.sqrt(pixels / (width * height)))
     height = min(max(1, int(height * scale)), pixels)
     return min(max(1, int(width * scale)), pixels // height), height
-
-
-@contextmanager
-def _open_clip(file: BinaryIO) -> Iterator["Clip"]:
-    try:
-        with closing(Clip(file)) as clip:
-            yield clip
-    except (av.FFmpegError, OSError) as error:
-        raise BadVideoError(f"broken video ({error.strerror or one_line(error)})") from error
 
 
 class Clip:
@@ -94,7 +99,7 @@ class Clip:
         self._tick = float(self._stream.time_base or 1)
         self._first_tick = self._stream.start_time or 0
         # Sound may start first, which delays the picture, or before zero, which does not.
-        self._origin = max((self._container.start_time or 0) / av.time_base, min(self._first_tick * self._tick, 0))
+        self._origin = max((self._container.start_time or 0) / _MICROSECONDS, min(self._first_tick * self._tick, 0))
         # AVI stores frames in decoding order with no display times, so B-frames must be counted from the start.
         self._avi = self._container.format.name == "avi"
         self._counted = self._avi and self._stream.codec_context.has_b_frames
@@ -132,7 +137,7 @@ class Clip:
 
     def _ending(self) -> tuple[float, float]:
         """When the last frame appears and when it ends, by the last packets: a header may be absent or wrong."""
-        stated = (self._stream.duration or 0) * self._tick or (self._container.duration or 0) / av.time_base
+        stated = (self._stream.duration or 0) * self._tick or (self._container.duration or 0) / _MICROSECONDS
         _check_length(stated if self._stream.duration else stated - self._origin)
         last = end = reached = -math.inf
         for packet in self._seek(self._ticks(stated or MAX_HOURS * 3600) - 1)[1]:
@@ -159,7 +164,7 @@ class Clip:
         if self._avi:
             return reached + _END_SLACK < self._stream.frames * self._tick
         stated = self._container.duration if self._stream.duration is None else None
-        return stated is not None and reached + _END_SLACK < stated / av.time_base
+        return stated is not None and reached + _END_SLACK < stated / _MICROSECONDS
 
     def _frames_at(self, ticks: Iterable[int]) -> Iterator[VideoFrame]:
         """One pass of the decoder, for ticks that follow the same keyframe."""
@@ -217,6 +222,8 @@ class Clip:
         return None, self._rewind()
 
     def _packets_near(self, tick: int) -> Iterator[Packet]:
+        import av
+
         try:
             self._container.seek(tick, stream=self._stream)
         except av.FFmpegError:
@@ -237,6 +244,9 @@ class Clip:
 
 
 def _open(file: BinaryIO) -> tuple[InputContainer, VideoStream]:
+    import av
+    from av.stream import Disposition
+
     file.seek(0)
     try:
         container = av.open(file, "r", container_options=_SELF_CONTAINED, metadata_errors="replace")

@@ -10,10 +10,9 @@ from harness.core.errors import HarnessError, unknown_name
 from harness.core.files import as_paths
 from harness.core.progress import log
 from harness.core.registry import plugin_folders
-from harness.data.tables.formats import READERS
-from harness.data.tables.layout import table_task
-from harness.data.task import Definition, Group, Names, Task
-from harness.data.yaml_file import BUILT_IN_TASKS, read_yaml
+from harness.data.sheets import READERS
+from harness.data.tables import table_task
+from harness.data.task import BUILT_IN_TASKS, Definition, Group, Names, Task, read_yaml
 
 MAX_INCLUDES = 20
 _SUFFIXES = (".yaml", ".yml")

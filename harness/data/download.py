@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import os
 import shutil
 import tarfile
 import zipfile
@@ -11,51 +12,56 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import httpx2
 from filelock import FileLock, Timeout
 
 from harness.core.errors import HarnessError, one_line
-from harness.core.files import atomic_writer
 from harness.core.hashing import digest
 from harness.core.progress import log, progress_bar
 
 STALL_SECONDS = 60.0
-
+MAX_UNZIPPED_BYTES = 20_000_000_000
 _HUB_CONNECTIONS = 8
 
 Check = Callable[[Path], object]
 """Raises `WrongContentError` unless the file or folder holds what the task needs."""
 
-MAX_UNZIPPED_BYTES = 20_000_000_000
+
+class WrongContentError(HarnessError):
+    """A file is not what it should be. The message says how, and the caller says which file."""
 
 
 def download_file(url: str, cache_dir: Path, check: Check) -> Path:
     """The cached copy of the file at `url`."""
-    target = _folder_for(url, cache_dir) / "file"
-    if not target.exists():
-        with _sole_download(url, target.parent):
-            if not target.exists():
-                with atomic_writer(target) as file:
-                    _receive(url, file)
-                    check(Path(file.name))
-    return target
+
+    def fetch(staging: Path) -> None:
+        _receive(url, staging)
+        check(staging)
+
+    return _made_once(_folder_for(url, cache_dir) / "file", fetch, url)
 
 
 def download_archive(url: str, cache_dir: Path, check: Check) -> Path:
     """The cached folder that holds the files of the gzipped tar archive at `url`."""
-    target = _folder_for(url, cache_dir) / "unpacked"
-    if not target.exists():
-        with _sole_download(url, target.parent):
-            if not target.exists():
-                archive, staging = target.with_name("archive.partial"), target.with_name("unpacked.partial")
-                with archive.open("wb") as file:
-                    _receive(url, file)
-                unpack_tgz(archive, staging)
-                check(staging)
-                staging.replace(target)
-    return target
+
+    def fetch(staging: Path) -> None:
+        _receive(url, archive := staging.with_stem("archive"))
+        _unpack_tgz(archive, staging)
+        check(staging)
+
+    return _made_once(_folder_for(url, cache_dir) / "unpacked", fetch, url)
+
+
+def unzip(archive: Path, cache_dir: Path) -> Path:
+    """The cached folder that holds the files of a local zip archive."""
+    target = _folder_for(file_hash(archive), cache_dir) / "unpacked"
+    return _made_once(target, partial(_unpack_zip, archive), archive.name)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def download_hub_files(repository: str, names: Sequence[str], revision: str | None = None) -> list[Path]:
@@ -78,19 +84,6 @@ def download_hub_files(repository: str, names: Sequence[str], revision: str | No
     return [paths[name] for name in names]
 
 
-def unzip(archive: Path, cache_dir: Path) -> Path:
-    """The cached folder that holds the files of a local zip archive."""
-    with archive.open("rb") as file:
-        target = _folder_for(hashlib.file_digest(file, "sha256").hexdigest(), cache_dir) / "unpacked"
-    if not target.exists():
-        with _sole_download(archive.name, target.parent):
-            if not target.exists():
-                staging = target.with_name("unpacked.partial")
-                unpack_zip(archive, staging)
-                staging.replace(target)
-    return target
-
-
 def _hub_file(repository: str, revision: str | None, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
@@ -107,17 +100,17 @@ def _folder_for(url: str, cache_dir: Path) -> Path:
     return cache_dir / "downloads" / digest(url)[:16]
 
 
-@contextmanager
-def _sole_download(url: str, folder: Path) -> Iterator[None]:
-    """Keeps other runs out of `folder`, leaves no partial file in it, and names `url` in any failure."""
+def _made_once(target: Path, make: Callable[[Path], None], url: str) -> Path:
+    """`make` fills a path that then becomes `target`. Other runs wait, and a failure names `url`."""
+    if target.exists():
+        return target
+    folder, staging = target.parent, target.with_suffix(".partial")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with _acquired(FileLock(folder / "lock"), url):
-            _remove_partials(folder)  # a killed run had no chance to
-            try:
-                yield
-            finally:
-                _remove_partials(folder)
+        with _locked(folder, url):
+            if not target.exists():
+                make(staging)
+                staging.replace(target)
+        return target
     except (httpx2.HTTPError, httpx2.InvalidURL, WrongContentError) as error:
         raise HarnessError(
             f"cannot download {url}: {_cause(error)}; run the command again, or point --data_dir at a local copy"
@@ -130,16 +123,21 @@ def _sole_download(url: str, folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _acquired(lock: FileLock, url: str) -> Iterator[None]:
+def _locked(folder: Path, url: str) -> Iterator[None]:
+    """Keeps other runs out of `folder`, and leaves no partial file in it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / "lock")
     try:
-        lock.acquire(timeout=0)
+        held = lock.acquire(timeout=0)
     except Timeout:
         log.info("Waiting for another run to download %s", url)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        held = lock.acquire()
+    with held:
+        _remove_partials(folder)  # a killed run had no chance to
+        try:
+            yield
+        finally:
+            _remove_partials(folder)
 
 
 def _remove_partials(folder: Path) -> None:
@@ -158,24 +156,21 @@ def _cause(error: Exception) -> str:
     return one_line(error)
 
 
-def _receive(url: str, file: BinaryIO) -> None:
+def _receive(url: str, path: Path) -> None:
     log.info("Downloading %s", url)
     # Some servers label a .gz file as gzip-encoded, so ask for the bytes as they are and decode nothing.
     headers = {"Accept-Encoding": "identity"}
     with httpx2.stream("GET", url, headers=headers, follow_redirects=True, timeout=STALL_SECONDS) as response:
         response.raise_for_status()
         size = int(response.headers.get("Content-Length", 0)) or None
-        with progress_bar("Downloading", size, "B") as bar:
+        with path.open("wb") as file, progress_bar("Downloading", size, "B") as bar:
             for chunk in response.iter_raw():
                 bar.update(file.write(chunk))
-    file.flush()
+            file.flush()
+            os.fsync(file.fileno())
 
 
-class WrongContentError(HarnessError):
-    """A file is not what it should be. The message says how, and the caller says which file."""
-
-
-def unpack_tgz(archive: Path, folder: Path) -> None:
+def _unpack_tgz(archive: Path, folder: Path) -> None:
     folder.mkdir()
     try:
         with (
@@ -205,7 +200,7 @@ def _extract(members: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) ->
         shutil.copyfileobj(content, file)
 
 
-def unpack_zip(archive: Path, folder: Path) -> None:
+def _unpack_zip(archive: Path, folder: Path) -> None:
     """`zipfile` keeps every member inside `folder`, writes no links, and stops at a member's stated size."""
     folder.mkdir()
     try:

@@ -16,8 +16,11 @@ from harness.core.hashing import digest, unit_hash
 from harness.core.media import Media
 from harness.core.progress import progress_bar
 from harness.data.fields import (
+    VIDEO_SUFFIXES,
     Doc,
     Fields,
+    Images,
+    Unreadable,
     as_answers,
     as_flag,
     as_label,
@@ -30,7 +33,6 @@ from harness.data.fields import (
     json_columns,
     require_columns,
 )
-from harness.data.images import VIDEO_SUFFIXES, Images, Unreadable
 from harness.data.regions import only_region
 from harness.data.splits import assign_groups, take_groups
 from harness.data.task import Definition

@@ -1,25 +1,27 @@
 """A dataset's rows as plain dictionaries ("docs"), and a task's `doc_to_*` values read from them and checked."""
 
+import io
 import json
 import math
 import os
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from operator import itemgetter
-from typing import Any, TypeVar
+from pathlib import Path, PureWindowsPath
+from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
 from datasets import Dataset, Video
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from harness.core.errors import HarnessError, blaming, one_line, unknown_name
+from harness.core.errors import HarnessError, QuestionError, blaming, one_line, unknown_name
 from harness.core.example import Box, Word
-from harness.data.images import Embedded, VideoPath
-from harness.data.task import Definition
-from harness.data.yaml_file import Function
+from harness.core.media import Fixed, Media
+from harness.data.task import Definition, Function
 
 Doc = Mapping[str, Any]
 Getter = Callable[[Doc], Any]
@@ -29,6 +31,8 @@ _PROMPTS = ("doc_to_text", "doc_to_twin")
 _NOT_TEXT = ("doc_to_region", "doc_to_words", "doc_to_structured")
 
 _BATCH_ROWS = 256
+
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".flv")
 
 
 class Fields:
@@ -168,6 +172,37 @@ def require_columns(dataset: Dataset, names: Iterable[str]) -> None:
             raise unknown_name("column", name, dataset.column_names)
 
 
+def is_video_name(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+class VideoPath(str):
+    """A path from a `Video` column, which is a video however it ends."""
+
+
+@dataclass(frozen=True)
+class Embedded(Fixed):
+    """An image or video inside a dataset's memory-mapped Arrow file."""
+
+    name: str | None
+    cell: Any = field(repr=False)
+    """A one-element slice of the column of bytes."""
+    video: bool
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(pa.BufferReader(self.cell[0].as_buffer()))  # Arrow's own cannot `read(-1)`
+
+    def place(self) -> Hashable:
+        """Equal for rows that are views of the same stored bytes."""
+        return self.cell.buffers()[1].address, self.cell.offset
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    name: str
+    cause: str
+
+
 def iter_docs(dataset: Dataset) -> Iterator[dict[str, Any]]:
     """An image or video cell becomes its path, or an `Embedded` where the dataset holds the bytes."""
     videos = {name for name, feature in dataset.features.items() if isinstance(feature, Video)}
@@ -189,3 +224,42 @@ def _values(column: pa.ChunkedArray, video: bool) -> list[Any]:
 def _media(contents: pa.ChunkedArray, paths: list[str | None], video: bool) -> list[Embedded | str | None]:
     cells = (chunk.slice(row, 1) for chunk in contents.chunks for row in range(len(chunk)))
     return [path if cell.null_count else Embedded(path, cell, video) for cell, path in zip(cells, paths, strict=True)]
+
+
+class Images:
+    """Turns what `doc_to_visual` gives into `Media`. Paths, and names, are relative to `root`."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._files: dict[str, Media | Unreadable] = {}
+        self._embedded: dict[Hashable, Media] = {}
+
+    def get(self, value: object) -> Media | Unreadable:
+        if isinstance(value, list) and len(value) == 1:
+            value = value[0]
+        if isinstance(value, Embedded):
+            return self._from_cell(value)
+        if value is None or value == "":
+            return Unreadable("", "the row names no image or video")
+        if not isinstance(value, str | Path):
+            raise ValueError(f"expected one image or video column or path, not a {type(value).__name__}")
+        if (path := str(value)) not in self._files:
+            video = isinstance(value, VideoPath) or is_video_name(path)
+            self._files[path] = self._from_file(self._root / path.replace("\\", "/"), video)
+        return self._files[path]
+
+    def _from_file(self, path: Path, video: bool) -> Media | Unreadable:
+        name = path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else path.name
+        try:
+            return Media.of(name, path, video=video)
+        except QuestionError as error:
+            return Unreadable(name, str(error))
+
+    def _from_cell(self, image: Embedded) -> Media:
+        if (place := image.place()) not in self._embedded:
+            video = image.video or is_video_name(image.name or "")
+            media = Media.of("", image, video=video)
+            unnamed = f"{'video' if video else 'image'}-{media.sha256[:12]}"
+            name = PureWindowsPath(image.name).name if image.name else unnamed
+            self._embedded[place] = replace(media, name=name)
+        return self._embedded[place]

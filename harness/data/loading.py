@@ -1,21 +1,27 @@
-"""Loads the examples that a selection asks of a task."""
+"""Loads the examples that a selection asks of a task, and checks their media."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from harness.core.errors import HarnessError, blaming
+from harness.core.errors import HarnessError, QuestionError, blaming
 from harness.core.example import Decoding, Example, Failure
 from harness.core.golds import READS_CONVENTIONS, as_meant, conventions
+from harness.core.media import Media, load_image
+from harness.core.progress import progress_bar
+from harness.core.video import load_frames, require_decoder
 from harness.data.selection import Selection, Where
-from harness.data.tables.layout import load_table
-from harness.data.task import Task
-from harness.data.yaml_file import BUILT_IN_TASKS
+from harness.data.splits import assign_splits
+from harness.data.tables import load_table
+from harness.data.task import BUILT_IN_TASKS, Task
 
 if TYPE_CHECKING:
     from harness.data.examples import ExampleReader, IndexedRow
 
 _PLAIN_GOLDS = ("anls", "exact", "field", "judge")
+_CHECKED_FRAMES = 32
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,8 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     if not (labelled := sum(bool(one.answers) for one in indexed)):
         raise HarnessError(f"none of its {len(rows)} questions has an answer; check doc_to_target and the split")
     read = list(reader.examples(choose(indexed, selection.limit, selection.seed), selection.gen_kwargs))
+    if any(isinstance(item, Example) and item.media.video for item in read):
+        require_decoder()
     return TaskData(
         name=f"{task.name}@{selection.data_name or where.data_dir.name}" if where.data_dir else task.name,
         examples=tuple(item for item in read if isinstance(item, Example) and item.answers),
@@ -111,3 +119,53 @@ def _settings(task: Task, selection: Selection) -> dict[str, Any]:
         "definition": definition.digest(),
         **({"date_order": selection.date_order} if selection.date_order else {}),
     }
+
+
+def check_media(data: TaskData) -> TaskData:
+    """Decode each image, and each video up to its last question. Questions on broken ones become failures."""
+    files: dict[tuple[str, bool], set[Media]] = defaultdict(set)
+    for example in data.examples:
+        files[example.media.sha256, example.media.video].add(example.media)
+    causes: dict[Media, str] = {}
+    with progress_bar("Checking", len(files), "file") as bar:
+        for moments in files.values():
+            if _fault(max(moments, key=lambda media: math.inf if media.until is None else media.until)):
+                causes |= {media: fault for media in moments if (fault := _fault(media))}
+            bar.update()
+    broken = (example for example in data.examples if example.media in causes)
+    failures = [Failure(one.id, "read", one.media.name + causes[one.media]) for one in broken]
+    examples = [example for example in data.examples if example.media not in causes]
+    return replace(data, examples=examples, failures=[*data.failures, *failures])
+
+
+def _fault(media: Media) -> str | None:
+    """Without the name, as one file may have several."""
+    try:
+        if media.video:
+            load_frames(media, _CHECKED_FRAMES, max_pixels=_CHECKED_FRAMES * 32**2)
+        else:
+            load_image(media)
+    except QuestionError as error:
+        return str(error).removeprefix(media.name)
+    return None
+
+
+def records(data: TaskData, seed: int) -> Iterator[dict[str, Any]]:
+    [splits] = assign_splits([example.group for example in data.examples], seed)
+    for example in data.examples:
+        yield {
+            "task": data.name,
+            "id": example.id,
+            "group": example.group,
+            "split": splits[example.group],
+            "media": example.media.name,
+            "time": example.media.until,
+            "question": example.question,
+            "answers": list(example.answers),
+            "region": example.region and list(example.region),
+            "twin": example.twin,
+            "structured": example.structured,
+            "tags": dict(example.tags),
+            "decoding": example.decoding.model_dump(mode="json"),
+            "synthetic": data.synthetic,
+        }

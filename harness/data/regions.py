@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from rapidfuzz import fuzz
 
@@ -12,11 +11,6 @@ MIN_SIMILARITY = 80
 MIN_LETTERS_FOR_NEAR_MATCH = 6
 
 _TOKEN = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
-
-
-class _Token(NamedTuple):
-    text: str
-    box: Box
 
 
 def find_regions(answer: str, words: Sequence[Word]) -> list[Box]:
@@ -33,7 +27,7 @@ def find_regions(answer: str, words: Sequence[Word]) -> list[Box]:
     runs = [run for run in _exact_runs(wanted, tokens) if letters or [token.text for token in run] == parts]
     if not runs and letters >= MIN_LETTERS_FOR_NEAR_MATCH:
         runs = list(_nearest_run(wanted, tokens))
-    return [_enclose([token.box for token in run]) for run in runs]
+    return [Box.around([edge for token in run for edge in token.box]) for run in runs]
 
 
 def only_region(answers: Sequence[str], words: Sequence[Word]) -> Box | None:
@@ -46,15 +40,15 @@ def _plain(text: str) -> str:
     return text.casefold().replace(",", "")
 
 
-def _tokens(word: Word) -> Iterator[_Token]:
+def _tokens(word: Word) -> Iterator[Word]:
     """Each token takes its share of the box, as if all characters were equally wide."""
     left, top, right, bottom = word.box
     for match in _TOKEN.finditer(word.text):
         start, end = (min(right, left + (right - left) * index / len(word.text)) for index in match.span())
-        yield _Token(_plain(match[0]), Box(start, top, end, bottom))
+        yield Word(_plain(match[0]), Box(start, top, end, bottom))
 
 
-def _exact_runs(wanted: str, tokens: list[_Token]) -> Iterator[list[_Token]]:
+def _exact_runs(wanted: str, tokens: list[Word]) -> Iterator[list[Word]]:
     for first in range(len(tokens)):
         end, matched = first, 0
         while end < len(tokens) and wanted.startswith(tokens[end].text, matched):
@@ -64,7 +58,7 @@ def _exact_runs(wanted: str, tokens: list[_Token]) -> Iterator[list[_Token]]:
             yield tokens[first:end]
 
 
-def _nearest_run(wanted: str, tokens: list[_Token]) -> Iterator[list[_Token]]:
+def _nearest_run(wanted: str, tokens: list[Word]) -> Iterator[list[Word]]:
     """The best window of the answer's length, with its ends then moved to the tokens that fit best."""
     owners = [index for index, token in enumerate(tokens) for _ in token.text]
     window = fuzz.partial_ratio_alignment(wanted, "".join(token.text for token in tokens))
@@ -74,13 +68,8 @@ def _nearest_run(wanted: str, tokens: list[_Token]) -> Iterator[list[_Token]]:
     shifts = range(-3, 4)
     runs = [tokens[max(0, first + early) : max(0, last + 1 + late)] for early in shifts for late in shifts]
 
-    def similarity(run: list[_Token]) -> float:
+    def similarity(run: list[Word]) -> float:
         return fuzz.ratio(wanted, "".join(token.text for token in run))
 
     if similarity(best := max(runs, key=similarity)) >= MIN_SIMILARITY:
         yield best
-
-
-def _enclose(boxes: Sequence[Box]) -> Box:
-    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
-    return Box(min(lefts), min(tops), max(rights), max(bottoms))

@@ -1,6 +1,5 @@
 """Gets a task's rows: from its own function, an image or video folder, data files or the Hub."""
 
-import hashlib
 import posixpath
 import sys
 from collections import defaultdict
@@ -20,26 +19,24 @@ from harness.core.hashing import digest
 from harness.core.hub import hub_answers
 from harness.core.progress import log
 from harness.core.tables import read_json_lines, read_table
-from harness.data.images import is_video_name
+from harness.data.download import file_hash
+from harness.data.fields import is_video_name
 from harness.data.selection import Where
-from harness.data.task import Task
-from harness.data.yaml_file import Function
+from harness.data.task import Function, Task
 
 _FILE_FORMATS = ("arrow", "csv", "json", "parquet")
 _DISK_FULL = ("No space left on device", "Not enough disk space")
-
-Row = dict[str, Any]
-
 _METADATA_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _SPLIT_FOLDERS = ("train", "validation", "test")
+
+Row = dict[str, Any]
 
 
 def load_rows(task: Task, where: Where) -> tuple[Dataset, Path]:
     """One row per question, and the folder that image paths are relative to."""
     definition = task.definition
     if definition.custom_dataset:
-        with _library_calls(progress=False):
-            rows = _call(definition.custom_dataset, where, **definition.dataset_kwargs)
+        rows = _call(definition.custom_dataset, where, **definition.dataset_kwargs)
         root = where.data_dir or task.path.parent
     else:
         rows, root = _load(task, where)
@@ -108,8 +105,7 @@ def _local_splits(task: Task, folder: Path, cache_dir: Path) -> Mapping[str, Dat
     definition = task.definition
     options = {key: value for key, value in definition.dataset_kwargs.items() if key != "data_dir"}
     if definition.dataset_path in _FILE_FORMATS:
-        located = {"data_dir": str(folder)}
-        return _from_files(str(definition.dataset_path), options | located, cache_dir)
+        return _from_files(str(definition.dataset_path), options | {"data_dir": str(folder)}, cache_dir)
     if files := metadata_files(folder):
         return read_image_folder(folder, files)
     has_configs = (folder / "README.md").is_file()  # a copy of a Hub repository lists them there
@@ -120,20 +116,14 @@ def _from_files(path: str, options: Mapping[str, Any], cache_dir: Path) -> Mappi
     """Cached under the files' content: the library itself would go by their times."""
     builder = datasets.load_dataset_builder(path, cache_dir=str(cache_dir / "datasets"), **options)
     files = [name for names in builder.config.data_files.values() for name in names]
-    cache = str(cache_dir / "datasets" / digest([_content_hash(name) for name in files])[:16])
+    contents = [name if "://" in name else file_hash(Path(name)) for name in files]
+    cache = str(cache_dir / "datasets" / digest(contents)[:16])
     splits: Mapping[str, Dataset] = datasets.load_dataset(path, cache_dir=cache, **options)
     if builder.name != "csv":
         return splits
     text = {name: datasets.Value("string") for name in next(iter(splits.values())).column_names}
     as_typed = {"features": datasets.Features(text), "keep_default_na": False, **options}
     return dict(datasets.load_dataset(path, cache_dir=cache, **as_typed))
-
-
-def _content_hash(name: str) -> str:
-    if "://" in name:
-        return name
-    with Path(name).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _pool(splits: Mapping[str, Dataset], wanted: tuple[str, ...]) -> Dataset:
@@ -154,9 +144,9 @@ def _undecoded(rows: Dataset) -> Dataset:
 
 
 def _call(function: Function, /, *arguments: object, **options: object) -> Dataset:
-    hook = function.resolve()
     try:
-        rows = hook(*arguments, **options)
+        with _library_calls(progress=False):
+            rows = function.resolve()(*arguments, **options)
     except HarnessError:
         raise
     except Exception as error:  # from the task's own code

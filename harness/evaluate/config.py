@@ -11,7 +11,7 @@ from harness.core.files import shareable_path
 from harness.core.schema import Settings
 from harness.data import Selection
 from harness.data.selection import Folder
-from harness.data.yaml_file import read_yaml
+from harness.data.task import read_yaml
 from harness.models import ModelChoice
 
 MAX_FOLDS = 20

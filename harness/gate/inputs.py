@@ -11,9 +11,8 @@ from PIL import Image
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.media import InMemory, Media, Source, headers_of
 from harness.core.pictures import BadPictureError, encode_as_shown
-from harness.data.tables.cells import IMAGE
-from harness.data.tables.formats import READERS, read_sheet
-from harness.data.tables.layout import image_path
+from harness.data.sheets import IMAGE, READERS, read_sheet
+from harness.data.tables import image_path
 
 
 class Document(NamedTuple):

@@ -26,7 +26,7 @@ from harness.core.method import Method
 from harness.core.registry import find_methods
 from harness.core.schema import Settings
 from harness.data import find_tasks
-from harness.data.tables.formats import READERS
+from harness.data.sheets import READERS
 from harness.gate.certificate import Certificate
 from harness.gate.questions import RULE_VERSION, Question
 from harness.models import Backend, ModelChoice, find_backend

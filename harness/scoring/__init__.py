@@ -3,8 +3,7 @@
 from harness.scoring.extraction import extract_answer
 from harness.scoring.grading import grade
 from harness.scoring.labeller import Labeller, Labels
-from harness.scoring.overlap import token_f1
-from harness.scoring.scorers import SCORERS, Scorer, find_scorer, find_scorers
+from harness.scoring.scorers import SCORERS, Scorer, find_scorer, find_scorers, token_f1
 
 __all__ = [
     "SCORERS",

@@ -13,15 +13,15 @@ from harness.core.files import check_writable, read_text, write_atomic
 from harness.core.media import Media
 from harness.core.progress import log, progress_bar
 from harness.core.schema import Settings
-from harness.data.questions.question_file import (
+from harness.data.question_file import (
     FORMAT_VERSION,
     QuestionEntry,
     QuestionFile,
-    Rejection,
     Review,
     VersionedFile,
     Writer,
 )
+from harness.data.questions import Rejection
 
 
 class SavedReview(Settings):

@@ -9,10 +9,11 @@ from pydantic import AliasChoices, Field
 
 from harness.core.errors import HarnessError
 from harness.core.schema import Settings
+from harness.core.video import require_decoder
 from harness.data import Where
 from harness.data.download import WrongContentError, download_file, download_hub_files
 from harness.data.splits import take_groups
-from harness.tasks._own_files import Record, find_file, folder_holding, read_records
+from harness.tasks._benchmark import Record, find_file, folder_holding, read_records
 
 VIDEOS = "EgoTextVQA-Outdoor"
 QUESTION_FILES = ("egotextvqa_outdoor/total.json", "egotextvqa_outdoor_annotation.jsonl")
@@ -43,6 +44,7 @@ class Question(Record):
 
 
 def load(where: Where, **settings: object) -> Dataset:
+    require_decoder()  # before gigabytes are downloaded
     sources = Sources.parse(settings, "dataset_kwargs")
     if where.data_dir:
         questions = read_records(_question_file(where.data_dir), Question)

@@ -11,10 +11,9 @@ from harness.core.errors import HarnessError, QuestionError
 from harness.core.hashing import digest
 from harness.core.progress import log
 from harness.data import Where
+from harness.data.question_file import QuestionFile, Writer
 from harness.data.questions import WrittenQuestion
-from harness.data.questions.question_file import QuestionFile, Writer
-from harness.tasks.hiertext.files import annotated_images, image_path, open_image
-from harness.tasks.hiertext.options import Options
+from harness.tasks.hiertext.files import Options, annotated_images, image_path, open_image
 from harness.tasks.hiertext.writing import report, write
 
 Row = dict[str, object]

@@ -12,10 +12,19 @@ from harness.core.errors import HarnessError, one_line
 from harness.core.media import Media
 from harness.data import Where
 from harness.data.download import WrongContentError, download_archive, download_file
-from harness.data.questions import Annotation
-from harness.tasks.hiertext.options import Options
+from harness.data.questions import Annotation, RuleWriter
+
+REPOSITORY = "https://raw.githubusercontent.com/google-research-datasets/hiertext"
+COMMIT = "70b6620b2b112597d8219e11eee9773a1403827c"
 
 GROUND_TRUTH_NAMES = ("test.jsonl.gz", "gt/test.jsonl.gz", "test.jsonl", "gt/test.jsonl")
+
+
+class Options(RuleWriter):
+    """The task's `dataset_kwargs`."""
+
+    annotations_url: str = f"{REPOSITORY}/{COMMIT}/gt/test.jsonl.gz"
+    images_url: str = "https://open-images-dataset.s3.amazonaws.com/ocr/test.tgz"
 
 
 class GroundTruth(BaseModel):

@@ -3,8 +3,7 @@
 from datasets import Dataset
 
 from harness.data import Where
-from harness.tasks._hub import Hub
-from harness.tasks._own_files import Record, find_file, locate_images, read_records
+from harness.tasks._benchmark import Hub, Record, find_file, read_records, with_images
 
 
 class Question(Record):
@@ -22,5 +21,4 @@ def load(where: Where, **settings: object) -> Dataset:
         return rows.select_columns([name for name in rows.column_names if name != "ocr"])  # large, and not used
     questions = read_records(path, Question)
     names = [question.image_local_name for question in questions]
-    images = locate_images(where.data_dir, names, "the competition's images")
-    return Dataset.from_list([question.model_dump() for question in questions]).add_column("image", images)
+    return with_images(questions, names, where.data_dir, "the competition's images")

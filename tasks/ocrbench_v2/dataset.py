@@ -3,21 +3,61 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from datasets import Dataset
 from pydantic import JsonValue
 
 from harness.core.errors import unknown_name
 from harness.data import Where
-from harness.tasks._hub import Hub
-from harness.tasks._own_files import Record, find_file, read_records
-from harness.tasks.ocrbench_v2.question_types import TYPES
+from harness.tasks._benchmark import Hub, Record, find_file, read_records
 
 Doc = Mapping[str, Any]
 Points = list[int | float]
 
 SPOTTING = "text spotting en"
+
+
+class QuestionType(NamedTuple):
+    group: str
+    """Within its language."""
+    max_new_tokens: int = 128
+    structured: bool = False
+    """The whole reply is scored, so no answer is extracted from it."""
+
+
+TYPES = {
+    "text recognition en": QuestionType("recognition"),
+    "fine-grained text recognition en": QuestionType("recognition", 1024, structured=True),
+    "full-page OCR en": QuestionType("recognition", 4096, structured=True),
+    "text grounding en": QuestionType("detection", structured=True),
+    "VQA with position en": QuestionType("detection", 256, structured=True),
+    "text spotting en": QuestionType("spotting", 4096, structured=True),
+    "key information extraction en": QuestionType("extraction", 1024, structured=True),
+    "key information mapping en": QuestionType("extraction", 1024, structured=True),
+    "document parsing en": QuestionType("parsing", 4096, structured=True),
+    "chart parsing en": QuestionType("parsing", 2048, structured=True),
+    "table parsing en": QuestionType("parsing", 4096, structured=True),
+    "formula recognition en": QuestionType("parsing", 1024, structured=True),
+    "math QA en": QuestionType("calculation"),
+    "text counting en": QuestionType("calculation"),
+    "document classification en": QuestionType("understanding"),
+    "cognition VQA en": QuestionType("understanding"),
+    "diagram QA en": QuestionType("understanding"),
+    "reasoning VQA en": QuestionType("reasoning"),
+    "science QA en": QuestionType("reasoning"),
+    "APP agent en": QuestionType("reasoning"),
+    "ASCII art classification en": QuestionType("reasoning"),
+    "full-page OCR cn": QuestionType("recognition", 4096, structured=True),
+    "key information extraction cn": QuestionType("extraction", 1024, structured=True),
+    "handwritten answer extraction cn": QuestionType("extraction", 1024, structured=True),
+    "document parsing cn": QuestionType("parsing", 4096, structured=True),
+    "table parsing cn": QuestionType("parsing", 4096, structured=True),
+    "formula recognition cn": QuestionType("parsing", 1024, structured=True),
+    "cognition VQA cn": QuestionType("understanding"),
+    "reasoning VQA cn": QuestionType("reasoning"),
+    "text translation cn": QuestionType("reasoning", 1024, structured=True),
+}
 
 
 class Question(Record):

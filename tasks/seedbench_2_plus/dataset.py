@@ -9,8 +9,7 @@ from datasets import Dataset
 from harness.core.errors import HarnessError
 from harness.data import Where
 from harness.data.download import unzip
-from harness.tasks._hub import Hub
-from harness.tasks._own_files import Record, find_file, folder_holding, locate_images, read_records
+from harness.tasks._benchmark import Hub, Record, find_file, folder_holding, read_records, with_images
 
 QUESTIONS, IMAGES = "SEED-Bench-2-plus-text-rich.json", "text_rich.zip"
 LETTERS = ("A", "B", "C", "D")
@@ -33,8 +32,10 @@ def load(where: Where, **settings: object) -> Dataset:
     if not (path := find_file(where.data_dir, QUESTIONS)):
         return hub.rows(where, f"{QUESTIONS} with {IMAGES} or text_rich/")
     questions = read_records(path, Question)
-    images = _images([question.data_id for question in questions], path.parent, where.cache_dir)
-    return Dataset.from_list([question.model_dump() for question in questions]).add_column("image", images)
+    folder, names = path.parent, [Path(question.data_id).name for question in questions]
+    if (folder / IMAGES).is_file() and not folder_holding(folder, names):
+        folder = unzip(folder / IMAGES, where.cache_dir)
+    return with_images(questions, names, folder, IMAGES)
 
 
 def right_letter(doc: Mapping[str, Any]) -> str | None:
@@ -47,9 +48,3 @@ def right_letter(doc: Mapping[str, Any]) -> str | None:
 def right_option(doc: Mapping[str, Any]) -> Any:
     letter = right_letter(doc)
     return letter and doc[f"choice_{letter}"]
-
-
-def _images(names: list[str], folder: Path, cache_dir: Path) -> list[str]:
-    if (folder / IMAGES).is_file() and not folder_holding(folder, [Path(name).name for name in names]):
-        folder = unzip(folder / IMAGES, cache_dir)
-    return locate_images(folder, names, IMAGES)

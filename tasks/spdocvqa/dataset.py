@@ -3,8 +3,7 @@
 from datasets import Dataset
 
 from harness.data import Where
-from harness.tasks._hub import Hub
-from harness.tasks._own_files import Record, find_file, locate_images, read_records
+from harness.tasks._benchmark import Hub, Record, find_file, read_records, with_images
 
 
 class Question(Record):
@@ -21,9 +20,7 @@ def load(where: Where, **settings: object) -> Dataset:
     if not (where.data_dir and (path := find_file(where.data_dir, "val_v1.0*.json"))):
         return hub.rows(where, "val_v1.0_withQT.json (or val_v1.0.json) with the folder of pages")
     questions = read_records(path, Question)
-    images = locate_images(where.data_dir, [question.image for question in questions], "the competition's images")
-    rows = [question.model_dump(exclude={"image"}) for question in questions]
-    return Dataset.from_list(rows).add_column("image", images)
+    return with_images(questions, [one.image for one in questions], where.data_dir, "the competition's images")
 
 
 def with_pages(rows: Dataset) -> Dataset:

@@ -64,8 +64,7 @@ def region(doc: Doc) -> Box | None:
 
 
 def _in_fractions(box: Sequence[float], size: Sequence[float]) -> Box:
-    x1, y1, x2, y2 = (min(max(pixels / side, 0), 1) for pixels, side in zip(box, size, strict=True))
-    return Box(min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2))
+    return Box.around([min(max(pixels / side, 0), 1) for pixels, side in zip(box, size, strict=True)])
 
 
 def _total_region(total: str, printed: Sequence[Word]) -> Box | None:

@@ -12,7 +12,7 @@ import pytest
 from harness.core.errors import HarnessError
 from harness.data import download, find_selected, find_task
 from harness.scoring import Labeller
-from harness.tasks.ocrbench_v2.question_types import TYPES
+from harness.tasks.ocrbench_v2.dataset import TYPES
 from tests.benchmarks import layouts
 from tests.benchmarks.layouts import LAYOUTS, invented, load, write
 

@@ -10,10 +10,7 @@ from hypothesis import strategies as st
 from PIL import ImageChops
 
 from harness.data import Selection, Where, find_task, load_task
-from harness.tasks.demo.cards import FIELDS, compose
-from harness.tasks.demo.dataset import load
-from harness.tasks.demo.degradations import DEGREES, STRENGTHS, degrade
-from harness.tasks.demo.drawing import HEIGHT, WIDTH, lay_out, paint
+from harness.tasks.demo.dataset import DEGREES, FIELDS, HEIGHT, STRENGTHS, WIDTH, compose, degrade, lay_out, load, paint
 
 kinds, seeds = st.sampled_from(list(FIELDS)), st.integers(0, 10**6)
 

@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from harness.data.questions import Annotation, RuleWriter
-from harness.data.questions.rules import RULES, WORDS
+from harness.data.questions import RULES, WORDS, Annotation, RuleWriter
 
 SIDE = 1000
 EVERY_RULE = RuleWriter(questions_per_image=len(RULES))

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.data.questions.model_writer import MAX_OFFERED, ModelQuestion, brief
-from harness.data.questions.question_file import Rejection, WriterSettings
+from harness.data.questions import Rejection, WriterSettings
+from harness.tasks.hiertext.writing import MAX_OFFERED, ModelQuestion, brief
 from tests.data.test_questions import ANNOTATION, line, page, paragraph
 
 NOTICE = paragraph(line("Pond closed", 100, 100), line("until dusk", 100, 130))

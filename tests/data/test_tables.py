@@ -15,9 +15,8 @@ from PIL import Image
 
 from harness.core.errors import HarnessError
 from harness.data import Selection, find_task, load_task
-from harness.data.tables.cells import Unclear
-from harness.data.tables.layout import question_about, read_questions
-from harness.data.tables.workbook import displayed
+from harness.data.sheets import Unclear, displayed
+from harness.data.tables import question_about, read_questions
 from harness.scoring import find_scorer
 from tests.pictures import sign
 
@@ -198,7 +197,7 @@ def test_a_mistake_is_one_line(folder, cli, name, text, message):
 
 
 @pytest.mark.parametrize("way", ["CRLF", "xlsx", "parquet", "jsonl"])
-@pytest.mark.parametrize("limit", ["harness.core.tables.MAX_CELLS", "harness.data.tables.cells.MAX_BYTES"])
+@pytest.mark.parametrize("limit", ["harness.core.tables.MAX_CELLS", "harness.data.sheets.MAX_BYTES"])
 def test_size_limits(folder, monkeypatch, way, limit):
     monkeypatch.setattr(limit, 5)
     with pytest.raises(HarnessError, match="over the limit of 5 "):

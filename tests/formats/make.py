@@ -17,7 +17,7 @@ from pathlib import Path
 import harness
 from harness.core.method import METHOD_FORMAT
 from harness.core.result import RESULT_FORMAT
-from harness.data.questions.question_file import FORMAT_VERSION
+from harness.data.question_file import FORMAT_VERSION
 from harness.evaluate.bundle.manifest import BUNDLE_FORMAT
 from harness.evidence.entry import ENTRY_FORMAT
 from harness.gate.storage import GATE_FORMAT

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.data.questions.question_file import QuestionFile
+from harness.data.question_file import QuestionFile
 from tests.formats.make import VERSIONS, decisions
 
 SAMPLES = sorted(Path(__file__).parent.glob("*.zip"))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from harness.core.example import Failure
 from harness.llm import Gemini
 from harness.scoring import Labeller, grade
-from harness.scoring.overlap import word_overlap
+from harness.scoring.scorers import word_overlap
 from tests.llm.gemini_server import blocked, gemini_server
 from tests.scoring.test_labeller import example
 

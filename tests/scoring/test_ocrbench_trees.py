@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from harness.core.errors import QuestionError
 from harness.scoring import find_scorer
-from harness.scoring.ocrbench.trees import Tree, edit_distance
+from harness.scoring.ocrbench.structures import Tree, edit_distance
 
 LABELS = st.sampled_from([0, 0.1, 0.35, 1])
 TREES = st.recursive(

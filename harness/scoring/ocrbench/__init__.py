@@ -1,9 +1,10 @@
 """OCRBench v2's official metric for each of the 30 question types."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
-from harness.core.errors import QuestionError, unknown_name
+from harness.core.errors import QuestionError, require_extra, unknown_name
 from harness.scoring.ocrbench import boxes, structures, text, values
 from harness.scoring.ocrbench.values import GoldRow
 
@@ -49,6 +50,11 @@ def score(prediction: str, answers: Sequence[str], columns: Mapping[str, Any]) -
     if question_type not in METRICS:
         raise QuestionError(str(unknown_name("OCRBench v2 type", question_type[:80], METRICS)))
     return float(METRICS[question_type](prediction, row))
+
+
+@cache
+def check_installed() -> None:
+    require_extra("ocrbench", "the ocrbench_v2 scorer", "jieba", "lxml", "nltk")
 
 
 def reads_boxes(columns: Mapping[str, Any]) -> bool:

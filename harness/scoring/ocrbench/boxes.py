@@ -6,43 +6,19 @@ from contextlib import suppress
 from fractions import Fraction
 from typing import NamedTuple
 
+from harness.core.example import Box, Word
 from harness.scoring.ocrbench.text import caseless_match
 from harness.scoring.ocrbench.values import MAX_DIGITS, GoldRow, NotLiteralError, malformed, python_literal, read_fields
 
 SCALE = 1000
+"""Boxes here are in thousandths of the image."""
+MIN_OVERLAP = 0.5
 
 _COORDINATE = rf"\s*+(\d{{1,{MAX_DIGITS}}}+)\s*+"
 _FOUR_COORDINATES = re.compile(rf"[(\[]{','.join([_COORDINATE] * 4)}[)\]]")
-
-MIN_OVERLAP = 0.5
-
 _ILLEGIBLE = "###"
 _OPTIONAL_MARKS = tuple("!?.:,*\"()·[]/'")
 _INNERMOST_GROUP = re.compile(r"[(\[]([^()\[\]]*+)[)\]]")
-
-
-class Rectangle(NamedTuple):
-    left: int
-    top: int
-    right: int
-    bottom: int
-
-    @property
-    def area(self) -> int:
-        return max(self.right - self.left, 0) * max(self.bottom - self.top, 0)
-
-    @property
-    def on_the_image(self) -> bool:
-        return min(self) >= 0 and max(self) <= SCALE
-
-    def shared_area(self, other: "Rectangle") -> int:
-        width = min(self.right, other.right) - max(self.left, other.left)
-        height = min(self.bottom, other.bottom) - max(self.top, other.top)
-        return max(width, 0) * max(height, 0)
-
-    def iou(self, other: "Rectangle") -> float:
-        shared = self.shared_area(other)
-        return shared / (self.area + other.area - shared) if shared else 0.0
 
 
 class Frame(NamedTuple):
@@ -51,9 +27,9 @@ class Frame(NamedTuple):
     width: int
     height: int
 
-    def to_scale(self, coordinates: Sequence[int]) -> Rectangle:
+    def to_scale(self, coordinates: Sequence[int]) -> Box:
         # Fractions, because a reply's number may be too large for a float.
-        return Rectangle(*(round(Fraction(SCALE * n, side)) for n, side in zip(coordinates, self * 2, strict=True)))
+        return Box(*(round(Fraction(SCALE * n, side)) for n, side in zip(coordinates, self * 2, strict=True)))
 
 
 def frame_of(row: GoldRow) -> Frame:
@@ -77,7 +53,7 @@ def grounding(prediction: str, row: GoldRow) -> float:
     """The overlap of the last box that lies on the image."""
     gold, frame = _gold_box(row.answers, "answers"), frame_of(row)
     boxes = (frame.to_scale(integers(found)) for found in reversed(_FOUR_COORDINATES.findall(prediction)))
-    return next((box.iou(gold) for box in boxes if box.on_the_image), 0)
+    return next((box.iou(gold) for box in boxes if _is_on_the_image(box)), 0)
 
 
 def answer_with_position(prediction: str, row: GoldRow) -> float:
@@ -91,16 +67,11 @@ def answer_with_position(prediction: str, row: GoldRow) -> float:
     return (caseless_match(fields.get("answer", ""), row.golds) + overlap) / 2
 
 
-def _gold_box(values: object, column: str) -> Rectangle:
+def _gold_box(values: object, column: str) -> Box:
     coordinates = integers(values)
     if len(coordinates) != 4:
         raise malformed(column, "a box as four whole numbers: x1, y1, x2, y2")
-    return Rectangle(*coordinates)
-
-
-class _Word(NamedTuple):
-    box: Rectangle
-    text: str
+    return Box(*coordinates)
 
 
 def spotting(prediction: str, row: GoldRow) -> float:
@@ -117,7 +88,7 @@ def spotting(prediction: str, row: GoldRow) -> float:
     return 2 * right / (len(words) + len(golds)) if right else 0
 
 
-def _count_right(words: Sequence[_Word], golds: Sequence[_Word]) -> int:
+def _count_right(words: Sequence[Word], golds: Sequence[Word]) -> int:
     """Each gold takes the first free word that overlaps it, even one with the wrong text."""
     free, right = list(words), 0
     for gold in golds:
@@ -132,28 +103,27 @@ def _spellings(gold: str) -> set[str]:
     return {gold, gold[start:], gold[:end], gold[start:end]}
 
 
-def _gold_words(row: GoldRow) -> list[_Word]:
+def _gold_words(row: GoldRow) -> list[Word]:
     polygons, texts = row.column("bbox_list"), row.column("content")
     outlines = [integers(polygon) for polygon in polygons] if isinstance(polygons, list | tuple) else []
     if not outlines or any(len(outline) < 4 or len(outline) % 2 for outline in outlines):
         raise malformed("bbox_list", "one or more polygons, each a flat list of x, y pairs")
     if not isinstance(texts, list | tuple) or [type(text) for text in texts] != [str] * len(outlines):
         raise malformed("content", "one text for each polygon in 'bbox_list'")
-    return [_Word(_around(outline), text) for outline, text in zip(outlines, texts, strict=True)]
+    return [Word(text, Box.around(outline)) for outline, text in zip(outlines, texts, strict=True)]
 
 
-def _around(outline: Sequence[int]) -> Rectangle:
-    xs, ys = outline[::2], outline[1::2]
-    return Rectangle(min(xs), min(ys), max(xs), max(ys))
+def _is_on_the_image(box: Box) -> bool:
+    return min(box) >= 0 and max(box) <= SCALE
 
 
-def _predicted_words(prediction: str, frame: Frame) -> list[_Word]:
+def _predicted_words(prediction: str, frame: Frame) -> list[Word]:
     words = (
-        _Word(frame.to_scale(coordinates), item[4].replace("\n", "").strip().strip('"').strip("'"))
+        Word(item[4].replace("\n", "").strip().strip('"').strip("'"), frame.to_scale(coordinates))
         for item in _items(prediction)
         if len(item) > 4 and (coordinates := integers(item[:4]))
     )
-    return [word for word in dict.fromkeys(words) if word.box.on_the_image and word.box.area]
+    return [word for word in dict.fromkeys(words) if _is_on_the_image(word.box) and word.box.area]
 
 
 def _items(prediction: str) -> list[list[str]]:

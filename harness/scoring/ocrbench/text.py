@@ -8,7 +8,7 @@ from statistics import fmean
 
 from rapidfuzz.distance import Levenshtein
 
-from harness.scoring.ocrbench.values import GoldRow, malformed
+from harness.scoring.ocrbench.values import GoldRow, malformed, squeezed
 
 FLOOR = 0.5
 LONG_GOLD_WORDS = 5
@@ -35,8 +35,8 @@ def vqa(prediction: str, row: GoldRow) -> float:
 def chinese_vqa(prediction: str, row: GoldRow) -> float:
     if row.columns.get("eval") not in _UNSET:
         return _by_eval(prediction, row)
-    reply = _squeezed(prediction.lower())
-    golds = (_squeezed(gold.lower()) for gold in row.golds)
+    reply = squeezed(prediction.lower())
+    golds = (squeezed(gold.lower()) for gold in row.golds)
     return max(_match(reply, gold, long=gold.count(",") >= LONG_GOLD_COMMAS) for gold in golds)
 
 
@@ -54,8 +54,8 @@ def count(prediction: str, row: GoldRow) -> float:
 
 
 def formula(prediction: str, row: GoldRow) -> float:
-    reply = _squeezed(prediction)
-    return any(_squeezed(gold) in reply for gold in row.golds)
+    reply = squeezed(prediction)
+    return any(squeezed(gold) in reply for gold in row.golds)
 
 
 def chinese_formula(prediction: str, row: GoldRow) -> float:
@@ -105,10 +105,6 @@ def _closeness(prediction: str, gold: str) -> float:
 
 def _one_line(text: str) -> str:
     return text.strip().replace("\n", " ")
-
-
-def _squeezed(text: str) -> str:
-    return _one_line(text).replace(" ", "")
 
 
 class _NoSynonyms:

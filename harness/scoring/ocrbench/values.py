@@ -149,8 +149,8 @@ def gold_dictionary(row: GoldRow) -> dict[object, object]:
 
 
 def _is_accepted(value: str, accepted: list[object]) -> bool:
-    return _squeezed(value) in {_squeezed(str(gold)) for gold in accepted if gold is not None}
+    return squeezed(value.lower()) in {squeezed(str(gold).lower()) for gold in accepted if gold is not None}
 
 
-def _squeezed(text: str) -> str:
-    return text.lower().strip().replace("\n", "").replace(" ", "")
+def squeezed(text: str) -> str:
+    return text.strip().replace("\n", "").replace(" ", "")

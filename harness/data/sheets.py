@@ -1,34 +1,38 @@
-"""An XLSX workbook's one sheet of questions, with its cells as they are displayed in English, and its dates as days."""
+"""Reads a table of any format into rows of text. A format's library is imported only for that format."""
 
 import re
 import warnings
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import iterparse
-
-import openpyxl
-from babel.dates import format_date
-from openpyxl.utils.cell import coordinate_to_tuple
-from openpyxl.utils.escape import unescape
-from openpyxl.xml.constants import SHEET_MAIN_NS
 
 from harness.core.dates import DATE_ORDERS
 from harness.core.errors import HarnessError, one_line
-from harness.core.tables import HEADER_WITHIN, check_cells, column_name, table_from
-from harness.data.tables.cells import IMAGE, DateCell, Sheet, SheetRow, Unclear, check_bytes
+from harness.core.tables import (
+    HEADER_WITHIN,
+    check_cells,
+    column_name,
+    column_names,
+    read_json_lines,
+    read_table,
+    table_from,
+)
+
+IMAGE = "image"
+MAX_BYTES = 200_000_000
 
 _MAX_ROW = 1_048_576
-_CELL, _FORMULA, _VALUE, _ROW, _MERGE = (f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("c", "f", "v", "row", "mergeCell"))
-_UNCALCULATED = Unclear("holds a formula with no stored value; open the file in a spreadsheet program and save it")
-
+_SHEET_XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
+_CELL, _FORMULA, _VALUE, _ROW, _MERGE = (_SHEET_XML + tag for tag in ("c", "f", "v", "row", "mergeCell"))
 _KEPT_DIGITS = 15
 _TOKEN = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|general|am/pm|y+|m+|d+|h+|s+|.', re.IGNORECASE | re.DOTALL)
 _COLOUR = re.compile(r"\[(black|blue|cyan|green|magenta|red|white|yellow|color ?\d+)\]", re.IGNORECASE)
@@ -37,14 +41,159 @@ _DIGITS = ("0", "#", "?")
 _LOCAL_DATES = ("mm-dd-yy", "m/d/yy h:mm")
 """These stand for "as this computer writes dates"."""
 
+
+class Unclear(NamedTuple):
+    """A cell that has no one reading as text. That is an error only in a column that is used."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+_NOT_TEXT = Unclear(
+    "holds an object, bytes or a nested list; give each value a column of its own and each image as a path, "
+    "or write a task file"
+)
+
+
+_UNCALCULATED = Unclear("holds a formula with no stored value; open the file in a spreadsheet program and save it")
+
+
+class DateCell(str):
+    """A spreadsheet's date as YYYY-MM-DD, with the order that its format gives bare numbers, such as `mdy`."""
+
+    order = ""
+
+
+Cell = str | list[str] | Unclear
+
 Shown = dict[int, str | Unclear]
 """A row's filled cells, by column number."""
 
 
-def read_workbook(path: Path) -> Sheet:
+@dataclass(frozen=True, slots=True)
+class SheetRow:
+    place: str
+    """For messages, as in `line 7`."""
+    cells: Mapping[str, Cell]
+
+    def texts(self, column: str) -> list[str]:
+        cell = self.cells.get(column, "")
+        if isinstance(cell, Unclear):
+            raise HarnessError(f"column {column!r} {cell.reason}")
+        return [text for text in ([cell] if isinstance(cell, str) else cell) if text]
+
+    def text(self, column: str) -> str:
+        texts = self.texts(column)
+        if len(texts) > 1:
+            raise HarnessError(f"column {column!r} holds a list; give it one value")
+        return "".join(texts)
+
+
+class Sheet(NamedTuple):
+    columns: list[str]
+    rows: list[SheetRow]
+
+
+def _check_bytes(size: int, path: Path) -> None:
+    if size > MAX_BYTES:
+        raise HarnessError(f"{path} holds over the limit of {MAX_BYTES:,} bytes; remove columns or rows")
+
+
+def read_sheet(path: Path) -> Sheet:
+    try:
+        _check_bytes(path.stat().st_size, path)
+    except OSError as error:
+        raise HarnessError(f"cannot read {path}: {error.strerror}") from error
+    return READERS[path.suffix.lower()](path)
+
+
+def _delimited(path: Path) -> Sheet:
+    table = read_table(path, required=[IMAGE])
+    return Sheet(table.columns, [SheetRow(f"line {line}", cells) for line, cells in table.rows])
+
+
+def _json_lines(path: Path) -> Sheet:
+    """Numbers keep the digits that were typed."""
+    rows: list[SheetRow] = []
+    columns: dict[str, None] = {}
+    headers: dict[tuple[str, ...], list[str]] = {}
+    for number, values in read_json_lines(path, parse_int=str, parse_float=str):
+        if (keys := tuple(values)) not in headers:
+            headers[keys] = column_names(keys, f"{path}, line {number}")
+            columns |= dict.fromkeys(filter(None, headers[keys]))
+        cells = {name: _cell(value) for name, value in zip(headers[keys], values.values(), strict=True) if name}
+        if any(cells.values()):
+            rows.append(SheetRow(f"line {number}", cells))
+        check_cells(len(rows) * len(columns), path)
+    return Sheet(list(columns), rows)
+
+
+def _parquet(path: Path) -> Sheet:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            metadata, headings = file.metadata, file.schema_arrow.names
+            check_cells(metadata.num_rows * len(headings), path)
+            _check_bytes(sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)), path)
+            names = column_names(headings, str(path))
+            columns = {name: _cells(column) for name, column in zip(names, file.read().columns, strict=True) if name}
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise HarnessError(f"cannot read {path} as Parquet: {one_line(error):.200}") from error
+    rows = (
+        SheetRow(f"row {number}", dict(zip(columns, cells, strict=True)))
+        for number, cells in enumerate(zip(*columns.values(), strict=True), start=1)
+        if any(cells)
+    )
+    return Sheet(list(columns), list(rows))
+
+
+def _cells(column: Any) -> list[Cell]:
+    import pyarrow as pa
+
+    if pa.types.is_floating(column.type):  # as Python floats, 32-bit ones would grow digits
+        return [_text(text and Decimal(text)) for text in column.cast(pa.string()).to_pylist()]
+    return [_cell(value) for value in column.to_pylist()]
+
+
+def _cell(value: object) -> Cell:
+    values = value if isinstance(value, list) else [value]
+    if any(isinstance(item, bytes | dict | list | tuple) for item in values):
+        return _NOT_TEXT
+    texts = list(map(_text, values))
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError:
+        return Unclear("holds half of a \\u surrogate pair; remove or complete it")
+    return texts if isinstance(value, list) else texts[0]
+
+
+def _text(value: object) -> str:
+    """A typed value, as a person would type it."""
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float():
+            return _text(Decimal(repr(value)).normalize())
+        case Decimal():
+            return "" if value.is_nan() else f"{value:f}"
+        case datetime():
+            return str(value.replace(tzinfo=None)).removesuffix(" 00:00:00")
+    return str(value).strip()
+
+
+def _workbook(path: Path) -> Sheet:
+    """Its one sheet of questions, with the cells as they are displayed in English, and the dates as days."""
+    import openpyxl
+
     try:
         with zipfile.ZipFile(path) as archive:
-            check_bytes(sum(member.file_size for member in archive.infolist()), path)
+            _check_bytes(sum(member.file_size for member in archive.infolist()), path)
         with (
             warnings.catch_warnings(action="ignore", category=UserWarning),  # of styles and extensions that it drops
             closing(openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)) as book,
@@ -97,6 +246,8 @@ def _filled_rows(sheet: Any, path: Path) -> dict[int, Shown]:
 
 
 def _shown(cell: Any) -> str | Unclear:
+    from openpyxl.utils.escape import unescape
+
     if cell.data_type == "e":
         return Unclear(f"holds the error {cell.value}; correct or empty the cell")
     if isinstance(cell.value, str):
@@ -109,6 +260,8 @@ def _formulas_and_merges(sheet: Any) -> tuple[dict[int, list[int]], dict[int, li
 
     openpyxl's streaming reader gives neither.
     """
+    from openpyxl.utils.cell import coordinate_to_tuple
+
     uncalculated, merges = defaultdict(list), defaultdict(list)
     with sheet._get_source() as source:
         for _, element in iterparse(source):
@@ -127,23 +280,13 @@ def _formulas_and_merges(sheet: Any) -> tuple[dict[int, list[int]], dict[int, li
 def _as_sheet(rows: dict[int, Shown], path: Path) -> Sheet:
     columns = sorted({column for shown in rows.values() for column in shown})
     check_cells(len(rows) * len(columns), path)
-    table = table_from(((number, list(_texts(shown, columns))) for number, shown in rows.items()), [IMAGE], path)
+    records = ((number, [str(shown.get(column, "")) for column in columns]) for number, shown in rows.items())
+    table = table_from(records, [IMAGE], path)
     named = [(name, column) for name, column in zip(table.header, columns, strict=True) if name]
     if any(name == column_name(_UNCALCULATED.reason) for name in table.columns):
         raise HarnessError(f"{path}: a heading {_UNCALCULATED.reason}")
-    return Sheet(
-        table.columns,
-        [
-            SheetRow(f"row {number}", {name: rows[number].get(column, "") for name, column in named})
-            for number, _ in table.rows
-        ],
-    )
-
-
-def _texts(shown: Shown, columns: list[int]) -> Iterator[str]:
-    for column in columns:
-        cell = shown.get(column, "")
-        yield cell.reason if isinstance(cell, Unclear) else cell
+    cells = {number: {name: rows[number].get(column, "") for name, column in named} for number, _ in table.rows}
+    return Sheet(table.columns, [SheetRow(f"row {number}", row) for number, row in cells.items()])
 
 
 class _UnknownFormatError(Exception):
@@ -237,6 +380,8 @@ def _rounded(value: Decimal, places: int) -> Decimal:
 
 def _moment(value: object, number_format: str) -> str:
     """The parts that the format shows, in an order that cannot be misread."""
+    from babel.dates import format_date
+
     if not isinstance(value, date | time):  # a duration
         raise _UnknownFormatError
     codes = [
@@ -261,3 +406,13 @@ def _moment(value: object, number_format: str) -> str:
 
 def _on_twelve_hours(moment: datetime, clock: str) -> str:
     return f"{moment.hour % 12 or 12}{clock[2:]} {'AM' if moment.hour < 12 else 'PM'}"
+
+
+READERS = {
+    ".csv": _delimited,
+    ".tsv": _delimited,
+    ".xlsx": _workbook,
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".parquet": _parquet,
+}

@@ -13,8 +13,7 @@ from harness.core.errors import HarnessError, blaming, unknown_name
 from harness.core.hashing import digest
 from harness.core.progress import log
 from harness.core.tables import column_name
-from harness.data.tables.cells import IMAGE, DateCell, Sheet, SheetRow
-from harness.data.tables.formats import read_sheet
+from harness.data.sheets import IMAGE, DateCell, Sheet, SheetRow, read_sheet
 from harness.data.task import Definition, Task
 
 if TYPE_CHECKING:

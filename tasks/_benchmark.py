@@ -1,18 +1,57 @@
-"""Reads the files that a benchmark's authors distribute: questions in JSON, beside a folder of images."""
+"""A benchmark's rows, from the Hub's copy or from its authors' own files: questions in JSON, beside the images."""
 
 import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from datasets import Dataset
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.files import read_text
+from harness.core.schema import Settings
 from harness.core.tables import read_json_lines
+from harness.data import Task, Where
+from harness.data.sources import load_rows, metadata_files
+from harness.data.task import Definition
 
 _DEPTHS = ("", "*/", "*/*/")
 """Archives unpack into a folder or two of their own."""
+
+
+class Hub(Settings):
+    """The `dataset_kwargs` of a benchmark that also reads its authors' own files."""
+
+    repository: str
+    config: str | None = None
+    split: str
+    revision: str | None = None
+
+    def rows(self, where: Where, own_files: str) -> Dataset:
+        """`own_files` describes the other layout, for the error about a folder that is in neither."""
+        if where.data_dir is None:
+            pinned = {"revision": self.revision} if self.revision else {}
+            return self._load(where, dataset_path=self.repository, dataset_name=self.config, dataset_kwargs=pinned)
+        if shards := self._shards(where.data_dir):
+            return self._load(where, dataset_path="parquet", dataset_kwargs={"data_files": {self.split: shards}})
+        if metadata_files(where.data_dir):
+            return self._load(where)
+        raise HarnessError(
+            f"--data_dir {where.data_dir} must hold {own_files}, "
+            f"or the {self.split}-*.parquet files of the Hub's {self.repository}"
+        )
+
+    def _shards(self, folder: Path) -> str | None:
+        """The pattern of this split's files alone: the repository's other parts are gigabytes."""
+        patterns = (f"{inside}{self.split}-*.parquet" for inside in (f"{self.config or 'data'}/", "data/", ""))
+        return next((pattern for pattern in patterns if any(folder.glob(pattern))), None)
+
+    def _load(self, where: Where, **source: object) -> Dataset:
+        """As for a task file that names this source. Its other keys play no part in loading."""
+        unused = dict.fromkeys(("task", "doc_to_visual", "doc_to_text", "doc_to_target"), "rows")
+        definition = Definition.parse({**unused, **source, "test_split": self.split}, "dataset_kwargs")
+        return load_rows(Task(Path(__file__), definition), where)[0]
 
 
 class Record(BaseModel):
@@ -40,12 +79,13 @@ def folder_holding(root: Path, names: Collection[str]) -> Path | None:
     return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
-def locate_images(root: Path, names: Sequence[str], source: str) -> list[str]:
-    """Each image's path. `source` says where a user gets the images from."""
+def with_images(records: Sequence[Record], names: Sequence[str], root: Path, source: str) -> Dataset:
+    """The records, with each image's path as `image`. `source` says where a user gets the images from."""
     files = [Path(name).name for name in names]
     if (folder := folder_holding(root, files)) is None:
         raise HarnessError(f"{root} holds none of the images, such as {files[0]}; unpack {source} there")
-    return [str(folder / name) for name in files]
+    pairs = zip(records, files, strict=True)
+    return Dataset.from_list([record.model_dump() | {"image": str(folder / name)} for record, name in pairs])
 
 
 def read_records(path: Path, record: type[AnyRecord]) -> list[AnyRecord]:

@@ -1,10 +1,8 @@
-"""Written questions, the checks that they meet, and the shareable file of them with what people decided about each."""
+"""The shareable file of written questions, with what people decided about each."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -15,61 +13,10 @@ from harness.core.example import Box
 from harness.core.files import read_text
 from harness.core.hashing import digest
 from harness.core.schema import Settings, explain
-from harness.data.questions.annotations import ImageId, Level, bare
+from harness.data.questions import ImageId, Level, WriterSettings
 
 FORMAT_VERSION = 1
 MAX_BYTES = 100_000_000
-
-
-@dataclass(frozen=True)
-class WrittenQuestion:
-    text: str
-    answer: str
-    region: Box
-    twin: str
-    """A like question about text that is not in the image."""
-    level: Level
-    rule: str
-    """How the question points at its answer, or `gemini`. An image uses a rule at most once."""
-
-    def id_in(self, image_id: str) -> str:
-        return f"{image_id}/{self.rule}"
-
-
-class Rejection(StrEnum):
-    NO_QUESTION = "the question is empty"
-    NO_ANSWER = "the answer has no letter or digit"
-    UNKNOWN_ANSWER = "the answer is no legible annotation"
-    WRONG_REGION = "the region is not the answer's"
-    AMBIGUOUS = "several annotations match"
-    TOO_LONG = "the answer is too long"
-    GIVEN_AWAY = "the answer is given away"
-    NO_TWIN = "the twin is empty or repeats the question"
-
-
-class WriterSettings(Settings):
-    seed: int = 0
-    max_answer_bytes: int = Field(60, ge=1)
-    """In UTF-8. A token holds at least a byte, so a `max_new_tokens` above this fits every answer."""
-    instruction: str = ""
-    """What will follow each question. Like the question, it must not hold the answer."""
-
-    def fits(self, answer: str) -> bool:
-        return len(answer.encode()) <= self.max_answer_bytes
-
-    def gives_away(self, question: str, answer: str) -> bool:
-        return bare(answer) in bare(question + self.instruction)
-
-    def fault(self, question: str, answer: str, twin: str) -> Rejection | None:
-        """The checks on a model's texts and a reviewer's alike. The review page repeats them, to warn as one types."""
-        faults = {
-            Rejection.NO_QUESTION: not bare(question),
-            Rejection.NO_ANSWER: not bare(answer),
-            Rejection.TOO_LONG: not self.fits(answer),
-            Rejection.GIVEN_AWAY: self.gives_away(question, answer),
-            Rejection.NO_TWIN: twin and bare(twin) in ("", bare(question)),
-        }
-        return next((fault for fault, found in faults.items() if found), None)
 
 
 class _Header(BaseModel):

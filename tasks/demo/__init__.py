@@ -1,1 +1,0 @@
-"""Signs, labels and tickets that the project draws itself."""

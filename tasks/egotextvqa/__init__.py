@@ -1,1 +1,0 @@
-"""EgoTextVQA's outdoor part."""

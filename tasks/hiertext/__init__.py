@@ -1,1 +1,0 @@
-"""HierText, with questions written from its annotations."""

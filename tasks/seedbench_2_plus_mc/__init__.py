@@ -1,1 +1,0 @@
-"""SEED-Bench-2-Plus with its options."""
