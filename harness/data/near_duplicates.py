@@ -64,12 +64,16 @@ def any_alike(signatures: Features, others: Features) -> NDArray[np.bool_]:
 
 
 def is_blank(image: Image.Image) -> bool:
-    """Whether it shows only paper: shading, grain, specks and a scanner's edges are no marks."""
-    grey = ndimage.gaussian_filter(_grey(image, 1024), 1)
+    """Whether it shows only paper: shading, grain, specks and a scanner's edges are no marks.
+
+    In a dark photograph all contrast is low, so there a mark need only stand out from the grain.
+    """
+    grey = ndimage.gaussian_filter(pixels := _grey(image, 1024), 1)
+    faintest = max(grey.mean() / 8, 3 * np.median(np.abs(pixels - grey)), 3)
     rim = [side // 40 for side in grey.shape]
     grey = grey[rim[0] : len(grey) - rim[0], rim[1] : grey.shape[1] - rim[1]]
     contrast = np.abs(grey - ndimage.uniform_filter(grey, 31))
-    marks, _ = ndimage.label(contrast > np.clip(7 * np.median(contrast), 8, 16))
+    marks, _ = ndimage.label(contrast > min(np.clip(7 * np.median(contrast), 8, 16), faintest))
     return bool(np.bincount(marks.ravel())[1:].max(initial=0) < min(48, grey.size / 400))
 
 

@@ -10,7 +10,7 @@ from harness.core.media import Media
 from harness.core.refusals import is_refusal
 from harness.core.schema import Settings
 
-RULE_VERSION = 1
+RULE_VERSION = 2
 """Raise it when `review_cause`, or what counts as a blank page or a refusal, changes."""
 OTHER = "other questions"
 """The field of the questions that have none, and are worded for their own document."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 
+from harness.core.media import Media, load_image
 from harness.data import near_duplicates
 from harness.data.near_duplicates import Ink, find_originals, is_blank
 from tests.pictures import invoice, rescan, sign
@@ -37,6 +38,22 @@ def test_among_many_pages_a_copy_is_found_with_few_comparisons():
     pairs = set(near_duplicates._neighbours(descriptors))
     assert len(pairs) <= 5000 * near_duplicates.NEIGHBOURS * near_duplicates.TREES
     assert sum((row, row + 2500) in pairs for row in range(2500)) > 2490
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_dark_photograph_of_a_sign_is_not_blank_and_its_grain_alone_is(seed):
+    grain = np.random.default_rng(seed).normal(8, 1, (32, 32))
+    disc = Image.new("L", (32, 32))
+    ImageDraw.Draw(disc).circle((16, 16), 8, fill=12)
+    ImageDraw.Draw(disc).text((16, 16), "70", fill=2, anchor="mm")
+    assert is_blank(Image.fromarray(grain.astype(np.uint8)))
+    assert not is_blank(Image.fromarray((grain + disc).astype(np.uint8)))
+
+
+def test_no_real_speed_sign_is_blank(shared_data):
+    paths = sorted((shared_data / "speed_signs" / "images").iterdir())
+    assert len(paths) == 300
+    assert not [path.name for path in paths if is_blank(load_image(Media.of(path.name, path)))]
 
 
 def test_paper_is_blank_and_the_least_print_is_not():
