@@ -17,6 +17,7 @@ from harness.metrics.risk import Documents, certify, documents_needed, lowest_ta
 from harness.report.escaping import for_terminal
 
 RISK = 0.05
+"""δ: the chance that a certificate is false."""
 MOST_QUANTILES = 500
 FALSE_ALARM = 0.001
 LEAST_GAP = 0.15
@@ -137,19 +138,19 @@ class HeldOut:
 
 
 def find_thresholds(held: HeldOut, fields: Sequence[str], target: RiskTarget) -> dict[str, float | None]:
-    """Fields that are certified on their own share the risk, so that all their claims hold together."""
+    """Fields that are certified on their own share the chance of failure, so that all their claims hold together."""
     parts = [[field] for field in fields] if target.per_field else [list(fields)]
     thresholds: dict[str, float | None] = {}
     errors = []
     for part in parts:
-        among, risk = np.isin(held.field, part), RISK / len(parts)
+        among, delta = np.isin(held.field, part), RISK / len(parts)
         selection, calibration = (held.documents(among, rows) for rows in (~held.calibrates, held.calibrates))
-        thresholds |= dict.fromkeys(part, threshold := certify(selection, calibration, target.max_error, risk))
+        thresholds |= dict.fromkeys(part, threshold := certify(selection, calibration, target.max_error, delta))
         if threshold is None:
-            lowest = lowest_target(selection, calibration, risk)
+            lowest = lowest_target(selection, calibration, delta)
             reach = "no rate at all can be" if lowest is None else f"the lowest rate that can is {100 * lowest:g}%"
             scope = f" for {for_terminal(part[0])}" if target.per_field else ""
-            advice, more = _advice(held, among, target, risk)
+            advice, more = _advice(held, among, target, delta)
             message = (
                 f"an error of at most {100 * target.max_error:g}%{scope} cannot be certified on "
                 f"{len(calibration):,} calibration documents ({reach}); {advice}"
@@ -164,17 +165,17 @@ def find_thresholds(held: HeldOut, fields: Sequence[str], target: RiskTarget) ->
     return thresholds
 
 
-def _advice(held: HeldOut, among: Rows, target: RiskTarget, risk: float) -> tuple[str, int | None]:
+def _advice(held: HeldOut, among: Rows, target: RiskTarget, delta: float) -> tuple[str, int | None]:
     """What stands in the way, and how many more documents would do, if that is all.
 
-    A suspect is named if the target would need under half the documents without its rows.
+    A cause is named if the target would need under half the documents without its rows.
     """
 
     def needed(rows: Rows) -> float:
-        return documents_needed(held.documents(rows), target.max_error, risk) or math.inf
+        return documents_needed(held.documents(rows), target.max_error, delta) or math.inf
 
     now = needed(among)
-    for rows, advice in _suspects(held, among):
+    for rows, advice in _likely_causes(held, among):
         if not (among & ~rows).any() or 2 * needed(among & ~rows) < now:
             return advice, None
     if now < math.inf:
@@ -187,7 +188,7 @@ def _advice(held: HeldOut, among: Rows, target: RiskTarget, risk: float) -> tupl
     return "even the surest answers are wrong more often than that, so it needs a better model, not more labels", None
 
 
-def _suspects(held: HeldOut, among: Rows) -> Iterator[tuple[Rows, str]]:
+def _likely_causes(held: HeldOut, among: Rows) -> Iterator[tuple[Rows, str]]:
     sizes = np.bincount(held.document[among])
     typical = int(np.median(sizes[sizes > 0]))
     if sizes.max() > 3 * typical:
@@ -231,7 +232,7 @@ class Drift:
             self.counts[field][np.searchsorted(self.reference[field], confidence - 1e-9)] += 1
 
     def finding(self) -> str | None:
-        if not (moved := [f"{name} ({way})" for name in self.reference if (way := self._moved(name))]):
+        if not (moved := [f"{for_terminal(name)} ({way})" for name in self.reference if (way := self._moved(name))]):
             return None
         return (
             f"The confidences are clearly unlike those that the gate was certified on, for {', '.join(moved)}. "
@@ -243,7 +244,7 @@ class Drift:
         if not (seen := int(counts.sum())):
             return None
         gaps = counts.cumsum()[:-1] / seen - np.searchsorted(reference, reference, "right") / len(reference)
-        chance = math.sqrt(math.log(2 * len(self.reference) / FALSE_ALARM) / 2 * (1 / seen + 1 / len(reference)))
-        if abs(widest := gaps[np.abs(gaps).argmax()]) < max(chance, LEAST_GAP):
+        critical = math.sqrt(math.log(2 * len(self.reference) / FALSE_ALARM) / 2 * (1 / seen + 1 / len(reference)))
+        if abs(widest := gaps[np.abs(gaps).argmax()]) < max(critical, LEAST_GAP):
             return None
         return "lower" if widest > 0 else "higher"

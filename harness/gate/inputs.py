@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -30,8 +31,8 @@ class Document(NamedTuple):
 
 def find_documents(paths: Iterable[Path | str]) -> Iterator[Document]:
     """One at a time, in the order given."""
-    for path in (Path(each).expanduser() for each in paths):
-        if path.is_dir():
+    for path in map(_typed_path, paths):
+        if os.path.isdir(path):  # noqa: PTH112, as Path's own raises for a name that is too long or out of reach
             yield from _in_folder(path)
         elif path.suffix.lower() in READERS:
             yield from _in_table(path)
@@ -45,12 +46,14 @@ def document_of(image: Image.Image | bytes | Path | str) -> Document:
             image = encode_as_shown(image)
         except BadPictureError as error:
             return Document("image", f"image: {error}")
-    first, *others = (
-        _pages("image", InMemory(image)) if isinstance(image, bytes) else _in_file(Path(image).expanduser())
-    )
+    first, *others = _pages("image", InMemory(image)) if isinstance(image, bytes) else _in_file(_typed_path(image))
     if others:
         raise HarnessError(f"{first.name} has several pages; use `apply`, which takes each in turn")
     return first
+
+
+def _typed_path(path: Path | str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111, as Path's own raises for a name such as ~$scan.png
 
 
 def _in_folder(folder: Path) -> Iterator[Document]:
@@ -83,16 +86,18 @@ def _in_table(path: Path) -> Iterator[Document]:
             if not image:
                 raise HarnessError(f"there is no {IMAGE}")
         except HarnessError as error:
-            yield Document(str(path), f"{path}, {row.place}: {error}")
+            place = f"{path}, {row.place}"  # as its name too, or a file of decisions would keep one such row alone
+            yield Document(place, f"{place}: {error}")
         else:
             yield from (document._replace(question=question, field=field) for document in _in_file(path.parent / image))
 
 
-def _in_file(path: Path) -> Iterator[Document]:
-    if path.exists() and not path.is_file():
-        yield Document(str(path), f"{path}: not a file")
-    else:
-        yield from _pages(str(path), path)
+def _in_file(path: Path) -> list[Document]:
+    """Opening a pipe or a device could block for ever. Any other fault is named when the file is read."""
+    with suppress(OSError):
+        if path.exists() and not path.is_file():
+            return [Document(str(path), f"{path}: not a file")]
+    return _pages(str(path), path)
 
 
 def _pages(name: str, source: Source) -> list[Document]:

@@ -157,10 +157,13 @@ class DecisionFile:
 
     def _parse(self, file: BinaryIO) -> Iterator[_StoredRow]:
         """Whole rows only. One ends at a line break, which in CSV must be outside quotes."""
-        content = b""
+        content, quotes = b"", 0
         for line in file:
-            content += line
-            if line.endswith(b"\n") and (self.format != "csv" or content.count(b'"') % 2 == 0):
+            content, quotes = content + line, quotes + line.count(b'"')
+            if self.format == "csv" and quotes % 2:
+                if line.rstrip().endswith(f",{self.gate}".encode()):  # or all later rows would pass for one torn row
+                    raise ValueError("a row ends inside quotes")
+            elif line.endswith(b"\n"):
                 if self.format == "csv":
                     row = dict(zip(COLUMNS, next(csv.reader([content.decode()])), strict=True))
                 else:

@@ -1,8 +1,8 @@
-"""Finds the loosest threshold at which the error among accepted answers is certainly within a target.
+"""Risk control: the loosest threshold at which the error among accepted answers is certified to be within a target.
 
 Each document is one observation: (errors - target × accepted) / size, which is negative on average exactly when
-the target is met. A bettor who stakes on that cannot multiply their wealth by 1 / risk, except with probability
-`risk`, unless it is so (Waudby-Smith and Ramdas). Thresholds are tried in an order that is fixed beforehand.
+the target is met. Each threshold is tested by betting (Waudby-Smith and Ramdas): unless the target is met, the wealth
+reaches 1 / delta with probability at most `delta`. Thresholds are tested in a fixed sequence, up to the first failure.
 """
 
 import math
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from harness.metrics.outcomes import Floats
 
 THRESHOLDS = 50
-MOST_AT_STAKE = 0.99
+MAX_BET = 0.99
 _BETS = np.linspace(0.05, 1, 20)
 _TARGETS = np.arange(99, 0, -1) / 100
 
@@ -37,43 +37,43 @@ class Documents:
 
     def excess(self, thresholds: Floats, target: float) -> Floats:
         """[thresholds, documents], in [-target, 1 - target]."""
-        stakes = (self.confidence >= thresholds[:, None]) * (self.wrong - target)
-        return np.stack([np.bincount(self.document, row) for row in stakes]) / self.size
+        losses = (self.confidence >= thresholds[:, None]) * (self.wrong - target)
+        return np.stack([np.bincount(self.document, row) for row in losses]) / self.size
 
 
-def certify(selection: Documents, calibration: Documents, target: float, risk: float = 0.05) -> float | None:
+def certify(selection: Documents, calibration: Documents, target: float, delta: float = 0.05) -> float | None:
     """The threshold, or `None`. `calibration` must have had no part in fitting or selection."""
     if not np.isfinite(selection.confidence).any() or not len(calibration):
         return None
-    order = _order(selection, target, risk, len(calibration))
-    passed = betting_wealth(calibration.excess(order, target), target, risk) >= -math.log(risk)
+    order = _order(selection, target, delta, len(calibration))
+    passed = betting_wealth(calibration.excess(order, target), target, delta) >= -math.log(delta)
     count = len(order) if passed.all() else int(passed.argmin())
     return float(order[count - 1]) if count else None
 
 
-def betting_wealth(excess: Floats, target: float, risk: float) -> Floats:
+def betting_wealth(excess: Floats, target: float, delta: float) -> Floats:
     """For each row, the greatest log-wealth along the way. Each bet depends on the earlier documents alone."""
     count = excess.shape[1]
     seen = np.arange(2, count + 2)
     means = (0.5 - target + excess.cumsum(axis=1)) / seen
     variances = (0.25 + np.square(excess - means).cumsum(axis=1)) / seen
     before = np.pad(variances[:, :-1], ((0, 0), (1, 0)), constant_values=0.25)
-    bets = np.minimum(np.sqrt(-2 * math.log(risk) / (count * before)), MOST_AT_STAKE / (1 - target))
+    bets = np.minimum(np.sqrt(-2 * math.log(delta) / (count * before)), MAX_BET / (1 - target))
     return np.asarray(np.log1p(-bets * excess).cumsum(axis=1).max(axis=1))
 
 
-def lowest_target(selection: Documents, calibration: Documents, risk: float = 0.05) -> float | None:
+def lowest_target(selection: Documents, calibration: Documents, delta: float = 0.05) -> float | None:
     """In whole percent: the last of an unbroken run of certified targets, from the loosest down."""
     lowest = None
     for target in _TARGETS.tolist():
-        if certify(selection, calibration, target, risk) is not None:
+        if certify(selection, calibration, target, delta) is not None:
             lowest = target
         elif lowest is not None:
             break
     return lowest
 
 
-def documents_needed(seen: Documents, target: float, risk: float = 0.05) -> int | None:
+def documents_needed(seen: Documents, target: float, delta: float = 0.05) -> int | None:
     """Roughly how many calibration documents like these would do, or `None` if no threshold meets the target.
 
     It is twice what the best bet needs in hindsight, since the real bettor must learn it, and luck varies.
@@ -81,17 +81,17 @@ def documents_needed(seen: Documents, target: float, risk: float = 0.05) -> int 
     if not np.isfinite(seen.confidence).any():
         return None
     growth = _growth(seen.excess(_quantiles(seen), target), target).max()
-    return math.ceil(-2 * math.log(risk) / growth) if growth > 0 else None
+    return math.ceil(-2 * math.log(delta) / growth) if growth > 0 else None
 
 
-def _order(selection: Documents, target: float, risk: float, documents: int) -> Floats:
+def _order(selection: Documents, target: float, delta: float, documents: int) -> Floats:
     """From where a bettor did best on the selection set, ever looser.
 
     A threshold that accepts too few answers could not pass even if all of them were right.
     """
     thresholds = _quantiles(selection)
     accepted = documents * (selection.confidence >= thresholds[:, None]).mean(axis=1)
-    enough = accepted >= min(math.log(risk) / math.log1p(-target), accepted[-1])
+    enough = accepted >= min(math.log(delta) / math.log1p(-target), accepted[-1])
     growth = _growth(selection.excess(thresholds, target), target)
     return thresholds[max(int(growth.argmax()), int(enough.argmax())) :]
 
@@ -104,5 +104,5 @@ def _quantiles(documents: Documents) -> Floats:
 
 def _growth(excess: NDArray[Any], target: float) -> Floats:
     """For each row, the log-wealth per document under its best constant bet."""
-    bets = _BETS * MOST_AT_STAKE / (1 - target)
+    bets = _BETS * MAX_BET / (1 - target)
     return np.asarray(np.max([np.log1p(-bet * excess).mean(axis=1) for bet in bets], axis=0))

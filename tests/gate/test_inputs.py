@@ -4,6 +4,7 @@ import io
 import json
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pikepdf
@@ -239,3 +240,12 @@ def test_damage_anywhere_gives_an_image_or_a_named_failure():
             failures.append(str(error))
     assert failures
     assert all(failure.startswith("scan: ") for failure in failures)
+
+
+def test_odd_names_stop_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    RECEIPT.save(tmp_path / "~$scan.png")
+    (tmp_path / "asked.csv").write_text(f"image\n{'x' * 5000}\n")
+    found, *unread = find_documents(["~$scan.png", "y" * 300, "asked.csv"])
+    assert found.media == document_of("~$scan.png").media == Media.of("~$scan.png", Path("~$scan.png"))
+    assert ["too long" in each.media for each in unread] == [True, True]

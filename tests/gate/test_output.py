@@ -15,6 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.core.errors import HarnessError
 from harness.gate import Decision
 from harness.gate.output import DecisionFile, as_written, encode, header
 from tests.gate.conftest import said
@@ -128,3 +129,21 @@ def test_another_gates_rows_and_other_files_are_left_alone(desk, cli):
     for name, message in (("answers.csv", "another gate"), ("table.csv", "something else"), ("scans/1.png", "else")):
         before, done = Path(name).read_bytes(), cli(*desk.command("scans/100.png", "-o", name))
         assert (done.status, message in done.err, Path(name).read_bytes()) == (2, True, before)
+
+
+@FORMATS
+def test_each_bad_row_of_a_table_is_kept_with_its_cause(desk, cli, format):
+    desk.fit()
+    Path("asked.csv").write_text("image,question\n,Who?\n,Why?\n")
+    for _ in range(2):
+        assert cli(*desk.command("asked.csv", "-o", f"answers.{format}")).status == 3
+        causes = [row["cause"] for row in rows_of(Path(f"answers.{format}").read_bytes(), format)]
+        assert len(causes) == len(set(causes)) == 2
+
+
+def test_a_stray_quote_in_an_edited_csv_loses_no_rows(tmp_path):
+    rows = b"".join(encode(decision("5 inch", f"{number}.png"), "csv") for number in range(3))
+    (path := tmp_path / "answers.csv").write_bytes(edited := header("csv") + rows.replace(b" inch", b'"', 1))
+    with pytest.raises(HarnessError, match="something else"), DecisionFile(path, "csv", "gate").open():
+        pass
+    assert path.read_bytes() == edited

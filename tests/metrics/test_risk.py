@@ -52,9 +52,9 @@ def pooled_binomial(selection, calibration, target):
 def test_wealth_follows_a_worked_example():
     """The variance starts at 1/4; after x = -0.1 the mean is 0.15, and the variance (0.25 + 0.25²) / 2."""
     bets = np.sqrt(2 * np.log(1 / 0.9) / (2 * np.array([0.25, 0.15625])))
-    wealth = betting_wealth(np.array([[-0.1, -0.1], [-0.1, 0.9]]), target=0.1, risk=0.9)
+    wealth = betting_wealth(np.array([[-0.1, -0.1], [-0.1, 0.9]]), target=0.1, delta=0.9)
     np.testing.assert_allclose(wealth, [np.log1p(0.1 * bets).sum(), np.log1p(0.1 * bets[0])])
-    capped = betting_wealth(np.array([[-0.1]]), target=0.1, risk=1e-9)
+    capped = betting_wealth(np.array([[-0.1]]), target=0.1, delta=1e-9)
     assert capped == pytest.approx([np.log(1 + 0.1 * 0.99 / 0.9)])
 
 

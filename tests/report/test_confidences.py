@@ -84,3 +84,8 @@ def test_thresholds_beyond_the_confidences(metrics):
     finished = metrics(CLEAN, "--json", threshold=50)
     assert "outside [0, 1]" in finished.err
     assert json.loads(finished.out)["coverage"]["value"] == 0
+
+
+def test_the_metrics_are_listed(cli):
+    described = {row["name"]: row["description"] for row in json.loads(cli("ls", "metrics", "--json").out)}
+    assert "calibration error" in described["ece"]
