@@ -39,6 +39,7 @@ build/random-qwen-%: | install
 
 install: .venv/.installed
 
+# `dev` holds the extra `all`.
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'

@@ -93,7 +93,9 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
 def _interpreted(reader: "ExampleReader", task: Task, selection: Selection) -> list["IndexedRow"]:
     """Every question, with a user's answers read as they were meant, and with its field's conventions."""
     indexed, scorer = reader.index(), selection.scorer_of(task)
-    is_typed = task.is_table or (scorer in _PLAIN_GOLDS and not task.path.is_relative_to(BUILT_IN_TASKS))
+    loader = task.definition.custom_dataset  # a user's file that includes a benchmark still has the benchmark's answers
+    is_built_in = (loader.folder if loader else task.path).is_relative_to(BUILT_IN_TASKS)
+    is_typed = task.is_table or (scorer in _PLAIN_GOLDS and not is_built_in)
     if not is_typed and scorer not in READS_CONVENTIONS:
         return indexed
     golds = reader.golds(indexed, task.is_table)

@@ -28,7 +28,7 @@ def assign_splits(groups: Sequence[str], seed: int, folds: int = 1) -> list[dict
     """
     sizes = Counter(groups)
     if folds == 1:
-        single = {group: split_of(group, seed) for group in sizes}
+        single: dict[str, Split] = {group: split_of(group, seed) for group in sizes}
         return [single if len(set(single.values())) == 3 or len(sizes) < 3 else _balanced(sizes, seed, 5)[0]]
     if 0 < len(sizes) < folds:
         raise HarnessError(

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
-from harness.core.errors import HarnessError, one_line
+from harness.core.errors import HarnessError, one_line, require_extra
 from harness.core.example import Prompt
 from harness.core.files import shareable_path
 from harness.core.media import Media
@@ -38,6 +38,8 @@ class LocalBackend(Backend):
         self.batch_size = choice.batch_size
         pretrained = arguments.pretrained or default_checkpoint(self.device)
         self.checkpoint = resolve_checkpoint(pretrained, arguments.revision, cache_dir)
+        if self.checkpoint.model_type == "smolvlm":
+            require_extra("smolvlm2", "SmolVLM2's processor", "num2words")
         self.name = self.checkpoint.name
         self.family = FAMILIES.get(self.checkpoint.model_type, OTHER)
         self.arguments = arguments.model_copy(

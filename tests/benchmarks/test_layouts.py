@@ -190,6 +190,13 @@ def test_egotextvqa_asks_at_a_time_and_invites_no_refusal(tmp_path):
     }
 
 
+def test_a_file_that_includes_a_benchmark_keeps_its_answers_as_published(tmp_path):
+    rows = [row | {"question": "when is the opening?", "correct_answer": "43468"} for row in layouts.ego_rows()]
+    folder = layouts.ego_official(tmp_path / "data", rows)
+    (tmp_path / "mine.yaml").write_text("include: egotextvqa\ntask: mine\n")
+    assert {example.answers for example in load(tmp_path / "mine.yaml", folder).examples} == {("43468",)}
+
+
 def test_egotextvqas_early_limit_keeps_what_the_usual_one_would(tmp_path, monkeypatch):
     from harness.tasks.egotextvqa import dataset
 

@@ -109,6 +109,10 @@ def test_the_questions_of_a_real_benchmark_fit(drives, shared_data):
         (drives.pages / name).write_bytes(content + name.encode())
     drives.write_rows(rows)
     drives.write_task(doc_to_time="timestamp", doc_to_id="'{{ video_id }}-{{ question_id }}'")
+    with pytest.raises(HarnessError, match="row 898: '43468' is a spreadsheet's serial number"):
+        drives.load()
+    rows[897]["answer"] = '="43468"'
+    drives.write_rows(rows)
     examples = drives.load().examples
     assert (len(examples), len({example.group for example in examples})) == (4848, 694)
     assert min(example.media.until for example in examples) == 0.1

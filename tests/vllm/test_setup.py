@@ -20,7 +20,7 @@ from tests.models.reference import CAUTION, INTERNALS, VERDICT
 
 @pytest.fixture
 def choose(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(vllm_backend, "find_spec", lambda name: True)
+    monkeypatch.setattr(vllm_backend, "require_extra", lambda *_: None)
 
     def backend(model="vllm", sampler=None, device="cpu", **arguments):
         arguments = {"pretrained": str(tiny_model()), **arguments}

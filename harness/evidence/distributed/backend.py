@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from harness.core.cost import subject
-from harness.core.errors import HarnessError
+from harness.core.errors import require_extra
 from harness.core.evidence import GREEDY, Need
 from harness.core.media import Media
 from harness.core.tuning import Tuned
@@ -17,10 +16,7 @@ from harness.models import Backend, ModelChoice, Outcome, Visit
 
 class OnRay(Backend):
     def __init__(self, inner: Backend, choice: ModelChoice, cache_dir: Path) -> None:
-        if find_spec("ray") is None:
-            raise HarnessError(
-                '--workers and --ray_address need Ray; add the extra with `pip install ".[ray]"` in your clone'
-            )
+        require_extra("ray", "--workers or --ray_address", "ray")
         check_device(inner.stage(GREEDY))
         self.inner, self.choice, self.cache_dir, self.name = inner, choice, cache_dir, inner.name
         self.reads_words, self.continues_replies = inner.reads_words, inner.continues_replies

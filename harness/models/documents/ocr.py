@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from harness.core.errors import HarnessError, QuestionError, one_line
+from harness.core.errors import HarnessError, QuestionError, one_line, require_extra
 from harness.core.example import Box, Word
 from harness.core.files import write_atomic
 from harness.core.hashing import digest
@@ -15,6 +15,7 @@ class Tesseract:
     """It need not be installed until an image is read."""
 
     def __init__(self, language: str, cache_dir: Path) -> None:
+        require_extra("documents", "a model that reads OCR words", "pytesseract")
         self.language, self.version = language, _installed_version()
         self.folder: Path | None = cache_dir / "ocr"
         """Where the words are kept, so that later rounds and runs read no image twice. With `None`, nothing is."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.core.candidates import Candidates
 from harness.core.cost import CostOf, Measurement
-from harness.core.errors import QuestionError
+from harness.core.errors import QuestionError, require_extra
 from harness.core.evidence import (
     GREEDY,
     Features,
@@ -41,6 +41,7 @@ class OpenAIBackend(Backend):
     continues_replies = False
 
     def __init__(self, choice: ModelChoice, cache_dir: Path) -> None:
+        require_extra("openai", "--model openai", "openai")
         arguments = OpenAIArguments.read(choice.model_args)
         self.address = Address.parse(arguments.base_url)
         hosted = self.address.is_openai if arguments.hosted is None else arguments.hosted

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, PositiveInt
 
 from harness.core.candidates import Alternatives
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, require_extra
 from harness.core.evidence import FollowUp, Greedy, Need, Reprompt, Samples, TokenLogprobs
 from harness.core.progress import log
 from harness.core.tuning import Tuned
@@ -41,8 +40,8 @@ class VLLMBackend(ChatBackend):
         arguments = VLLMArguments.parse(choice.model_args, "--model_args for vLLM")
         if choice.device and choice.device.partition(":")[0] not in ("cuda", "cpu"):
             raise HarnessError(f"vLLM cannot run on --device {choice.device}; {USE_TRANSFORMERS}")
-        if choice.ray_address is None and find_spec("vllm") is None:
-            raise HarnessError('vLLM is not installed; add the extra with `pip install ".[vllm]"` in your clone')
+        if choice.ray_address is None:
+            require_extra("vllm", "the vLLM backend", "vllm")
         super().__init__(arguments, choice, cache_dir)
         self.tuning = arguments.model_dump(exclude=set(ChatArguments.model_fields))
         self.on_cpu = self.device.startswith("cpu")
