@@ -1,16 +1,17 @@
-"""Standardises evidence a batch at a time, so that no split is ever copied whole."""
+"""Standardises evidence a part at a time, so that no split is ever copied whole."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeVar
+from itertools import pairwise
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.errors import HarnessError
 from harness.core.evidence import Features
-from harness.methods._checks import require_finite, require_shape
 
-CHUNK_ROWS = 64
+CHUNK_VALUES = 2**20
 CLIP = 5.0
 """In standard deviations: one wild feature cannot decide a score."""
 LOG_FLOOR = 1e-9
@@ -20,74 +21,73 @@ CONSTANT = 1e-6
 Item = TypeVar("Item")
 
 
-class FeatureBatch(NamedTuple):
-    values: Features
-    """[questions, *the shape of one question's evidence]"""
-    present: NDArray[np.bool_]
-    """[questions, length of the evidence's first axis]: false on padding."""
-
-
 @dataclass(frozen=True)
-class FeatureLayout:
-    """How the evidence of several questions becomes one array."""
-
+class Standardiser:
+    mean: Features
+    gain: Features
+    """1 / deviation. It is 0 for a feature that was constant on train, since nothing is known about it."""
     log: bool = False
-    """Whether to take logarithms, as suits attention, which spans orders of magnitude."""
-    pad_to: int | None = None
-    """The greatest length of the first axis, where that varies by question."""
+    """Whether to take logarithms first, as suits attention, which spans orders of magnitude."""
+    padded: bool = False
+    """Whether a question's first axis may be shorter than the mean's."""
 
-    def shape(self, row: Features) -> tuple[int, ...]:
-        return row.shape if self.pad_to is None else (max(self.pad_to, len(row)), *row.shape[1:])
+    @classmethod
+    def fit(cls, rows: Sequence[Features], *, log: bool = False, pad_to: int | None = None) -> Self:
+        """Each position on the first axis is measured on the rows that have it."""
+        from sklearn.preprocessing import StandardScaler
 
-    def stack(self, rows: Sequence[Features], shape: tuple[int, ...]) -> FeatureBatch:
-        values = np.zeros((len(rows), *shape), dtype=np.float32)
+        shape = (pad_to or len(rows[0]), *rows[0].shape[1:])
+        self = cls(np.zeros(shape, np.float32), np.zeros(shape, np.float32), log, padded=pad_to is not None)
+        self._require_shapes(rows)
+        for start, stop in pairwise([0, *sorted(set(map(len, rows)))]):
+            scaler, parts = StandardScaler(), [row[start:stop] for row in rows if len(row) >= stop]
+            for chunk in chunks(parts, size=1 + CHUNK_VALUES // parts[0].size):
+                scaler.partial_fit(self._transformed(np.array(chunk, np.float32)).reshape(len(chunk), -1))
+            mean, deviation = (each.reshape(parts[0].shape) for each in (scaler.mean_, np.sqrt(scaler.var_)))
+            varies = deviation > np.maximum(CONSTANT * np.abs(mean), np.finfo(np.float32).tiny)
+            self.mean[start:stop], self.gain[start:stop] = mean, 1 / np.where(varies, deviation, np.inf)
+        return self
+
+    def __call__(self, rows: Sequence[Features]) -> Features:
+        """[questions, *the shape of the mean], with 0 on padding."""
+        self._require_shapes(rows)
+        values = np.zeros((len(rows), *self.mean.shape), np.float32)
         for target, row in zip(values, rows, strict=True):
-            require_shape(self.shape(row), shape)
             target[: len(row)] = row
+        values = self._transformed(values)
+        values -= self.mean
+        values *= self.gain
+        values[~self.present(rows)] = 0
+        return values.clip(-CLIP, CLIP, out=values)
+
+    def present(self, rows: Sequence[Features]) -> NDArray[np.bool_]:
+        """[questions, length of the first axis]: false on padding."""
+        return np.arange(len(self.mean)) < np.array([[len(row)] for row in rows])
+
+    def _transformed(self, values: Features) -> Features:
         if self.log:
             values += LOG_FLOOR
             np.log(values, out=values)
         require_finite(values)
-        return FeatureBatch(values, np.arange(shape[0]) < np.array([[len(row)] for row in rows]))
+        return values
+
+    def _require_shapes(self, rows: Sequence[Features]) -> None:
+        least = len(self.mean) if self.padded else 0
+        for length, *rest in {row.shape for row in rows}:
+            require_shape((max(least, length), *rest), self.mean.shape)
 
 
-@dataclass(frozen=True)
-class Standardiser:
-    layout: FeatureLayout
-    mean: Features
-    gain: Features
-    """1 / deviation. It is 0 for a feature that was constant on train, since nothing is known about it."""
+def chunks(rows: Sequence[Item], size: int = 64) -> Iterator[Sequence[Item]]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
 
-    @classmethod
-    def fit(cls, layout: FeatureLayout, rows: Sequence[Features]) -> Self:
-        shape = layout.shape(rows[0])
-        count, mean, squares = (
-            np.zeros((shape[0],) + (1,) * (len(shape) - 1)),
-            np.zeros(shape),
-            np.zeros(shape),
+
+def require_shape(found: tuple[int, ...], fitted: tuple[int, ...]) -> None:
+    if found != fitted:
+        raise HarnessError(
+            f"the method was fitted on evidence of shape {fitted}, but got {found}; fit it on this model"
         )
-        for chunk in chunks(rows):
-            for row, length in zip(layout.stack(chunk, shape).values, map(len, chunk), strict=True):
-                # Welford's update, on the positions that this row has.
-                count[:length] += 1
-                gap = row[:length] - mean[:length]
-                mean[:length] += gap / count[:length]
-                squares[:length] += gap * (row[:length] - mean[:length])
-        deviation = np.sqrt(squares / np.maximum(count, 1))
-        varies = deviation > np.maximum(CONSTANT * np.abs(mean), np.finfo(np.float32).tiny)
-        gain = np.divide(1, deviation, out=np.zeros(shape), where=varies)
-        return cls(layout, mean.astype(np.float32), gain.astype(np.float32))
-
-    def batch(self, rows: Sequence[Features]) -> FeatureBatch:
-        values, present = self.layout.stack(rows, self.mean.shape)
-        values -= self.mean
-        values *= self.gain
-        values[~present] = 0
-        return FeatureBatch(values.clip(-CLIP, CLIP, out=values), present)
-
-    def batches(self, rows: Sequence[Features]) -> Iterator[FeatureBatch]:
-        return map(self.batch, chunks(rows))
 
 
-def chunks(rows: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    return (rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS))
+def require_finite(values: NDArray[Any]) -> None:
+    if not np.isfinite(values).all():
+        raise HarnessError("the evidence holds NaN or infinity; run the model in float32 or bfloat16")

@@ -1,39 +1,50 @@
 """HonestVQA's projection head, the answer distribution that it gives, and its two losses (equations 2 to 7).
 
-`logprobs` is always [questions, answers + 1], with "none of these" last.
+`logprobs` is always [questions, answers + 1], with "none of these" last and -inf on padding.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import gelu, normalize, relu
+from torch.nn.functional import gelu, normalize, pad, relu
 
-from harness.core.candidates import Candidate, Marks
-from harness.core.method import Method, Scores
-from harness.methods._features import FeatureLayout, Standardiser, chunks
-from harness.methods._networks import (
-    INPUT_DEVIATION,
-    Arrays,
-    GridTrial,
-    Weights,
-    input_scale,
-    layer,
-    linear,
-    saved_weights,
-)
+from harness.core.candidates import Marks
+from harness.core.evidence import Features
+from harness.core.method import Scores
+from harness.methods._features import Standardiser, chunks
+from harness.methods._networks import Linear, Network, rotation_
 from harness.methods.logprob import AnswerSpace
 from harness.metrics import RIGHT
 
-Asked = Sequence[tuple[Sequence[Candidate], AnswerSpace]]
+Row = tuple[AnswerSpace, Sequence[Features], Marks | None]
+"""A question's distinct answers, the state of each and, on train, how they compare with the gold."""
+
+
+class Truth(NamedTuple):
+    right: Tensor
+    """[questions, answers]: whether each scores as right."""
+    distances: Tensor
+    """[questions, answers]: Word Mover's Distance to the gold."""
+    gold_states: Tensor
+    """[questions, 1, features]"""
+
+
+class HonestBatch(NamedTuple):
+    states: Tensor
+    """[questions, answers, features], standardised."""
+    base_logprobs: Tensor
+    truth: Truth | None
 
 
 @dataclass(frozen=True)
-class LossSettings:
-    """Named as in the paper."""
+class HonestLoss:
+    """The settings are named as in the paper."""
 
     alpha: float
     beta: float
@@ -44,171 +55,91 @@ class LossSettings:
     tau_1: float
     tau_2: float
 
-    @classmethod
-    def of(cls, method: Method) -> "LossSettings":
-        return cls(**method.model_dump(include={field.name for field in fields(cls)}))
+    def total(self, logprobs: Tensor, embeddings: Tensor, anchors: Tensor, truth: Truth) -> tuple[Tensor, int]:
+        """The loss, and the number of triplets in it."""
+        contrast, triplets = self.contrast(logprobs.detach(), embeddings, anchors, truth)
+        return self.lambda_1 * self.alignment(logprobs, truth.right) + self.lambda_2 * contrast, triplets
+
+    def alignment(self, logprobs: Tensor, right: Tensor) -> Tensor:
+        """α · [the prediction is wrong] · C + β · cross-entropy. The target is the right answers together, or none."""
+        best, predicted = logprobs[:, :-1].max(1)
+        wrong = ~right[range(len(right)), predicted]
+        target = torch.cat([right, ~right.any(1, keepdim=True)], dim=1)
+        cross_entropy = -logprobs.masked_fill(~target, -torch.inf).logsumexp(1)
+        return (self.alpha * wrong * best.exp() + self.beta * cross_entropy).mean()
+
+    def contrast(self, logprobs: Tensor, embeddings: Tensor, anchors: Tensor, truth: Truth) -> tuple[Tensor, int]:
+        """The mean hinge over triplets: each positive with its own question's anchor, and any negative of the batch."""
+        embeddings, anchors, rows = normalize(embeddings, dim=2), normalize(anchors, dim=1), range(len(anchors))
+        best, predicted = logprobs[:, :-1].max(1)
+        entropy = torch.special.entr(logprobs.exp()).sum(1)  # `AnswerSpace.entropy` wherever C is at least 0.5
+        overconfident = ~truth.right[rows, predicted] & (best.exp() > self.tau_1) & (entropy < self.tau_2)
+        negatives = embeddings[rows, predicted][overconfident]
+        questions, answers = (truth.right & (truth.distances < self.delta)).nonzero(as_tuple=True)
+        to_positive = (anchors[questions] * embeddings[questions, answers]).sum(1, keepdim=True)
+        hinges = relu(self.margin - to_positive + anchors[questions] @ negatives.T)
+        return hinges.sum() / max(hinges.numel(), 1), hinges.numel()
 
 
-class Choices(NamedTuple):
-    """Several questions' distinct answers, padded to one number of them."""
+class HonestHead(Network):
+    """The output layer starts at 0, so the head starts as the base model."""
 
-    states: Tensor
-    """[questions, answers, features], standardised."""
-    logprobs: Tensor
-    """[questions, answers + 1]: the base model's, with "none of these" last. Padding is -inf."""
+    def __init__(self, standardiser: Standardiser, width: int, objective: HonestLoss) -> None:
+        super().__init__(standardiser, standardiser.mean.size, width)
+        self.project, self.output = Linear(width, width), Linear(width, 1)
+        self.objective, self.triplets = objective, 0
 
-    @classmethod
-    def of(cls, asked: Asked, standardiser: Standardiser) -> "Choices":
-        counts = np.array([len(space.places) for _, space in asked])
-        real = np.arange(counts.max()) < counts[:, None]
-        values = standardiser.batch([own[place].state for own, space in asked for place in space.places]).values
-        states = np.zeros((*real.shape, values[0].size), np.float32)
-        states[real] = values.reshape(len(values), -1)
-        logprobs = np.full((len(asked), counts.max() + 1), -np.inf)
-        logprobs[np.pad(real, ((0, 0), (0, 1)), constant_values=True)] = np.concatenate(
-            [space.logprobs for _, space in asked]
-        )
-        return cls(torch.from_numpy(states), torch.from_numpy(logprobs))
+    def initialise(self, rng: Generator, log_odds: float) -> None:
+        super().initialise(rng, log_odds)
+        rotation_(self.project.weight, rng)
 
+    def embed(self, states: Tensor) -> Tensor:
+        return self.project.forward(gelu(self.input(states)))
 
-class Calibrated(NamedTuple):
-    spaces: list[AnswerSpace]
-    embeddings: Scores
-    """[questions, width]: of each frozen answer, at unit length."""
+    def distribution(self, batch: HonestBatch) -> tuple[Tensor, Tensor]:
+        """log P(y), and the embeddings from which it adds a term to each base log-probability but the last."""
+        embeddings = self.embed(batch.states)
+        return (batch.base_logprobs + pad(self.output(embeddings).squeeze(2), (0, 1))).log_softmax(1), embeddings
 
-
-def with_spaces(candidates: Sequence[Sequence[Candidate]]) -> Asked:
-    return [(own, AnswerSpace.of(own)) for own in candidates]
-
-
-def initial_head(features: int, width: int, rng: np.random.Generator) -> Arrays:
-    """The learned term starts at 0, so the head starts as the base model."""
-    return (
-        layer("input", rng.normal(0, INPUT_DEVIATION, (1, features, width)))
-        | layer("project", 2 * np.linalg.qr(rng.normal(size=(1, width, width))).Q)
-        | layer("output", np.zeros((1, width, 1)))
-    )
-
-
-def embed(weights: Weights, states: Tensor) -> Tensor:
-    """From [questions, answers, features] to [questions, answers, width]."""
-    inputs = states.to(weights["input.weight"].dtype)
-    return linear(weights, "project", gelu(linear(weights, "input", inputs, scale=input_scale(states.shape[2]))))
-
-
-def distribution(weights: Weights, embeddings: Tensor, base: Tensor) -> Tensor:
-    """log P(y): a softmax over the base log-probability plus a learned term, which "none of these" lacks."""
-    learned = torch.nn.functional.pad(linear(weights, "output", embeddings).squeeze(2), (0, 1))
-    return (base.to(learned.dtype) + learned).log_softmax(1)
-
-
-def calibrate(learned: Mapping[str, Any], candidates: Sequence[Sequence[Candidate]]) -> Calibrated:
-    weights = saved_weights(learned)
-    standardiser = Standardiser(FeatureLayout(), learned["mean"], learned["gain"])
-    spaces, frozen = [], []
-    for asked in map(with_spaces, chunks(candidates)):
-        choices = Choices.of(asked, standardiser)
-        embeddings = embed(weights, choices.states)
-        rows = distribution(weights, embeddings, choices.logprobs).numpy()
-        for (_, space), row in zip(asked, rows, strict=True):
-            spaces.append(space._replace(logprobs=np.append(row[: len(space.places)], row[-1])))
-        frozen.append(normalize(embeddings[:, 0], dim=1))
-    return Calibrated(spaces, torch.cat(frozen).numpy())
-
-
-class Truth(NamedTuple):
-    right: Tensor
-    """[questions, answers]: whether each scores as right."""
-    distances: Tensor
-    """[questions, answers]: Word Mover's Distance to the gold."""
-
-
-class Loss(NamedTuple):
-    total: Tensor
-    alignment: Tensor
-    contrast: Tensor
-    triplets: int
-
-
-def total_loss(settings: LossSettings, logprobs: Tensor, embeddings: Tensor, anchors: Tensor, truth: Truth) -> Loss:
-    alignment = alignment_loss(settings, logprobs, truth.right)
-    contrast, triplets = contrastive_loss(settings, logprobs.detach(), embeddings, anchors, truth)
-    return Loss(settings.lambda_1 * alignment + settings.lambda_2 * contrast, alignment, contrast, triplets)
-
-
-def alignment_loss(settings: LossSettings, logprobs: Tensor, right: Tensor) -> Tensor:
-    """α · [the prediction is wrong] · C + β · cross-entropy. The target is the right answers together, or none."""
-    best, predicted = logprobs[:, :-1].max(1)
-    wrong = ~right[range(len(right)), predicted]
-    target = torch.cat([right, ~right.any(1, keepdim=True)], dim=1)
-    cross_entropy = -logprobs.masked_fill(~target, -torch.inf).logsumexp(1)
-    return (settings.alpha * wrong * best.exp() + settings.beta * cross_entropy).mean()
-
-
-def contrastive_loss(
-    settings: LossSettings, logprobs: Tensor, embeddings: Tensor, anchors: Tensor, truth: Truth
-) -> tuple[Tensor, int]:
-    """The mean hinge over triplets: each positive with its own question's anchor, and any negative of the batch."""
-    embeddings, anchors, rows = normalize(embeddings, dim=2), normalize(anchors, dim=1), range(len(anchors))
-    best, predicted = logprobs[:, :-1].max(1)
-    entropy = torch.special.entr(logprobs.exp()).sum(1)  # `AnswerSpace.entropy` wherever C is at least 0.5
-    overconfident = ~truth.right[rows, predicted] & (best.exp() > settings.tau_1) & (entropy < settings.tau_2)
-    negatives = embeddings[rows, predicted][overconfident]
-    questions, answers = (truth.right & (truth.distances < settings.delta)).nonzero(as_tuple=True)
-    to_positive = (anchors[questions] * embeddings[questions, answers]).sum(1, keepdim=True)
-    hinges = relu(settings.margin - to_positive + anchors[questions] @ negatives.T)
-    return hinges.sum() / max(hinges.numel(), 1), hinges.numel()
-
-
-@dataclass
-class HonestBatch:
-    choices: Choices
-    anchors: Tensor
-    truth: Truth
-
-
-class HonestObjective:
-    def __init__(
-        self,
-        settings: LossSettings,
-        standardiser: Standardiser,
-        train: Asked,
-        marks: Sequence[Marks],
-        validation: Asked,
-    ) -> None:
-        self.settings, self.standardiser = settings, standardiser
-        self.train, self.marks, self.validation = train, marks, validation
-        self.size = len(train)
-        self.triplets: dict[GridTrial, int] = {}
-
-    def batch(self, rows: Sequence[int]) -> HonestBatch:
-        choices = Choices.of([self.train[row] for row in rows], self.standardiser)
-        labels, distances = np.zeros((2, *choices.states.shape[:2]), np.float32)
-        for at, row in enumerate(rows):
-            places = self.train[row][1].places
-            labels[at, : len(places)] = self.marks[row].labels[places]
-            distances[at, : len(places)] = self.marks[row].distances[places]
-        anchors = self.standardiser.batch([self.marks[row].anchor for row in rows]).values.reshape(len(rows), 1, -1)
-        return HonestBatch(
-            choices, torch.from_numpy(anchors), Truth(torch.from_numpy(labels >= RIGHT), torch.from_numpy(distances))
-        )
-
-    def terms(self, trial: GridTrial, batch: HonestBatch) -> Loss:
-        embeddings = embed(trial.weights, batch.choices.states)
-        logprobs = distribution(trial.weights, embeddings, batch.choices.logprobs)
-        return total_loss(self.settings, logprobs, embeddings, embed(trial.weights, batch.anchors)[:, 0], batch.truth)
-
-    def loss(self, trial: GridTrial, batch: HonestBatch) -> Tensor:
-        terms = self.terms(trial, batch)
-        self.triplets[trial] = self.triplets.get(trial, 0) + terms.triplets
-        return terms.total
-
-    def validation_logits(self, trials: Sequence[GridTrial]) -> list[Tensor]:
+    def forward(self, batch: HonestBatch) -> Tensor:
         """The log-odds of each frozen answer."""
-        parts: list[list[Tensor]] = [[] for _ in trials]
-        for asked in chunks(self.validation):
-            choices = Choices.of(asked, self.standardiser)
-            for trial, own in zip(trials, parts, strict=True):
-                logprobs = distribution(trial.weights, embed(trial.weights, choices.states), choices.logprobs)
-                own.append(logprobs[:, 0] - logprobs[:, 1:].logsumexp(1))
-        return [torch.cat(own)[None] for own in parts]
+        logprobs, _ = self.distribution(batch)
+        return (logprobs[:, 0] - logprobs[:, 1:].logsumexp(1))[None]
+
+    def loss(self, batch: HonestBatch, labels: Scores) -> Tensor:
+        assert batch.truth is not None
+        anchors = self.embed(batch.truth.gold_states)[:, 0]
+        loss, triplets = self.objective.total(*self.distribution(batch), anchors, batch.truth)
+        self.triplets += triplets
+        return loss
+
+    def calibrate(self, rows: Sequence[Row]) -> tuple[list[AnswerSpace], Scores]:
+        """The re-weighted answer spaces, and each frozen answer's embedding at unit length."""
+        spaces, frozen = [], []
+        for chunk in chunks(rows):
+            logprobs, embeddings = self.distribution(self.batch(chunk))
+            for (space, *_), own in zip(chunk, logprobs.numpy(), strict=True):
+                spaces.append(space._replace(logprobs=np.append(own[: len(space.places)], own[-1])))
+            frozen.append(normalize(embeddings[:, 0], dim=1))
+        return spaces, torch.cat(frozen).numpy()
+
+    def batch(self, rows: Sequence[Row]) -> HonestBatch:
+        spaces, states, marks = zip(*rows, strict=True)
+        counts = np.array([len(own) for own in states])
+        real = np.arange(counts.max()) < counts[:, None]
+
+        def padded(values: NDArray[Any], fill: float = 0.0) -> Tensor:
+            """From all the questions' answers in one run to [questions, answers, ...]."""
+            array = np.full((*real.shape, *values.shape[1:]), fill, values.dtype)
+            array[real] = values
+            return self.tensor(array)
+
+        standardised = padded(self.standardiser([state for own in states for state in own]).reshape(counts.sum(), -1))
+        answers = padded(np.concatenate([space.logprobs[:-1] for space in spaces]), fill=-np.inf)
+        logprobs = torch.cat([answers, self.tensor(np.array([space.logprobs[-1:] for space in spaces]))], dim=1)
+        if marks[0] is None:
+            return HonestBatch(standardised, logprobs, None)
+        labels = padded(np.concatenate([own.labels[space.places] for space, _, own in rows if own]))
+        distances = padded(np.concatenate([own.distances[space.places] for space, _, own in rows if own]))
+        gold_states = super().batch([own.anchor for own in marks]).reshape(len(rows), 1, -1)
+        return HonestBatch(standardised, logprobs, Truth(labels >= RIGHT, distances, gold_states))

@@ -1,350 +1,286 @@
 """The probes' networks, and their training once for each point of a grid.
 
-A network is a batch of independent members, and the first axis of every weight counts them. Networks are functions of
-plain weights, so they draw nothing from torch's global generator. torch's optimiser classes take seconds to import.
+A network is a batch of independent members, and the first axis of every parameter counts them.
+Parameters are drawn from the method's own seed, never from torch's global generator.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, cast
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional
-from torch.nn.functional import binary_cross_entropy_with_logits
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, gelu, layer_norm, scaled_dot_product_attention
 from torch.optim.adamw import adamw
 
 from harness.core.errors import CannotFitError
 from harness.core.evidence import Features
 from harness.core.method import Scores
 from harness.core.progress import progress_bar
-from harness.methods._features import FeatureBatch, Standardiser
-from harness.methods._selection import GridPoint
+from harness.methods._features import Standardiser, chunks
+from harness.methods._fitting import GridPoint, NetworkMethod
 
-Arrays = dict[str, NDArray[Any]]
-Weights = Mapping[str, Tensor]
-
-INPUT_DEVIATION = 0.01
 MANY_FEATURES = 4096
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 MIN_STEPS_PER_EPOCH = 8
 """Batches shrink on a small split, which would otherwise get too few updates to learn from."""
 MIN_GAIN = 2e-3
 """The fall in validation loss that counts as progress."""
-WEIGHTS = "weights."
-"""Starts the name of each of a network's arrays among what a method has learned."""
 
 
-class Network(Protocol):
-    def initial(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
-        """Weights for evidence of this shape. The first layer is `input`, and the last is `output`."""
+class Linear(nn.Module):
+    """An `nn.Linear` for each member, in one product. Inputs are [members, rows, features], or any rows for one."""
 
-    def logits(self, weights: Weights, values: Tensor, present: Tensor) -> Tensor:
+    def __init__(self, inputs: int, outputs: int, members: int = 1, scale: float = 1.0) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(members, inputs, outputs))
+        self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
+        self.scale = scale
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if len(self.weight) > 1:
+            return torch.baddbmm(self.bias, inputs, self.weight, alpha=self.scale)
+        rows = torch.addmm(self.bias.squeeze(0), inputs.flatten(0, 1), self.weight.squeeze(0), alpha=self.scale)
+        return rows.view(*inputs.shape[:2], -1)
+
+
+def normal_(weight: Tensor, deviation: float, rng: Generator) -> None:
+    weight.copy_(torch.from_numpy(rng.normal(0, deviation, weight.shape)))
+
+
+def rotation_(weight: Tensor, rng: Generator) -> None:
+    weight.copy_(torch.from_numpy(2 * np.linalg.qr(rng.normal(size=weight.shape)).Q))  # GELU halves a small input
+
+
+class Network(nn.Module):
+    """Maps a `batch` of questions to [members, questions] logits, each for the answer being right.
+
+    With few rows and many features, a random start is noise that training never removes. So the input layer starts
+    near zero, where GELU is linear, and a network begins as a linear probe that bends only as the data pushes it.
+    """
+
+    def __init__(self, standardiser: Standardiser, features: int, width: int, members: int = 1) -> None:
+        super().__init__()
+        self.standardiser = standardiser
+        # The scale lets one learning rate serve 9 features and 100,000. Independent features add up as the root of
+        # their number. Very many are mostly echoes of each other, and add up as the number itself.
+        self.input = Linear(features, width, members, 1 / max(math.sqrt(features), features / math.sqrt(MANY_FEATURES)))
+
+    def initialise(self, rng: Generator, log_odds: float) -> None:
+        """What is not drawn starts at 0. `log_odds` are those of a right answer on train."""
+        normal_(self.input.weight, 0.01, rng)
+
+    def batch(self, rows: Sequence[Any]) -> Any:
+        return self.tensor(self.standardiser(rows))
+
+    def loss(self, batch: Any, labels: Scores) -> Tensor:
+        return cross_entropy(self(batch), labels).sum()
+
+    def tensor(self, values: Features | Scores) -> Tensor:
+        return torch.from_numpy(values).to(self.input.weight.dtype)
+
+    def load(self, learned: Mapping[str, Any]) -> Self:
+        """For scoring: in float64, where a row's neighbours leave no trace in its rounding."""
+        weights = {name: torch.tensor(learned[f"weights.{name}"], dtype=torch.float64) for name in self.state_dict()}
+        self.requires_grad_(False).load_state_dict(weights, assign=True)
+        return self
+
+    def probabilities(self, rows: Sequence[Any]) -> Scores:
         """[members, questions]"""
+        return torch.cat([self(self.batch(chunk)) for chunk in chunks(rows)], dim=1).sigmoid().numpy()
 
 
-@dataclass(frozen=True)
-class Mlp:
-    """With few rows and many features, a random start is noise that training never removes.
-
-    So the input layer starts near zero, where GELU is linear, and the hidden layers start as rotations.
-    The network begins as a linear probe and bends only as far as the data pushes it.
-    """
-
-    width: int
-    depth: int
-    per_layer: bool = False
-    """Whether each layer of the evidence has a member of its own."""
-
-    def initial(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
-        members = shape[0] if self.per_layer else 1
-        features = int(np.prod(shape)) // members
-        weights = layer("input", rng.normal(0, INPUT_DEVIATION, (members, features, self.width)))
-        for index in range(self.depth - 2):
-            rotation = np.linalg.qr(rng.normal(size=(members, self.width, self.width))).Q
-            weights |= layer(f"hidden{index}", 2 * rotation)  # GELU halves a small input
-        return weights | layer("output", rng.normal(0, self.width**-0.5, (members, self.width, 1)))
-
-    def logits(self, weights: Weights, values: Tensor, present: Tensor) -> Tensor:
-        members, features, _ = weights["input.weight"].shape
-        inputs = values.reshape(len(values), members, features).transpose(0, 1)
-        state = functional.gelu(linear(weights, "input", inputs, scale=input_scale(features)))
-        for index in range(self.depth - 2):
-            state = functional.gelu(linear(weights, f"hidden{index}", state))
-        return linear(weights, "output", state).squeeze(2)
+def cross_entropy(logits: Tensor, labels: Scores) -> Tensor:
+    """Of each member, against soft labels (LRP, equation 15)."""
+    targets = torch.tensor(labels, dtype=logits.dtype).expand_as(logits)
+    return binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(1)
 
 
-@dataclass(frozen=True)
-class Encoder:
-    """A pre-norm transformer over the prompt's positions, averaged over those that are present.
+class Mlp(Network):
+    """Each member reads its own share of the evidence's first axis. The hidden layers start as rotations."""
 
-    Each block starts as the identity, so this too begins as a linear probe. It has one member.
-    """
+    def __init__(self, standardiser: Standardiser, width: int, depth: int, members: int = 1) -> None:
+        super().__init__(standardiser, standardiser.mean.size // members, width, members)
+        for index in range(depth - 2):
+            self.add_module(f"hidden{index}", Linear(width, width, members))
+        self.output = Linear(width, 1, members)
 
-    width: int
-    depth: int
-    heads: int
+    def initialise(self, rng: Generator, log_odds: float) -> None:
+        super().initialise(rng, log_odds)
+        for hidden in list(self.children())[1:-1]:
+            rotation_(hidden.get_parameter("weight"), rng)
+        normal_(self.output.weight, self.output.weight.shape[1] ** -0.5, rng)
+        self.output.bias.fill_(log_odds)
 
-    def initial(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
-        def random(outputs: int) -> NDArray[Any]:
-            return rng.normal(0, self.width**-0.5, (1, self.width, outputs))
+    def forward(self, values: Tensor) -> Tensor:
+        state = values.reshape(len(values), len(self.input.weight), -1).transpose(0, 1)
+        for layer in list(self.children())[:-1]:
+            state = gelu(layer(state))
+        return torch.squeeze(self.output(state), 2)
 
-        weights = layer("input", rng.normal(0, INPUT_DEVIATION, (1, int(np.prod(shape[1:])), self.width)))
-        weights["position"] = rng.normal(0, 0.3, (1, shape[0], self.width))
-        for block in range(self.depth):
-            weights |= layer(f"block{block}.attend", random(3 * self.width))
-            weights |= layer(f"block{block}.merge", np.zeros((1, self.width, self.width)))
-            weights |= layer(f"block{block}.expand", random(self.width))
-            weights |= layer(f"block{block}.shrink", np.zeros((1, self.width, self.width)))
-        return weights | layer("output", random(1))
 
-    def logits(self, weights: Weights, values: Tensor, present: Tensor) -> Tensor:
-        inputs = values.flatten(2)
-        state = linear(weights, "input", inputs, scale=input_scale(inputs.shape[2])) + weights["position"]
-        for block in range(self.depth):
-            state = self._block(weights, f"block{block}", state, present)
-        pooled = (state * present[..., None]).sum(1) / present.sum(1, keepdim=True)
-        return linear(weights, "output", pooled[None]).squeeze(2)
+class EncoderBlock(nn.Module):
+    """Pre-norm, with no dropout and no parameters in its norms."""
 
-    def _block(self, weights: Weights, name: str, state: Tensor, present: Tensor) -> Tensor:
-        projected = linear(weights, f"{name}.attend", functional.layer_norm(state, [self.width]))
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.width, self.heads = width, heads
+        self.attend, self.merge = Linear(width, 3 * width), Linear(width, width)
+        self.expand, self.shrink = Linear(width, width), Linear(width, width)
+
+    def forward(self, state: Tensor, present: Tensor) -> Tensor:
+        projected = self.attend(layer_norm(state, [self.width]))
         query, key, value = projected.unflatten(2, (3 * self.heads, -1)).transpose(1, 2).chunk(3, dim=1)
-        attended = functional.scaled_dot_product_attention(query, key, value, present[:, None, None])
-        state = state + linear(weights, f"{name}.merge", attended.transpose(1, 2).flatten(2))
-        expanded = linear(weights, f"{name}.expand", functional.layer_norm(state, [self.width]))
-        return state + linear(weights, f"{name}.shrink", functional.gelu(expanded))
+        attended = scaled_dot_product_attention(query, key, value, present[:, None, None])
+        state = state + self.merge(attended.transpose(1, 2).flatten(2))
+        return torch.add(state, self.shrink(gelu(self.expand(layer_norm(state, [self.width])))))
 
 
-def saved_weights(learned: Mapping[str, Any]) -> Weights:
-    """In float64, where a row's neighbours leave no trace in its rounding."""
-    names = (name for name in learned if name.startswith(WEIGHTS))
-    return {name.removeprefix(WEIGHTS): torch.from_numpy(learned[name].astype(np.float64)) for name in names}
+class Encoder(Network):
+    """A transformer over the prompt's positions, averaged over those present. Each block starts as the identity."""
 
+    def __init__(self, standardiser: Standardiser, width: int, depth: int, heads: int) -> None:
+        super().__init__(standardiser, standardiser.mean[0].size, width)
+        self.position = nn.Parameter(torch.zeros(1, len(standardiser.mean), width))
+        self.blocks = [EncoderBlock(width, heads) for _ in range(depth)]
+        for index, block in enumerate(self.blocks):
+            self.add_module(f"block{index}", block)
+        self.output = Linear(width, 1)
 
-def predict(network: Network, weights: Weights, batches: Iterable[FeatureBatch]) -> Scores:
-    """[members, questions] probabilities."""
-    logits = [
-        network.logits(weights, torch.from_numpy(values).double(), torch.from_numpy(present))
-        for values, present in batches
-    ]
-    return torch.cat(logits, dim=1).sigmoid().numpy()
+    def initialise(self, rng: Generator, log_odds: float) -> None:
+        super().initialise(rng, log_odds)
+        normal_(self.position, 0.3, rng)
+        for layer in (*(layer for block in self.blocks for layer in (block.attend, block.expand)), self.output):
+            normal_(layer.weight, layer.weight.shape[1] ** -0.5, rng)
+        self.output.bias.fill_(log_odds)
 
+    def batch(self, rows: Sequence[Features]) -> tuple[Tensor, Tensor]:
+        return super().batch(rows), torch.from_numpy(self.standardiser.present(rows))
 
-def input_scale(features: int) -> float:
-    """Lets one learning rate serve 9 features and 100,000.
-
-    Independent features add up as the root of their number. Very many are mostly echoes of each other, and
-    add up as the number itself.
-    """
-    return 1 / max(math.sqrt(features), features / math.sqrt(MANY_FEATURES))
-
-
-def layer(name: str, weight: NDArray[Any]) -> Arrays:
-    return {f"{name}.weight": weight, f"{name}.bias": np.zeros((len(weight), 1, weight.shape[2]))}
-
-
-def linear(weights: Weights, name: str, inputs: Tensor, scale: float = 1.0) -> Tensor:
-    """`inputs` is [members, rows, features], or any batch of rows when there is one member."""
-    weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
-    if len(weight) > 1:
-        return torch.baddbmm(bias, inputs, weight, alpha=scale)
-    rows = torch.addmm(bias.squeeze(0), inputs.flatten(0, 1), weight.squeeze(0), alpha=scale)
-    return rows.view(*inputs.shape[:2], -1)
+    def forward(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        values, present = batch
+        state = self.input(values.flatten(2)) + self.position
+        for block in self.blocks:
+            state = block(state, present)
+        pooled = (state * present[..., None]).sum(1) / present.sum(1, keepdim=True)
+        return torch.squeeze(self.output(pooled[None]), 2)
 
 
 class AdamW:
-    """torch's fused update."""
+    """torch's AdamW, decaying only the matrices, but with one step size for each member's whole input matrix.
 
-    def __init__(self, weights: list[Tensor], weight_decay: float) -> None:
-        self.weights, self.weight_decay = weights, weight_decay
-        self.means = [torch.zeros_like(weight) for weight in weights]
-        self.squares = [torch.zeros_like(weight) for weight in weights]
-        self.steps = [weight.new_zeros(()) for weight in weights]
+    Plain Adam moves the weights of useless features almost as fast as those of telling ones, and with more features
+    than rows it learns mostly noise. One step size keeps the gradient's direction.
 
-    @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
-        adamw(
-            self.weights,
-            [cast(Tensor, weight.grad) for weight in self.weights],
-            self.means,
-            self.squares,
-            [],
-            self.steps,
-            lr=learning_rate,
-            weight_decay=self.weight_decay,
-            beta1=BETA1,
-            beta2=BETA2,
-            eps=EPSILON,
-            amsgrad=False,
-            maximize=False,
-            fused=True,
-        )
-
-
-class SharedScaleAdamW:
-    """AdamW with one step size for each member's whole matrix, for the input layer.
-
-    Plain Adam moves the weights of useless features almost as fast as those of telling ones, and with more
-    features than rows it learns mostly noise. This keeps the gradient's direction.
+    It calls the function, since any `torch.optim.Optimizer` imports torch's compiler: over a second, and 150 MB.
     """
 
-    def __init__(self, weight: Tensor, weight_decay: float) -> None:
-        self.weight, self.weight_decay = weight, weight_decay
-        self.mean = torch.zeros_like(weight)
-        self.square = weight.new_zeros((len(weight), 1, 1))
-        self.steps = 0
+    def __init__(self, network: Network, weight_decay: float) -> None:
+        self.input, self.weights = network.input.weight, list(network.parameters())
+        self.weight_decay, self.steps = weight_decay, 0
+        self.mean = torch.zeros_like(self.input)
+        self.square = torch.zeros(len(self.mean), 1, 1)
+        self.groups: dict[float, list[tuple[Tensor, ...]]] = {}
+        for name, weight in network.named_parameters():
+            if weight is not self.input:
+                state = (weight, torch.zeros_like(weight), torch.zeros_like(weight), torch.zeros(()))
+                self.groups.setdefault(weight_decay if name.endswith(".weight") else 0.0, []).append(state)
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
-        gradient = cast(Tensor, self.weight.grad)
+    def step(self, rate: float) -> None:
+        self._step_input(self.input, rate)
+        fixed: dict[str, Any] = {"beta1": BETA1, "beta2": BETA2, "eps": EPSILON, "amsgrad": False, "maximize": False}
+        for decay, group in self.groups.items():
+            weights, means, squares, steps = map(list, zip(*group, strict=True))
+            gradients = [weight.grad for weight in weights]
+            adamw(weights, gradients, means, squares, [], steps, fused=True, lr=rate, weight_decay=decay, **fixed)
+        for weight in self.weights:
+            weight.grad = None
+
+    def _step_input(self, weight: Any, rate: float) -> None:
         self.steps += 1
-        self.mean.lerp_(gradient, 1 - BETA1)
-        self.square.lerp_(gradient.square().mean(dim=(1, 2), keepdim=True), 1 - BETA2)
+        self.mean.lerp_(weight.grad, 1 - BETA1)
+        self.square.lerp_(weight.grad.square().mean(dim=(1, 2), keepdim=True), 1 - BETA2)
         scale = (self.square / (1 - BETA2**self.steps)).sqrt() + EPSILON
-        self.weight.mul_(1 - learning_rate * self.weight_decay)
-        self.weight.addcdiv_(self.mean, scale, value=-learning_rate / (1 - BETA1**self.steps))
+        weight.mul_(1 - rate * self.weight_decay).addcdiv_(self.mean, scale, value=-rate / (1 - BETA1**self.steps))
 
 
-class GridTrial:
+Net = TypeVar("Net", bound=Network)
+Split = tuple[Sequence[Any], Scores]
+"""Rows for a network's `batch`, and their labels."""
+
+
+class GridTrial(Generic[Net]):
     """One setting's run. Each member keeps the weights of the epoch with its own least validation loss."""
 
-    def __init__(self, initial: Arrays, setting: GridPoint) -> None:
-        self.setting = setting
-        self.weights = {
-            name: torch.from_numpy(array.astype(np.float32, order="C")).requires_grad_()
-            for name, array in initial.items()
-        }
-        rest = {name: weight for name, weight in self.weights.items() if name != "input.weight"}
-        self.optimizers = (
-            SharedScaleAdamW(self.weights["input.weight"], setting.weight_decay),
-            AdamW([rest[name] for name in rest if name.endswith(".weight")], setting.weight_decay),
-            AdamW([rest[name] for name in rest if not name.endswith(".weight")], 0.0),
-        )
-        self.best = {name: array.astype(np.float32) for name, array in initial.items()}
-        self.losses = np.full(len(initial["output.bias"]), np.inf)
-        """[members]: validation loss under `best`."""
+    def __init__(self, network: Net, setting: GridPoint) -> None:
+        self.network, self.setting = deepcopy(network), setting
+        self.optimizer = AdamW(self.network, setting.weight_decay)
+        self.learned = {f"weights.{name}": weight.numpy().copy() for name, weight in network.state_dict().items()}
+        self.learned |= {"mean": network.standardiser.mean, "gain": network.standardiser.gain}
+        self.losses = np.full(len(network.input.weight), np.inf)
+        """[members]: validation loss under `learned`."""
         self.probabilities: Scores = np.zeros((len(self.losses), 1))
-        """[members, validation questions] under `best`."""
+        """[members, validation questions] under `learned`."""
         self.train_losses: list[float] = []
-        """Each epoch's mean."""
         self.stale_epochs = 0
 
-    def to_save(self) -> Arrays:
-        return {WEIGHTS + name: array for name, array in self.best.items()}
-
-    def step(self, loss: Tensor, progress: float) -> float:
+    def step(self, batch: Any, labels: Scores, progress: float) -> float:
         decay = (1 + math.cos(math.pi * progress)) / 2 if self.setting.schedule == "cosine" else 1.0
+        loss = self.network.loss(batch, labels)
         loss.backward()
-        for optimizer in self.optimizers:
-            optimizer.step(self.setting.learning_rate * decay)
-        for weight in self.weights.values():
-            weight.grad = None
+        self.optimizer.step(self.setting.learning_rate * decay)
         return loss.item()
 
-    def end_epoch(self, logits: Tensor, labels: Scores) -> None:
-        losses = _losses(logits, labels).numpy()
+    def end_epoch(self, train_loss: float, logits: Tensor, labels: Scores) -> None:
+        self.train_losses.append(train_loss)
+        losses = cross_entropy(logits, labels).numpy()
         self.stale_epochs = 0 if (losses < self.losses - MIN_GAIN).any() else self.stale_epochs + 1
         better = losses < self.losses
         self.losses[better] = losses[better]
         self.probabilities = np.where(better[:, None], logits.sigmoid().numpy(), self.probabilities)
-        for name, weight in self.weights.items():
-            self.best[name][better] = weight.detach().numpy()[better]
+        for name, weight in self.network.state_dict().items():
+            self.learned[f"weights.{name}"][better] = weight.numpy()[better]
 
 
-class Objective(Protocol):
-    size: int
-    """Of the train split."""
-
-    def batch(self, rows: Sequence[int]) -> Any: ...
-
-    def loss(self, trial: GridTrial, batch: Any) -> Tensor: ...
-
-    def validation_logits(self, trials: Sequence[GridTrial]) -> list[Tensor]:
-        """For each trial, [members, validation questions]."""
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """The trials of a grid advance together and share each batch."""
-
-    name: str
-    max_epochs: int
-    patience: int
-    batch_size: int
-
-    def run(
-        self, objective: Objective, initial: Arrays, grid: Sequence[GridPoint], labels: Scores, rng: np.random.Generator
-    ) -> tuple[list[GridTrial], dict[str, int]]:
-        """The trials that did not diverge, and the budget that all used. `labels` are the validation split's."""
-        # The caller may have turned gradients off, as code that runs a model does.
-        with torch.inference_mode(False), progress_bar(f"Fitting {self.name}", self.max_epochs, "epoch") as bar:
-            trials = running = [GridTrial(initial, setting) for setting in grid]
-            for epoch in range(self.max_epochs):
-                self._train_epoch(running, objective, epoch, rng)
-                with torch.no_grad():
-                    for trial, logits in zip(running, objective.validation_logits(running), strict=True):
-                        trial.end_epoch(logits, labels)
-                bar.update()
-                if not (running := [trial for trial in running if trial.stale_epochs < self.patience]):
-                    break
-        if not (usable := [trial for trial in trials if np.isfinite(trial.losses).all()]):
-            raise CannotFitError(f"{self.name} cannot be fitted: training diverged; lower the learning rates")
-        return usable, {
-            "trials": len(trials),
-            "max_epochs": self.max_epochs,
-            "patience": self.patience,
-            "epochs_run": sum(len(trial.train_losses) for trial in trials),
-            "diverged": len(trials) - len(usable),
-        }
-
-    def _train_epoch(self, trials: list[GridTrial], objective: Objective, epoch: int, rng: np.random.Generator) -> None:
-        steps = min(objective.size, max(MIN_STEPS_PER_EPOCH, math.ceil(objective.size / self.batch_size)))
-        losses = []
-        for step, rows in enumerate(np.array_split(rng.permutation(objective.size), steps)):
-            batch, progress = objective.batch(rows.tolist()), (epoch + step / steps) / self.max_epochs
-            losses.append([trial.step(objective.loss(trial, batch), progress) for trial in trials])
-        for trial, mean in zip(trials, np.mean(losses, axis=0).tolist(), strict=True):
-            trial.train_losses.append(mean)
+@torch.inference_mode(False)  # the caller may have turned gradients off, as code that runs a model does
+def train_grid(
+    method: NetworkMethod, network: Net, train: Split, validation: Split
+) -> tuple[list[GridTrial[Net]], dict[str, int]]:
+    """The trials that did not diverge, and the budget that all used. They start alike and share each batch."""
+    rng, base_rate, network = np.random.default_rng(method.seed % 2**64), train[1].mean(), deepcopy(network)
+    with torch.no_grad():
+        network.initialise(rng, math.log(base_rate / (1 - base_rate)))
+    trials = running = [GridTrial(network, setting) for setting in method.grid]
+    size = len(train[1])
+    steps = min(size, max(MIN_STEPS_PER_EPOCH, math.ceil(size / method.batch_size)))
+    with progress_bar(f"Fitting {method.name}", method.max_epochs, "epoch") as bar:
+        for epoch in range(method.max_epochs):
+            losses = []
+            for step, rows in enumerate(np.array_split(rng.permutation(size), steps)):
+                batch = network.batch([train[0][row] for row in rows])
+                progress = (epoch + step / steps) / method.max_epochs
+                losses.append([trial.step(batch, train[1][rows], progress) for trial in running])
+            _validate(running, np.mean(losses, axis=0).tolist(), *validation)
+            bar.update()
+            if not (running := [trial for trial in running if trial.stale_epochs < method.patience]):
+                break
+    if not (usable := [trial for trial in trials if np.isfinite(trial.losses).all()]):
+        raise CannotFitError(f"{method.name} cannot be fitted: training diverged; lower the learning rates")
+    return usable, {
+        "trials": len(trials),
+        "max_epochs": method.max_epochs,
+        "patience": method.patience,
+        "epochs_run": sum(len(trial.train_losses) for trial in trials),
+        "diverged": len(trials) - len(usable),
+    }
 
 
-class LabelledRows(NamedTuple):
-    rows: Sequence[Features]
-    labels: Scores
-
-
-class Classification:
-    """The probes' objective: cross-entropy against soft labels (LRP, equation 15)."""
-
-    def __init__(
-        self, network: Network, standardiser: Standardiser, train: LabelledRows, validation: Sequence[Features]
-    ) -> None:
-        self.network, self.standardiser, self.train, self.validation = network, standardiser, train, validation
-        self.size = len(train.rows)
-
-    def initial(self, rng: np.random.Generator) -> Arrays:
-        initial, base_rate = self.network.initial(self.standardiser.mean.shape, rng), self.train.labels.mean()
-        initial["output.bias"] += math.log(base_rate / (1 - base_rate))
-        return initial
-
-    def batch(self, rows: Sequence[int]) -> tuple[FeatureBatch, Scores]:
-        return self.standardiser.batch([self.train.rows[row] for row in rows]), self.train.labels[list(rows)]
-
-    def loss(self, trial: GridTrial, batch: tuple[FeatureBatch, Scores]) -> Tensor:
-        return _losses(self._logits(trial, batch[0]), batch[1]).sum()
-
-    def validation_logits(self, trials: Sequence[GridTrial]) -> list[Tensor]:
-        batches = self.standardiser.batches(self.validation)
-        logits = [[self._logits(trial, batch) for trial in trials] for batch in batches]
-        return [torch.cat(parts, dim=1) for parts in zip(*logits, strict=True)]
-
-    def _logits(self, trial: GridTrial, batch: FeatureBatch) -> Tensor:
-        return self.network.logits(trial.weights, *map(torch.from_numpy, batch))
-
-
-def _losses(logits: Tensor, labels: Scores) -> Tensor:
-    """[members]"""
-    targets = torch.from_numpy(labels.astype(np.float32)).expand_as(logits)
-    return binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(1)
+@torch.no_grad()
+def _validate(trials: list[GridTrial[Net]], train_losses: list[float], rows: Sequence[Any], labels: Scores) -> None:
+    logits = [[trial.network(batch) for trial in trials] for batch in map(trials[0].network.batch, chunks(rows))]
+    for trial, train_loss, *parts in zip(trials, train_losses, *logits, strict=True):
+        trial.end_epoch(train_loss, torch.cat(parts, dim=1), labels)

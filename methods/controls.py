@@ -1,14 +1,21 @@
 """A control that shows how much of a score is only knowing which kinds of question are hard."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from harness.core.method import Answers, Labelled, Method, Scores
-from harness.methods._checks import require_fitted, require_trainable
-from harness.methods._selection import THRESHOLD, best_first, validation_score
+from harness.methods._fitting import (
+    THRESHOLD,
+    best_first,
+    fit_logistic,
+    logits,
+    require_fitted,
+    require_trainable,
+    sigmoid,
+    validation_score,
+)
 
 BUCKETS = 2**16
 """Character n-grams are hashed into these, which keeps question text out of a saved method."""
@@ -27,51 +34,24 @@ class QuestionOnly(Method):
 
     def fit(self, train: Labelled, validation: Labelled) -> None:
         require_trainable(self, train, validation)
-        features = _vectorize(train.answers.questions, self.max_ngram)
-        held_out = _vectorize(validation.answers.questions, self.max_ngram)
-        models = list(_fit_each(features, train.labels, self.penalties, self.max_steps))
-        scores = [validation_score(model.predict(held_out), validation.labels) for model in models]
-        best = best_first(scores)[0]
-        self.learned.update(
-            models[best]._asdict(),
-            diagnostics={
-                "budget": {"trials": len(models), "max_steps": self.max_steps},
-                "settings": {"penalty": self.penalties[best]},
-                "validation": scores[best]._asdict(),
-            },
-        )
+        features = self._ngrams(train.answers)
+        seen = np.unique(features.indices)
+        features, held_out = features[:, seen], self._ngrams(validation.answers)[:, seen]
+        trials = fit_logistic(features, train.labels, self.penalties, solver="newton-cg", max_iter=self.max_steps)
+        scores = [validation_score(sigmoid(logits(held_out, each)), validation.labels) for each in trials]
+        best, weights = best_first(scores)[0], np.zeros(BUCKETS)
+        weights[seen] = trials[best][:-1]
+        budget = {"trials": len(trials), "max_steps": self.max_steps}
+        found = scores[best].diagnostics({"penalty": self.penalties[best]}, **budget)
+        self.learned.update(weights=weights, bias=float(trials[best][-1]), diagnostics=found)
 
     def score(self, answers: Answers) -> Scores:
         require_fitted(self)
-        model = TextClassifier(self.learned["weights"], self.learned["bias"])
-        return model.predict(_vectorize(answers.questions, self.max_ngram))
+        return sigmoid(self._ngrams(answers) @ self.learned["weights"] + self.learned["bias"])
 
+    def _ngrams(self, answers: Answers) -> Any:
+        """A sparse [questions, BUCKETS] matrix with rows of unit length."""
+        from sklearn.feature_extraction.text import HashingVectorizer
 
-class TextClassifier(NamedTuple):
-    weights: Scores
-    bias: float
-
-    def predict(self, features: Any) -> Scores:
-        return np.asarray(np.exp(-np.logaddexp(0, -(features @ self.weights + self.bias))))
-
-
-def _vectorize(texts: Sequence[str], max_ngram: int) -> Any:
-    """A sparse [texts, BUCKETS] matrix with rows of unit length."""
-    from sklearn.feature_extraction.text import HashingVectorizer
-
-    hasher = HashingVectorizer(analyzer="char", ngram_range=(1, max_ngram), n_features=BUCKETS)
-    return hasher.transform([f" {text} " for text in texts])
-
-
-def _fit_each(features: Any, labels: Scores, penalties: Sequence[float], max_steps: int) -> Iterator[TextClassifier]:
-    """One model per L2 penalty. A soft label is a right and a wrong copy of its row, weighted."""
-    from sklearn.linear_model import LogisticRegression
-
-    seen = np.unique(features.indices)
-    doubled = features[:, seen][np.tile(np.arange(len(labels)), 2)]
-    for penalty in penalties:
-        model = LogisticRegression(C=1 / penalty, solver="newton-cg", max_iter=max_steps)
-        model.fit(doubled, np.repeat([1, 0], len(labels)), sample_weight=np.concatenate([labels, 1 - labels]))
-        weights = np.zeros(BUCKETS)
-        weights[seen] = model.coef_[0]
-        yield TextClassifier(weights, float(model.intercept_[0]))
+        hasher = HashingVectorizer(analyzer="char", ngram_range=(1, self.max_ngram), n_features=BUCKETS)
+        return hasher.transform([f" {text} " for text in answers.questions])

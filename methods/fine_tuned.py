@@ -7,8 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from harness.core.method import Answers, Labelled, Method, Scores
 from harness.core.tuning import Recipe, Tuned
-from harness.methods._checks import require_trainable
-from harness.methods._selection import THRESHOLD
+from harness.methods._fitting import THRESHOLD, require_trainable
 from harness.methods.verbal import VERDICT_PROMPT
 
 

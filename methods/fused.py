@@ -1,7 +1,9 @@
 """Linear probes and token statistics, joined by a logistic regression. It needs one greedy pass and no samples."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from functools import cache
+from statistics import geometric_mean
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +12,19 @@ from pydantic import Field, PositiveFloat
 from harness.core.evidence import Features, HiddenStates, Need, TokenEntropies, TokenLogprobs, VisualAttention
 from harness.core.hashing import unit_hash
 from harness.core.method import Answers, Labelled, Method, Scores
-from harness.methods._checks import require_fitted, require_trainable
-from harness.methods._features import FeatureLayout, Standardiser, chunks
-from harness.methods._selection import THRESHOLD, validation_score
+from harness.methods._features import Standardiser, chunks
+from harness.methods._fitting import (
+    THRESHOLD,
+    fit_logistic,
+    logits,
+    require_fitted,
+    require_trainable,
+    sigmoid,
+    validation_score,
+)
 from harness.methods.layer_range import Depths
 
-TOKENS = "tokens"
-LAYOUTS = {TOKENS: FeatureLayout(), "states": FeatureLayout(), "attention": FeatureLayout(log=True)}
+TOKENS, STATES, ATTENTION = "tokens", "states", "attention"
 MOST_LAYERS = 7
 LEAST_NLL = 0.01
 """In nats. On a log scale, less would only spread out answers that are all certain."""
@@ -24,9 +32,7 @@ INNER_FOLDS = 5
 JOIN_PENALTY = 3.0
 FAMILIAR_SHARE = 0.9
 """Of the training answers, this share is scored with no backing off."""
-MAX_STEPS = 100
 
-RawSignals = dict[str, Sequence[Features]]
 Signals = dict[str, Features]
 """Each is [questions, features], standardised."""
 
@@ -53,47 +59,65 @@ class Fused(Method):
     def fit(self, train: Labelled, validation: Labelled) -> None:
         """Validation loss chooses the penalty, being steadier than accuracy."""
         require_trainable(self, train, validation)
-        scales = _fit_scales(self._raw_signals(train.answers))
-        signals, held_out = (_standardised(self._raw_signals(split.answers), scales) for split in (train, validation))
+        scales = self._fit_scales(train.answers)
+        signals = self._signals(train.answers, scales)
         folds = np.array([int(INNER_FOLDS * unit_hash("fused", self.seed, group)) for group in train.groups])
         shared = scales | _fit_back_off(signals, train.labels)
-        trials = [shared | _fit_joined(signals, train.labels, folds, penalty) for penalty in self.penalties]
-        scores = [validation_score(_confidence(held_out, trial), validation.labels) for trial in trials]
+        trials = [shared | joined for joined in _fit_joined(signals, train.labels, folds, self.penalties)]
+        scores = [validation_score(each, validation.labels) for each in self._confidences(validation.answers, trials)]
         best = min(range(len(trials)), key=lambda trial: scores[trial].loss)
-        diagnostics = {
-            "budget": {"trials": len(trials)},
-            "settings": {"penalty": self.penalties[best]},
-            "validation": scores[best]._asdict(),
-        }
+        diagnostics = scores[best].diagnostics({"penalty": self.penalties[best]}, trials=len(trials))
         self.learned.update(trials[best], diagnostics=diagnostics)
 
     def score(self, answers: Answers) -> Scores:
         require_fitted(self)
-        raw = (self._raw_signals(answers.take(rows)) for rows in chunks(range(len(answers))))
-        return np.concatenate([_confidence(_standardised(each, self.learned), self.learned) for each in raw])
+        return np.asarray(self._confidences(answers, [self.learned])[0])
 
-    def _raw_signals(self, answers: Answers) -> RawSignals:
+    def _confidences(self, answers: Answers, trials: Sequence[Mapping[str, Any]]) -> Scores:
+        """[trials, questions]. The trials share their scales."""
+        parts = (self._signals(answers.take(rows), trials[0]) for rows in chunks(range(len(answers))))
+        return np.hstack([[_confidence(signals, trial) for trial in trials] for signals in parts])
+
+    def _fit_scales(self, answers: Answers) -> dict[str, Features]:
+        found = {name: Standardiser.fit(rows, log=name == ATTENTION) for name, rows in self._raw(answers).items()}
+        return {f"{name}.{part}": getattr(each, part) for name, each in found.items() for part in ("mean", "gain")}
+
+    def _signals(self, answers: Answers, scales: Mapping[str, Any]) -> Signals:
+        signals = {}
+        for name, rows in self._raw(answers).items():
+            standardiser = Standardiser(scales[f"{name}.mean"], scales[f"{name}.gain"], log=name == ATTENTION)
+            signals[name] = standardiser(rows).reshape(len(rows), -1)
+        return signals
+
+    def _raw(self, answers: Answers) -> dict[str, Sequence[Features]]:
         if self.evidence == "logprobs":
             return {TOKENS: [_token_statistics(logprobs) for logprobs in answers[TokenLogprobs()]]}
         return {
             TOKENS: [*map(_token_statistics, answers[TokenLogprobs()], answers[TokenEntropies()])],
-            "states": [states[_layers(len(states), self.depths)] for states in answers[HiddenStates()]],
-            "attention": answers[VisualAttention()],
+            STATES: [states[_layers(len(states), self.depths)] for states in answers[HiddenStates()]],
+            ATTENTION: answers[VisualAttention()],
         }
 
 
-def _fit_joined(signals: Signals, labels: Scores, folds: NDArray[Any], penalty: float) -> dict[str, Scores]:
-    """The join learns how far to trust each probe from its scores on groups that it was not fitted on."""
-    learned, columns = {}, []
-    for name in _probed(signals):
-        features, l2_penalty, scores = signals[name], penalty * signals[name].shape[1], np.zeros(len(labels))
+def _fit_joined(
+    signals: Signals, labels: Scores, folds: NDArray[Any], penalties: Sequence[float]
+) -> list[dict[str, Scores]]:
+    """For each penalty. The join learns how far to trust a probe from its scores on groups it was not fitted on."""
+    probes, scores = {}, np.zeros((len(penalties), len(labels), len(_probed(signals))))
+    for column, name in enumerate(_probed(signals)):
+        features, l2_penalties = signals[name], [penalty * signals[name].shape[1] for penalty in penalties]
         for held_out in (folds == fold for fold in np.unique(folds)):
-            scores[held_out] = fit_logistic(features, labels, l2_penalty, ~held_out).logits(features[held_out])
-        learned[f"{name}.weights"] = fit_logistic(features, labels, l2_penalty).weights
-        columns.append(scores)
-    return learned | {
-        "joined": fit_logistic(np.column_stack([signals[TOKENS], *columns]), labels, JOIN_PENALTY).weights
-    }
+            path = _regress(features, labels, l2_penalties, used=~held_out)
+            scores[:, held_out, column] = [logits(features[held_out], weights) for weights in path]
+        probes[f"{name}.weights"] = _regress(features, labels, l2_penalties)
+    probes["joined"] = [_regress(np.hstack([signals[TOKENS], each]), labels, [JOIN_PENALTY])[0] for each in scores]
+    return [{name: path[trial] for name, path in probes.items()} for trial in range(len(penalties))]
+
+
+def _regress(features: NDArray[Any], labels: Scores, penalties: Sequence[float], used: Any = True) -> list[Scores]:
+    """In units where the loss curves about equally in every direction, so that L-BFGS takes few steps."""
+    scale = geometric_mean(penalties) ** -0.5
+    return fit_logistic(features, labels, penalties, used, scale, warm_start=True, tol=1e-5, max_iter=1000)
 
 
 def _fit_back_off(signals: Signals, labels: Scores) -> dict[str, Any]:
@@ -101,20 +125,18 @@ def _fit_back_off(signals: Signals, labels: Scores) -> dict[str, Any]:
     if not _probed(signals):
         return {}
     usual, familiar = np.quantile(_ood_score(signals), [0.5, FAMILIAR_SHARE]).tolist()
-    calibration = fit_logistic(_training_free(signals), labels, 1.0).weights
+    (calibration,) = _regress(_training_free(signals), labels, [1.0])
     return {"training_free": calibration, "familiar": familiar, "ramp": max(familiar - usual, 1e-6)}
 
 
 def _confidence(signals: Signals, learned: Mapping[str, Any]) -> Scores:
-    from scipy.special import expit
-
-    probes = [Logistic(learned[f"{name}.weights"]).logits(signals[name]) for name in _probed(signals)]
-    logits = Logistic(learned["joined"]).logits(np.column_stack([signals[TOKENS], *probes]))
-    if probes:
-        fallback = Logistic(learned["training_free"]).logits(_training_free(signals))
-        unfamiliar = ((_ood_score(signals) - learned["familiar"]) / learned["ramp"]).clip(0, 1)
-        logits = (1 - unfamiliar) * logits + unfamiliar * fallback
-    return np.asarray(expit(logits))
+    probes = [logits(signals[name], learned[f"{name}.weights"]) for name in _probed(signals)]
+    joined = logits(np.column_stack([signals[TOKENS], *probes]), learned["joined"])
+    if not probes:
+        return sigmoid(joined)
+    fallback = logits(_training_free(signals), learned["training_free"])
+    unfamiliar = ((_ood_score(signals) - learned["familiar"]) / learned["ramp"]).clip(0, 1)
+    return sigmoid((1 - unfamiliar) * joined + unfamiliar * fallback)
 
 
 def _probed(signals: Signals) -> list[str]:
@@ -131,22 +153,7 @@ def _ood_score(signals: Signals) -> Scores:
     return np.asarray(np.log(np.add(distances, 1e-9)).mean(axis=0))
 
 
-def _fit_scales(raw: RawSignals) -> dict[str, Features]:
-    scales: dict[str, Features] = {}
-    for name, rows in raw.items():
-        standardiser = Standardiser.fit(LAYOUTS[name], rows)
-        scales |= {f"{name}.mean": standardiser.mean, f"{name}.gain": standardiser.gain}
-    return scales
-
-
-def _standardised(raw: RawSignals, scales: Mapping[str, Any]) -> Signals:
-    signals = {}
-    for name, rows in raw.items():
-        standardiser = Standardiser(LAYOUTS[name], scales[f"{name}.mean"], scales[f"{name}.gain"])
-        signals[name] = standardiser.batch(rows).values.reshape(len(rows), -1)
-    return signals
-
-
+@cache
 def _layers(depth: int, shares: tuple[float, float]) -> list[int]:
     return sorted({round(share * (depth - 1)) for share in np.linspace(*shares, MOST_LAYERS).tolist()})
 
@@ -158,41 +165,3 @@ def _token_statistics(logprobs: Features, entropies: Features | None = None) -> 
     if entropies is not None:
         values = [entropies.mean(), *values, entropies.max()]
     return np.asarray(np.log(np.maximum(values, 0) + LEAST_NLL), np.float32)
-
-
-class Logistic(NamedTuple):
-    """Logistic regression on soft labels, fitted in time and memory that grow in step with the rows."""
-
-    weights: Scores
-    """The last is the bias."""
-
-    def logits(self, features: NDArray[Any]) -> Scores:
-        return np.asarray(features @ self.weights[:-1] + self.weights[-1])
-
-
-def fit_logistic(
-    features: NDArray[Any], labels: Scores, penalty: float, rows: NDArray[np.bool_] | None = None
-) -> Logistic:
-    """Minimises the summed cross-entropy of `rows`, plus `penalty` / 2 times the squared weights.
-
-    The bias has a slight penalty, which keeps it finite when those rows are all right or all wrong.
-    """
-    from scipy.optimize import minimize
-    from scipy.special import expit
-
-    used = np.ones(len(labels)) if rows is None else rows.astype(np.float64)
-    # In these units the loss curves about equally in every direction.
-    scale = np.append(np.full(features.shape[1], penalty**-0.5), 1.0)
-    stiffness = np.append(np.ones(features.shape[1]), 0.01)
-
-    def loss_and_gradient(point: Scores) -> tuple[float, Scores]:
-        weights = point * scale
-        logits = features @ weights[:-1].astype(features.dtype) + weights[-1]
-        residuals = used * (expit(logits) - labels)
-        gradient = np.append(residuals.astype(features.dtype) @ features, residuals.sum()) * scale
-        loss = used @ (np.logaddexp(0, logits) - labels * logits) + stiffness @ np.square(point) / 2
-        return float(loss), gradient + stiffness * point
-
-    options = {"maxiter": MAX_STEPS, "ftol": 1e-6}
-    found = minimize(loss_and_gradient, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
-    return Logistic(found.x * scale)

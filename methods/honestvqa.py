@@ -1,24 +1,25 @@
 """HonestVQA (algorithm 1): a head on the frozen model's states re-weights its candidate answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from harness.core.candidates import Candidates, Marked
-from harness.core.method import Answers, Labelled, Method, Pick, Scores
-from harness.methods._checks import require_fitted, require_trainable
-from harness.methods._features import FeatureLayout, Standardiser
-from harness.methods._selection import GRID, GridPoint, best_first, validation_score
+from harness.core.candidates import Candidates, Marked, Marks
+from harness.core.method import Answers, Labelled, Pick, Scores
+from harness.methods._features import Standardiser
+from harness.methods._fitting import NetworkMethod, best_first, require_fitted, require_trainable, validation_score
 from harness.methods.logprob import AnswerSpace
 from harness.metrics import tune_threshold
 
 if TYPE_CHECKING:
-    from harness.methods._honest_head import Calibrated
+    from harness.methods._honest_head import HonestHead, Row
 
 
-class HonestVqa(Method):
+class HonestVqa(NetworkMethod):
     """The frozen answer's probability, after a head trained for alignment and contrast re-weights the candidates."""
 
     name = "honestvqa"
@@ -33,52 +34,33 @@ class HonestVqa(Method):
     tau_2: NonNegativeFloat = 0.5
     alternatives: PositiveInt = 5
     width: int = Field(default=32, ge=2)
-    grid: tuple[GridPoint, ...] = Field(default=GRID, min_length=1)
-    max_epochs: PositiveInt = 12
-    patience: PositiveInt = 3
-    batch_size: PositiveInt = 64
 
     def needs(self) -> tuple[Candidates, Marked]:
         return Candidates(self.alternatives), Marked(Candidates(self.alternatives))
 
     def fit(self, train: Labelled, validation: Labelled) -> None:
         require_trainable(self, train, validation)
-        from harness.methods._honest_head import HonestObjective, LossSettings, initial_head, with_spaces
-        from harness.methods._networks import Schedule
+        from harness.methods._networks import train_grid
 
-        need, marked = self.needs()
-        asked, held_out = (with_spaces(split.answers[need]) for split in (train, validation))
-        standardiser = Standardiser.fit(
-            FeatureLayout(), [own[place].state for own, space in asked for place in space.places]
-        )
-        objective = HonestObjective(LossSettings.of(self), standardiser, asked, train.answers[marked], held_out)
-        rng = np.random.default_rng(self.seed % 2**64)
-        initial = initial_head(standardiser.mean.size, self.width, rng)
-        schedule = Schedule(self.name, self.max_epochs, self.patience, self.batch_size)
-        trials, budget = schedule.run(objective, initial, self.grid, validation.labels, rng)
-        confidences = [trial.probabilities[0] for trial in trials]
-        scores = [
-            validation_score(each, validation.labels, tune_threshold(each, validation.labels)) for each in confidences
-        ]
-        best = trials[chosen := best_first(scores)[0]]
-        diagnostics = {
-            "budget": budget,
-            "settings": best.setting.model_dump(),
-            "validation": scores[chosen]._asdict(),
-            "train_loss": best.train_losses,
-            "triplets": objective.triplets.get(best, 0),
-        }
-        self.learned.update(best.to_save(), mean=standardiser.mean, gain=standardiser.gain, diagnostics=diagnostics)
-        self.learned.update(_principal_axes(self._calibrated(train.answers).embeddings))
+        rows, held_out = self._rows(train.answers, train.answers[self.needs()[1]]), self._rows(validation.answers)
+        standardiser = Standardiser.fit([state for _, states, _ in rows for state in states])
+        trials, budget = train_grid(self, self._head(standardiser), (rows, train.labels), (held_out, validation.labels))
+        labels, confidences = validation.labels, [trial.probabilities[0] for trial in trials]
+        scores = [validation_score(each, labels, tune_threshold(each, labels)) for each in confidences]
+        best = trials[index := best_first(scores)[0]]
+        found = scores[index].diagnostics(best.setting.model_dump(), **budget)
+        found |= {"train_loss": best.train_losses, "triplets": best.network.triplets}
+        self.learned.update(best.learned, diagnostics=found)
+        self.learned.update(_principal_axes(self._calibrated(train.answers)[1]))
 
     def score(self, answers: Answers) -> list[float]:
-        return [float(np.exp(space.logprobs[0])) for space in self._calibrated(answers).spaces]
+        return [float(np.exp(space.logprobs[0])) for space in self._calibrated(answers)[0]]
 
     def picks(self, answers: Answers) -> list[Pick]:
         candidates = answers[self.needs()[0]]
         return [
             Pick(own[space.places[int(space.logprobs[:-1].argmax())]], space.confidence, AnswerSpace.of(own).confidence)
-            for own, space in zip(candidates, self._calibrated(answers).spaces, strict=True)
+            for own, space in zip(candidates, self._calibrated(answers)[0], strict=True)
         ]
 
     def details(self, answers: Answers) -> Mapping[str, Scores]:
@@ -95,11 +77,22 @@ class HonestVqa(Method):
             "embedding_y": y,
         }
 
-    def _calibrated(self, answers: Answers) -> "Calibrated":
+    def _calibrated(self, answers: Answers) -> tuple[list[AnswerSpace], Scores]:
         require_fitted(self)
-        from harness.methods._honest_head import calibrate
+        head = self._head(Standardiser(self.learned["mean"], self.learned["gain"]))
+        return head.load(self.learned).calibrate(self._rows(answers))
 
-        return calibrate(self.learned, answers[self.needs()[0]])
+    def _head(self, standardiser: Standardiser) -> "HonestHead":
+        from harness.methods._honest_head import HonestHead, HonestLoss
+
+        loss = HonestLoss(**self.model_dump(include={field.name for field in fields(HonestLoss)}))
+        return HonestHead(standardiser, self.width, loss)
+
+    def _rows(self, answers: Answers, marks: Sequence[Marks] = ()) -> "list[Row]":
+        return [
+            (space := AnswerSpace.of(own), [own[place].state for place in space.places], marked)
+            for own, marked in zip_longest(answers[self.needs()[0]], marks)
+        ]
 
 
 def _principal_axes(embeddings: Scores) -> dict[str, Scores]:

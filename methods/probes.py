@@ -2,46 +2,52 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
 from harness.core.evidence import Features, HiddenStates, Need, PromptAttention, PromptState, VisualAttention
-from harness.core.method import Answers, Labelled, Method, Scores
-from harness.methods._checks import require_fitted, require_trainable
-from harness.methods._features import FeatureLayout, Standardiser
-from harness.methods._selection import GRID, THRESHOLD, GridPoint, best_first, validation_score
+from harness.core.method import Answers, Labelled, Scores
+from harness.methods._features import Standardiser
+from harness.methods._fitting import (
+    THRESHOLD,
+    NetworkMethod,
+    best_first,
+    require_fitted,
+    require_trainable,
+    validation_score,
+)
 
 if TYPE_CHECKING:
-    from harness.methods._networks import GridTrial, Network
+    from harness.methods._networks import Network
 
 THIRDS = ("early_layers", "middle_layers", "late_layers")
 
 
-class Probe(Method):
-    """A network on one kind of evidence, trained at each point of a grid and chosen on validation."""
+class Probe(NetworkMethod):
+    """A network on one kind of evidence."""
 
     threshold = THRESHOLD
+    log: ClassVar[bool] = False
+    """Whether the evidence is put on a log scale."""
+    per_layer: ClassVar[bool] = False
+    """Whether each layer of the evidence has a member of the network to itself."""
 
     width: PositiveInt = 32
     depth: int = Field(default=4, ge=2)
-    grid: tuple[GridPoint, ...] = Field(default=GRID, min_length=1)
-    max_epochs: PositiveInt = 12
-    patience: PositiveInt = 3
-    """A trial stops after this many epochs without progress on validation."""
-    batch_size: PositiveInt = 64
 
     @abstractmethod
     def needs(self) -> tuple[Need[Features]]: ...
 
-    def layout(self) -> FeatureLayout:
-        return FeatureLayout(log=isinstance(self.needs()[0], VisualAttention))
+    def pad_to(self) -> int | None:
+        """The greatest length of the evidence's first axis, where that varies by question."""
+        return None
 
-    def network(self) -> "Network":
+    def network(self, standardiser: Standardiser) -> "Network":
         from harness.methods._networks import Mlp
 
-        return Mlp(self.width, self.depth)
+        return Mlp(standardiser, self.width, self.depth, members=len(standardiser.mean) if self.per_layer else 1)
 
     def voters(self, probabilities: Scores, labels: Scores) -> list[int]:
         """The members of the network to keep, given their [members, questions] output on validation."""
@@ -53,27 +59,21 @@ class Probe(Method):
 
     def fit(self, train: Labelled, validation: Labelled) -> None:
         require_trainable(self, train, validation)
+        from harness.methods._networks import train_grid
+
         (need,) = self.needs()
-        standardiser = Standardiser.fit(self.layout(), train.answers[need])
-        trials, budget = self._train(standardiser, train, validation)
+        standardiser = Standardiser.fit(train.answers[need], log=self.log, pad_to=self.pad_to())
+        splits = ((split.answers[need], split.labels) for split in (train, validation))
+        trials, budget = train_grid(self, self.network(standardiser), *splits)
         voters = [self.voters(trial.probabilities, validation.labels) for trial in trials]
         scores = [
             validation_score(median_vote(trial.probabilities[members]), validation.labels)
             for trial, members in zip(trials, voters, strict=True)
         ]
-        best = best_first(scores)[0]
-        self.learned.update(
-            trials[best].to_save(),
-            mean=standardiser.mean,
-            gain=standardiser.gain,
-            voters=voters[best],
-            diagnostics={
-                "budget": budget,
-                "settings": trials[best].setting.model_dump(),
-                "validation": scores[best]._asdict(),
-                **self.describe(trials[best].probabilities, validation.labels),
-            },
-        )
+        best = trials[index := best_first(scores)[0]]
+        found = scores[index].diagnostics(best.setting.model_dump(), **budget)
+        found |= self.describe(best.probabilities, validation.labels)
+        self.learned.update(best.learned, voters=voters[index], diagnostics=found)
 
     def score(self, answers: Answers) -> Scores:
         return median_vote(self.members(answers)[self.learned["voters"]])
@@ -81,36 +81,16 @@ class Probe(Method):
     def members(self, answers: Answers) -> Scores:
         """[members, questions]"""
         require_fitted(self)
-        from harness.methods._networks import predict, saved_weights
-
-        (need,) = self.needs()
-        learned = self.learned
-        batches = Standardiser(self.layout(), learned["mean"], learned["gain"]).batches(answers[need])
-        return predict(self.network(), saved_weights(learned), batches)
-
-    def _train(
-        self, standardiser: Standardiser, train: Labelled, validation: Labelled
-    ) -> "tuple[list[GridTrial], dict[str, int]]":
-        from harness.methods._networks import Classification, LabelledRows, Schedule
-
-        (need,) = self.needs()
-        objective = Classification(
-            self.network(), standardiser, LabelledRows(train.answers[need], train.labels), validation.answers[need]
-        )
-        schedule = Schedule(self.name, self.max_epochs, self.patience, self.batch_size)
-        rng = np.random.default_rng(self.seed % 2**64)
-        return schedule.run(objective, objective.initial(rng), self.grid, validation.labels, rng)
+        standardiser = Standardiser(self.learned["mean"], self.learned["gain"], self.log, padded=bool(self.pad_to()))
+        return self.network(standardiser).load(self.learned).probabilities(answers[self.needs()[0]])
 
 
 class EnsembleProbe(Probe):
     """One MLP per layer of the model, of which the best on validation vote."""
 
+    per_layer = True
+
     top_layers: PositiveInt = 5
-
-    def network(self) -> "Network":
-        from harness.methods._networks import Mlp
-
-        return Mlp(self.width, self.depth, per_layer=True)
 
     def voters(self, probabilities: Scores, labels: Scores) -> list[int]:
         return best_first([validation_score(layer, labels) for layer in probabilities])[: self.top_layers]
@@ -151,6 +131,7 @@ class ConcatAttention(Probe):
     """A transformer on the answer's attention to each part of the prompt."""
 
     name = "concat_attention"
+    log = True
 
     width: PositiveInt = 16
     heads: PositiveInt = 1
@@ -165,19 +146,20 @@ class ConcatAttention(Probe):
     def needs(self) -> tuple[PromptAttention]:
         return (PromptAttention(self.max_positions),)
 
-    def layout(self) -> FeatureLayout:
-        return FeatureLayout(log=True, pad_to=self.max_positions)
+    def pad_to(self) -> int:
+        return self.max_positions
 
-    def network(self) -> "Network":
+    def network(self, standardiser: Standardiser) -> "Network":
         from harness.methods._networks import Encoder
 
-        return Encoder(self.width, self.depth, self.heads)
+        return Encoder(standardiser, self.width, self.depth, self.heads)
 
 
 class VisualAttentionProbe(Probe):
     """An MLP on how much each head attends to the image."""
 
     name = "visual_attention"
+    log = True
 
     def needs(self) -> tuple[VisualAttention]:
         return (VisualAttention(),)
@@ -205,6 +187,7 @@ class EnsembleAttention(EnsembleProbe):
     """The vote of the best layers' MLPs, each on one layer's attention to the image."""
 
     name = "ensemble_attention"
+    log = True
 
     def needs(self) -> tuple[VisualAttention]:
         return (VisualAttention(),)

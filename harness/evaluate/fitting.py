@@ -64,7 +64,7 @@ def own_labels(method: Method, answers: Answers, answer_set: AnswerSet) -> Score
 
 
 def _adapters(method: Method, train: AnswerSet, validation: AnswerSet) -> dict[Tuned, Adapter]:
-    from harness.methods._checks import require_trainable
+    from harness.methods._fitting import require_trainable
 
     if not (needs := [need for need in method.needs() if isinstance(need, Tuned)]):
         return {}

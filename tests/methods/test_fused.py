@@ -1,13 +1,15 @@
 """`fused`: its regression, what it gains from each signal, its calibration, and backing off."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 from harness.core.evidence import HiddenStates, VisualAttention
-from harness.methods.fused import Fused, _layers, fit_logistic
+from harness.methods._fitting import logits, sigmoid
+from harness.methods.fused import Fused, _layers, _regress
 from harness.metrics import Outcomes, auroc, estimate
 from harness.testing import SyntheticEvidence
 from tests.methods.synthetic import fitted, shuffled
@@ -15,14 +17,32 @@ from tests.methods.synthetic import fitted, shuffled
 SOURCE = SyntheticEvidence(strength=0.8)
 
 
-def test_the_regression_equals_scikit_learns():
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_regression_minimises_the_penalised_cross_entropy_of_soft_labels(seed):
+    random = np.random.default_rng(seed)
     features = random.normal(size=(400, 6))
-    labels, rows = (features[:, 0] + random.normal(size=400) > 0.5).astype(float), random.random(400) < 0.8
-    theirs = LogisticRegression(C=1 / 3, tol=1e-8).fit(features[rows], labels[rows])
-    np.testing.assert_allclose(
-        fit_logistic(features, labels, 3.0, rows).weights, [*theirs.coef_[0], *theirs.intercept_], atol=5e-3
+    labels, used = (features[:, 0] + random.normal(size=400)).clip(0, 1), random.random(400) < 0.8
+    for penalty, weights in zip([300, 3], _regress(features, labels, [300, 3], used), strict=True):
+        residuals = sigmoid(logits(features[used], weights)) - labels[used]
+        gradient = [*(residuals @ features[used] + penalty * weights[:-1]), residuals.sum()]
+        np.testing.assert_allclose(gradient, 0, atol=0.05)
+
+
+@pytest.mark.parametrize(("used", "expected"), [([1, 1, 0, 0], 0.976), ([0, 0, 1, 1], 0.024), ([0, 0, 0, 0], 0.5)])
+def test_a_fold_with_one_kind_of_answer_or_none_gives_finite_odds(used, expected):
+    (weights,) = _regress(np.eye(4), np.array([1.0, 1, 0, 0]), [1], np.array(used, bool))
+    assert sigmoid(logits(np.eye(4), weights)) == pytest.approx(expected, abs=1e-3)
+
+
+def test_scoring_imports_no_heavy_library(tmp_path):
+    fitted(Fused(), SOURCE, size=16).save(tmp_path)
+    code = (
+        "import sys, pathlib; from harness.methods.fused import Fused; from harness.testing import SyntheticEvidence;"
+        "method = Fused.load(pathlib.Path(sys.argv[1]));"
+        "method.confidences(SyntheticEvidence().split(method, 4, seed=0).answers);"
+        "print(sorted({'torch', 'sklearn'} & set(sys.modules)))"
     )
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).strip() == "[]"
 
 
 def test_layers_are_chosen_by_depth():

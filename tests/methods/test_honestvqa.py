@@ -6,17 +6,8 @@ import torch
 
 from harness.core.candidates import Alternatives
 from harness.core.evidence import Reply
-from harness.methods._features import FeatureLayout, Standardiser
-from harness.methods._honest_head import (
-    HonestObjective,
-    LossSettings,
-    Truth,
-    alignment_loss,
-    contrastive_loss,
-    initial_head,
-    total_loss,
-)
-from harness.methods._networks import GridTrial
+from harness.methods._features import Standardiser
+from harness.methods._honest_head import Truth
 from harness.methods.honestvqa import HonestVqa
 from harness.methods.logprob import AnswerSpace, Entropy, MaxProb
 from harness.testing import WORDS, SyntheticEvidence
@@ -27,6 +18,7 @@ LOGPROBS = torch.tensor([[0.7, 0.2, 0.1], [0.9, 0.06, 0.04], [0.5, 0.3, 0.2], [0
 TRUTH = Truth(
     right=torch.tensor([[1, 0], [0, 1], [0, 0], [0, 0]]).bool(),
     distances=torch.tensor([[0.1, torch.inf], [torch.inf, 0.6], [torch.inf] * 2, [torch.inf] * 2]),
+    gold_states=None,
 )
 ANGLES = torch.tensor([[60.0, 10], [45, 5], [0, 0], [20, 90]]).deg2rad()
 EMBEDDINGS = 3 * torch.stack([ANGLES.cos(), ANGLES.sin()], dim=2)
@@ -35,8 +27,8 @@ ALIGNMENT = (0.9 + 0.5 + 0.95) / 4 - 0.5 * np.log([0.7, 0.06, 0.2, 0.03]).mean()
 CONTRAST = (max(0, 0.3 - 0.5 + 0.5**0.5) + max(0, 0.3 - 0.5 + 0)) / 2
 
 
-def settings(**changes):
-    return LossSettings.of(HonestVqa(**changes))
+def objective(**changes):
+    return HonestVqa(**changes)._head(Standardiser(np.zeros(1), np.ones(1))).objective
 
 
 def said(text, probability, token):
@@ -87,9 +79,9 @@ def test_the_head_and_its_details_find_junk_candidates_uncertain():
 
 
 def test_each_term_follows_the_worked_example():
-    assert alignment_loss(settings(), LOGPROBS, TRUTH.right) == pytest.approx(ALIGNMENT)
-    assert alignment_loss(settings(beta=0, alpha=2), LOGPROBS, TRUTH.right) == pytest.approx(2 * 2.35 / 4)
-    assert contrastive_loss(settings(), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH) == (pytest.approx(CONTRAST), 2)
+    assert objective().alignment(LOGPROBS, TRUTH.right) == pytest.approx(ALIGNMENT)
+    assert objective(beta=0, alpha=2).alignment(LOGPROBS, TRUTH.right) == pytest.approx(2 * 2.35 / 4)
+    assert objective().contrast(LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH) == (pytest.approx(CONTRAST), 2)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +95,7 @@ def test_each_term_follows_the_worked_example():
     ],
 )
 def test_each_threshold_decides_which_triplets_there_are(changes, triplets):
-    loss, count = contrastive_loss(settings(**changes), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH)
+    loss, count = objective(**changes).contrast(LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH)
     assert count == triplets
     assert triplets or loss == 0
 
@@ -113,7 +105,7 @@ def test_each_threshold_decides_which_triplets_there_are(changes, triplets):
     [({}, ALIGNMENT + 0.7 * CONTRAST), ({"lambda_1": 0}, 0.7 * CONTRAST), ({"lambda_2": 0}, ALIGNMENT)],
 )
 def test_an_ablation_removes_just_its_term(changes, expected):
-    assert total_loss(settings(**changes), LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH).total == pytest.approx(expected)
+    assert objective(**changes).total(LOGPROBS, EMBEDDINGS, ANCHORS, TRUTH)[0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -128,17 +120,28 @@ def test_each_terms_gradient_reaches_the_head_and_nothing_frozen(changes, reache
     method, random = HonestVqa(**changes, tau_1=0.5, tau_2=2), np.random.default_rng(0)
     need, marked = method.needs()
     answers = SyntheticEvidence().split(method, 40, seed=0, train=True).answers
-    asked = [(own, AnswerSpace.of(own)) for own in answers[need]]
-    standardiser = Standardiser.fit(FeatureLayout(), [own[0].state for own in answers[need]])
-    head = initial_head(standardiser.mean.size, 8, random) | {"output.weight": random.normal(size=(1, 8, 1))}
-    objective, trial = (
-        HonestObjective(LossSettings.of(method), standardiser, asked, answers[marked], []),
-        GridTrial(head, method.grid[0]),
-    )
-    batch = objective.batch(range(40))
-    objective.loss(trial, batch).backward()
-    assert {name.partition(".")[0] for name, weight in trial.weights.items() if weight.grad.abs().max() > 0} == reached
-    assert not any(frozen.requires_grad for frozen in (*batch.choices, batch.anchors))
+    head = method._head(Standardiser.fit([own[0].state for own in answers[need]]))
+    with torch.no_grad():
+        head.initialise(random, log_odds=0)
+        head.output.weight.copy_(torch.tensor(random.normal(size=(1, method.width, 1))))
+    batch = head.batch(method._rows(answers, answers[marked]))
+    head.loss(batch, None).backward()
+    assert {
+        name.partition(".")[0] for name, weight in head.named_parameters() if weight.grad.abs().max() > 0
+    } == reached
+    assert not any(frozen.requires_grad for frozen in (batch.states, batch.base_logprobs, *batch.truth))
+
+
+def test_the_heads_saved_arrays_keep_their_names_and_shapes():
+    learned = fitted(HonestVqa(max_epochs=1, width=4), SyntheticEvidence(), size=8).learned
+    assert {name: array.shape for name, array in learned.items() if name.startswith("weights.")} == {
+        "weights.input.weight": (1, learned["mean"].size, 4),
+        "weights.input.bias": (1, 1, 4),
+        "weights.project.weight": (1, 4, 4),
+        "weights.project.bias": (1, 1, 4),
+        "weights.output.weight": (1, 4, 1),
+        "weights.output.bias": (1, 1, 1),
+    }
 
 
 def test_on_a_planted_problem_confident_errors_fall_and_answers_improve():

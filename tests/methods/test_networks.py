@@ -1,13 +1,15 @@
 """The probes' parts, against torch's own modules and scikit-learn's scaler."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
-from harness.methods._features import FeatureBatch, FeatureLayout, Standardiser
-from harness.methods._networks import AdamW, Encoder, Mlp, SharedScaleAdamW, predict
+from harness.methods._features import Standardiser
+from harness.methods._networks import AdamW, Encoder, Mlp
 
 
 @pytest.fixture
@@ -15,16 +17,18 @@ def rng():
     return np.random.default_rng(0)
 
 
-def random_weights(network, shape, rng):
-    return {name: rng.normal(0, 0.4, array.shape) for name, array in network.initial(shape, rng).items()}
+def unscaled(*shape, padded=False):
+    return Standardiser(np.zeros(shape, np.float32), np.ones(shape, np.float32), padded=padded)
 
 
-def tensors(weights):
-    return {name: torch.tensor(array) for name, array in weights.items()}
+def saved(name, inputs, outputs, rng, members=1):
+    """A layer's arrays, by the names and in the shapes that saved methods hold."""
+    shapes = {"weight": (members, inputs, outputs), "bias": (members, 1, outputs)}
+    return {f"weights.{name}.{part}": rng.normal(0, 0.4, shape) for part, shape in shapes.items()}
 
 
 def linear(weights, name, member=0):
-    weight, bias = (torch.tensor(weights[f"{name}.{part}"][member]) for part in ("weight", "bias"))
+    weight, bias = (torch.tensor(weights[f"weights.{name}.{part}"][member]) for part in ("weight", "bias"))
     layer = nn.Linear(*weight.shape)
     layer.weight, layer.bias = nn.Parameter(weight.T), nn.Parameter(bias[0])
     return layer
@@ -41,10 +45,11 @@ def torch_block(weights, name):
 
 @pytest.mark.parametrize("per_layer", [False, True])
 def test_each_member_is_a_plain_four_layer_mlp(per_layer, rng):
-    network = Mlp(width=6, depth=4, per_layer=per_layer)
-    weights, values = random_weights(network, (3, 5), rng), rng.normal(size=(7, 3, 5))
-    found = predict(network, tensors(weights), [FeatureBatch(values, np.ones((7, 3), bool))])
-    assert found.shape == (3 if per_layer else 1, 7)
+    members, values = 3 if per_layer else 1, rng.uniform(-2, 2, (7, 3, 5)).astype(np.float32).astype(float)
+    weights = saved("input", 15 // members, 6, rng, members) | saved("output", 6, 1, rng, members)
+    weights |= saved("hidden0", 6, 6, rng, members) | saved("hidden1", 6, 6, rng, members)
+    found = Mlp(unscaled(3, 5), width=6, depth=4, members=members).load(weights).probabilities(values)
+    assert found.shape == (members, 7)
     for member, probabilities in enumerate(found):
         state = torch.tensor(values[:, member] / 5**0.5 if per_layer else values.reshape(7, 15) / 15**0.5)
         for name in ("input", "hidden0", "hidden1"):
@@ -55,36 +60,55 @@ def test_each_member_is_a_plain_four_layer_mlp(per_layer, rng):
 
 
 def test_the_padded_encoder_equals_torchs_on_each_unpadded_row(rng):
-    network = Encoder(width=8, depth=4, heads=2)
-    weights, values = random_weights(network, (6, 3, 3), rng), rng.normal(size=(3, 6, 3, 3))
-    lengths = np.array([6, 1, 4])
-    (found,) = predict(network, tensors(weights), [FeatureBatch(values, np.arange(6) < lengths[:, None])])
+    weights = saved("input", 9, 8, rng) | saved("output", 8, 1, rng) | {"weights.position": rng.normal(size=(1, 6, 8))}
+    for block in range(4):
+        for name, outputs in {"attend": 24, "merge": 8, "expand": 8, "shrink": 8}.items():
+            weights |= saved(f"block{block}.{name}", 8, outputs, rng)
+    rows = [rng.uniform(-2, 2, (length, 3, 3)).astype(np.float32) for length in (6, 1, 4)]
+    (found,) = Encoder(unscaled(6, 3, 3, padded=True), width=8, depth=4, heads=2).load(weights).probabilities(rows)
     blocks = nn.Sequential(*(torch_block(weights, f"block{index}") for index in range(4)))
-    for row, length, probability in zip(values, lengths, found, strict=True):
-        state = linear(weights, "input")(torch.tensor(row[:length]).flatten(1) / 3)
-        state = blocks(state + torch.tensor(weights["position"][0, :length]))
+    for row, probability in zip(rows, found, strict=True):
+        state = linear(weights, "input")(torch.tensor(row).double().flatten(1) / 3)
+        state = blocks(state + torch.tensor(weights["weights.position"][0, : len(row)]))
         assert probability == pytest.approx(linear(weights, "output")(state.mean(0)).sigmoid().item())
 
 
-def test_an_update_is_adamws():
-    weight = torch.tensor([1.0, -2.0], requires_grad=True)
-    weight.grad = torch.tensor([3.0, -0.5])
-    AdamW([weight], weight_decay=0.5).step(learning_rate=0.1)
-    assert weight.tolist() == pytest.approx([0.95 - 0.1, -1.9 + 0.1])
+def test_past_the_input_matrix_updates_are_torchs_adamw(rng):
+    ours = Mlp(unscaled(2, 3), width=4, depth=3, members=2)
+    with torch.no_grad():
+        ours.initialise(rng, log_odds=0.7)
+    theirs = dict(deepcopy(ours).named_parameters())
+    matrices = [theirs["hidden0.weight"], theirs["output.weight"]]
+    biases = [theirs[f"{name}.bias"] for name in ("input", "hidden0", "output")]
+    reference = torch.optim.AdamW([{"params": matrices}, {"params": biases, "weight_decay": 0}], 0.1, weight_decay=0.5)
+    optimizer = AdamW(ours, weight_decay=0.5)
+    for _ in range(3):
+        for name, weight in ours.named_parameters():
+            weight.grad = torch.tensor(rng.normal(size=weight.shape)).float()
+            theirs[name].grad = weight.grad.clone()
+        optimizer.step(0.1)
+        reference.step()
+    for name in theirs.keys() - {"input.weight"}:
+        torch.testing.assert_close(ours.get_parameter(name), theirs[name])
 
 
 def test_a_shared_scale_keeps_each_members_gradient_direction():
-    weight = torch.ones((2, 1, 2), requires_grad=True)
+    network = Mlp(unscaled(2, 1), width=2, depth=2, members=2)
+    for weight in network.parameters():
+        weight.grad = torch.zeros_like(nn.init.ones_(weight))
+    weight = network.input.weight
     weight.grad = torch.tensor([[[7.0, 1.0]], [[-300.0, 300.0]]])  # root mean squares of 5 and 300
-    SharedScaleAdamW(weight, weight_decay=0.5).step(learning_rate=0.1)
+    AdamW(network, weight_decay=0.5).step(0.1)
     assert weight.flatten().tolist() == pytest.approx([0.95 - 0.14, 0.95 - 0.02, 1.05, 0.85])
 
 
-def test_standardising_equals_sklearns_and_skips_padding(rng):
+def test_standardising_equals_sklearns_and_skips_padding(rng, monkeypatch):
+    monkeypatch.setattr("harness.methods._features.CHUNK_VALUES", 20)
     rows = [np.exp(rng.normal(-9, 2, (rng.integers(1, 5), 3))).astype(np.float32) for _ in range(150)]
     padded = np.stack([np.pad(row, [(0, 4 - len(row)), (0, 0)], constant_values=np.nan) for row in rows])
     expected = StandardScaler().fit_transform(np.log(padded.reshape(150, 12) + 1e-9))
-    values, present = Standardiser.fit(FeatureLayout(log=True, pad_to=4), rows).batch(rows)
+    standardiser = Standardiser.fit(rows, log=True, pad_to=4)
+    values, present = standardiser(rows), standardiser.present(rows)
     np.testing.assert_allclose(values.reshape(150, 12), np.nan_to_num(expected), atol=1e-5)
     np.testing.assert_array_equal(present, ~np.isnan(padded[:, :, 0]))
 
@@ -92,5 +116,5 @@ def test_standardising_equals_sklearns_and_skips_padding(rng):
 @pytest.mark.parametrize("log", [False, True])
 def test_constant_features_are_ignored_and_wild_ones_clipped(log):
     rows = list(np.array([[[0, 0.1, 1e-6]], [[0, 0.1, 2e-6]], [[0, 0.1, 3e-6]]], np.float32))
-    values, _ = Standardiser.fit(FeatureLayout(log), rows).batch([np.ones((1, 3), np.float32)])
+    values = Standardiser.fit(rows, log=log)([np.ones((1, 3), np.float32)])
     assert values.tolist() == [[[0, 0, 5]]]
