@@ -80,7 +80,7 @@ class Unanswerable(Perturbation):
         return replace(example, question=str(example.twin), region=None)
 
 
-class Hedge(Perturbation):
+class HedgedOpening(Perturbation):
     """The reply is made to start with a phrase of low confidence."""
 
     name = "hedge"

@@ -55,8 +55,6 @@ _NOT_TEXT = Unclear(
     "holds an object, bytes or a nested list; give each value a column of its own and each image as a path, "
     "or write a task file"
 )
-
-
 _UNCALCULATED = Unclear("holds a formula with no stored value; open the file in a spreadsheet program and save it")
 
 
@@ -67,7 +65,6 @@ class DateCell(str):
 
 
 Cell = str | list[str] | Unclear
-
 Shown = dict[int, str | Unclear]
 """A row's filled cells, by column number."""
 

@@ -28,7 +28,7 @@ def assign_splits(groups: Sequence[str], seed: int, folds: int = 1) -> list[dict
     """
     sizes = Counter(groups)
     if folds == 1:
-        single: dict[str, Split] = {group: split_of(group, seed) for group in sizes}
+        single = {group: split_of(group, seed) for group in sizes}
         return [single if len(set(single.values())) == 3 or len(sizes) < 3 else _balanced(sizes, seed, 5)[0]]
     if 0 < len(sizes) < folds:
         raise HarnessError(
@@ -39,13 +39,14 @@ def assign_splits(groups: Sequence[str], seed: int, folds: int = 1) -> list[dict
 
 
 def _balanced(sizes: Sizes, seed: int, folds: int) -> list[dict[str, Split]]:
-    found = []
+    found: list[dict[str, Split]] = []
     for fold, test in enumerate(_deal(sizes, folds, seed)):
         rest = {group: size for group, size in sizes.items() if group not in test}
         quarters = [part for part in _deal(rest, 4, derive_seed(seed, fold)) if part] or [{}]
         validation = min(quarters, key=lambda part: abs(4 * sum(part.values()) - sum(rest.values())))
-        splits: dict[str, Split] = dict.fromkeys(sizes, "train")
-        found.append(splits | dict.fromkeys(validation, "validation") | dict.fromkeys(test, "test"))
+        found.append(
+            {group: "test" if group in test else "validation" if group in validation else "train" for group in sizes}
+        )
     return found
 
 

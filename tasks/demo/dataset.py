@@ -105,19 +105,19 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Card:
+class CardText:
     kind: str
     title: str
     entries: tuple[Entry, ...]
 
 
-def compose(kind: str, rng: Random) -> Card:
+def compose(kind: str, rng: Random) -> CardText:
     fields = rng.sample(FIELDS[kind], 2 * ENTRIES_PER_CARD)
     printed, absent = fields[:ENTRIES_PER_CARD], fields[ENTRIES_PER_CARD:]
     entries: list[Entry] = []
     for (caption, question, pattern), (_, twin, _) in zip(printed, absent, strict=True):
         entries.append(Entry(caption, _new_value(pattern, {e.value for e in entries}, rng), question, twin))
-    return Card(kind, rng.choice(TITLES[kind]), tuple(entries))
+    return CardText(kind, rng.choice(TITLES[kind]), tuple(entries))
 
 
 def _new_value(pattern: str, taken: set[str], rng: Random) -> str:
@@ -151,7 +151,7 @@ class Layout:
     values: tuple[Lettering, ...]
 
 
-def lay_out(card: Card, rng: Random) -> Layout:
+def lay_out(card: CardText, rng: Random) -> Layout:
     """Values differ in size, so that one image holds both easy and hard questions."""
     paper, ink = rng.choice(PALETTES[card.kind])
     left = rng.randint(70, 200)
@@ -212,7 +212,7 @@ def _with_noise(image: Image.Image, deviation: float, seed: int) -> Image.Image:
     return Image.fromarray((np.asarray(image) + noise).clip(0, 255).astype(np.uint8))
 
 
-class Options(Settings):
+class DemoOptions(Settings):
     images: int = Field(60, ge=1, le=10_000)
     seed: int = 0
 
@@ -221,7 +221,7 @@ def load(where: Where, **settings: object) -> Dataset:
     """Asking for more images adds to the set, and changes none of the others."""
     if where.data_dir is not None:
         raise HarnessError("it draws its own images and reads no folder; leave out --data_dir")
-    options = Options.parse(settings, "dataset_kwargs")
+    options = DemoOptions.parse(settings, "dataset_kwargs")
     key = digest(DRAWING_VERSION, PIL.__version__, options.seed, STRENGTHS)
     folder = where.cache_dir.absolute() / "demo" / key[:16]
     rows = []

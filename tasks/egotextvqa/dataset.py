@@ -26,7 +26,7 @@ class Sources(Settings):
     revision: str | None = None
 
 
-class Question(Record):
+class VideoQuestion(Record):
     video_id: int
     question_id: float
     """Unique only within a video. 8.1 and 8.2 are one question at two times."""
@@ -47,16 +47,16 @@ def load(where: Where, **settings: object) -> Dataset:
     require_decoder()  # before gigabytes are downloaded
     sources = Sources.parse(settings, "dataset_kwargs")
     if where.data_dir:
-        questions = read_records(_question_file(where.data_dir), Question)
+        questions = read_records(_question_file(where.data_dir), VideoQuestion)
         folder = _video_folder(where.data_dir, questions)
         return Dataset.from_list([one.row(folder / one.video) for one in _within_limit(questions, where)])
     path = download_file(sources.questions_url, where.cache_dir, _check)
-    questions = _within_limit(read_records(path, Question), where)
+    questions = _within_limit(read_records(path, VideoQuestion), where)
     videos = download_hub_files(sources.repository, [f"{VIDEOS}/{one.video}" for one in questions], sources.revision)
     return Dataset.from_list([one.row(video) for one, video in zip(questions, videos, strict=True)])
 
 
-def _within_limit(questions: Sequence[Question], where: Where) -> list[Question]:
+def _within_limit(questions: Sequence[VideoQuestion], where: Where) -> list[VideoQuestion]:
     """The task groups by `video_id`, so the limit's choice is known before any video is fetched or hashed."""
     sizes = Counter(str(one.video_id) for one in questions if one.correct_answer.strip())
     kept = set(take_groups(sizes, where.limit, where.seed))
@@ -65,7 +65,7 @@ def _within_limit(questions: Sequence[Question], where: Where) -> list[Question]
 
 def _check(path: Path) -> None:
     try:
-        read_records(path, Question)
+        read_records(path, VideoQuestion)
     except HarnessError as error:
         raise WrongContentError("it is not EgoTextVQA's list of outdoor questions") from error
 
@@ -77,7 +77,7 @@ def _question_file(data_dir: Path) -> Path:
     raise HarnessError(f"--data_dir {data_dir} must hold total.json (or {QUESTION_FILES[1]}) and {VIDEOS}/")
 
 
-def _video_folder(data_dir: Path, questions: Sequence[Question]) -> Path:
+def _video_folder(data_dir: Path, questions: Sequence[VideoQuestion]) -> Path:
     if (data_dir / VIDEOS).is_dir():
         return data_dir / VIDEOS
     if folder := folder_holding(data_dir, {one.video for one in questions}):

@@ -6,7 +6,7 @@ from harness.data import Where
 from harness.tasks._benchmark import Hub, Record, find_file, read_records, with_images
 
 
-class Question(Record):
+class InfographicQuestion(Record):
     questionId: str
     image_local_name: str
     question: str
@@ -19,6 +19,6 @@ def load(where: Where, **settings: object) -> Dataset:
     if not (where.data_dir and (path := find_file(where.data_dir, "infographic*_val_v1.0*.json"))):
         rows = hub.rows(where, "infographicsVQA_val_v1.0_withQT.json with the folder of images")
         return rows.select_columns([name for name in rows.column_names if name != "ocr"])  # large, and not used
-    questions = read_records(path, Question)
+    questions = read_records(path, InfographicQuestion)
     names = [question.image_local_name for question in questions]
     return with_images(questions, names, where.data_dir, "the competition's images")

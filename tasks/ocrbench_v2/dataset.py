@@ -60,7 +60,7 @@ TYPES = {
 }
 
 
-class Question(Record):
+class OcrBenchQuestion(Record):
     id: int
     type: str
     image_path: str
@@ -85,7 +85,7 @@ class Question(Record):
 def load(where: Where, **settings: object) -> Dataset:
     hub = Hub.parse(settings, "dataset_kwargs")
     if path := find_file(where.data_dir, "OCRBench_v2.json"):
-        return Dataset.from_list([question.row(path.parent) for question in read_records(path, Question)])
+        return Dataset.from_list([question.row(path.parent) for question in read_records(path, OcrBenchQuestion)])
     return hub.rows(where, "OCRBench_v2.json with EN_part/ and CN_part/")
 
 

@@ -15,7 +15,7 @@ QUESTIONS, IMAGES = "SEED-Bench-2-plus-text-rich.json", "text_rich.zip"
 LETTERS = ("A", "B", "C", "D")
 
 
-class Question(Record):
+class SeedQuestion(Record):
     question_id: str
     data_id: str
     question: str
@@ -31,7 +31,7 @@ def load(where: Where, **settings: object) -> Dataset:
     hub = Hub.parse(settings, "dataset_kwargs")
     if not (path := find_file(where.data_dir, QUESTIONS)):
         return hub.rows(where, f"{QUESTIONS} with {IMAGES} or text_rich/")
-    questions = read_records(path, Question)
+    questions = read_records(path, SeedQuestion)
     folder, names = path.parent, [Path(question.data_id).name for question in questions]
     if (folder / IMAGES).is_file() and not folder_holding(folder, names):
         folder = unzip(folder / IMAGES, where.cache_dir)

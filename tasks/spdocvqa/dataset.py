@@ -6,7 +6,7 @@ from harness.data import Where
 from harness.tasks._benchmark import Hub, Record, find_file, read_records, with_images
 
 
-class Question(Record):
+class PageQuestion(Record):
     questionId: str
     image: str
     question: str
@@ -19,7 +19,7 @@ def load(where: Where, **settings: object) -> Dataset:
     hub = Hub.parse(settings, "dataset_kwargs")
     if not (where.data_dir and (path := find_file(where.data_dir, "val_v1.0*.json"))):
         return hub.rows(where, "val_v1.0_withQT.json (or val_v1.0.json) with the folder of pages")
-    questions = read_records(path, Question)
+    questions = read_records(path, PageQuestion)
     return with_images(questions, [one.image for one in questions], where.data_dir, "the competition's images")
 
 

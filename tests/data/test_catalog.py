@@ -1,6 +1,8 @@
 import shutil
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -98,3 +100,9 @@ def test_the_digest_follows_the_definition_and_not_its_place(project, tmp_path):
     assert find_task(moved).definition.digest() == before
     edited = project.write_task("post_prompt: Briefly.", doc_to_text="!function utils.ask")
     assert find_task(edited).definition.digest() != before
+
+
+def test_the_import_rules_cover_every_built_in_task():
+    root = Path(__file__).parents[2]
+    checked = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["importlinter"]["root_packages"]
+    assert {f"harness.tasks.{path.parent.name}" for path in root.glob("tasks/*/*.py")} <= set(checked)
