@@ -19,11 +19,11 @@ import torch
 from tabulate import tabulate
 
 from benchmarks.workload import CAPTURE
-from harness.core.evidence import GREEDY, Need
 from harness.core.example import Decoding, Prompt
 from harness.core.files import default_cache_dir
 from harness.core.media import Media
-from harness.models import ModelChoice, Request, Visit
+from harness.core.needs import GREEDY, Need
+from harness.models import ImageRequests, ModelConfig, Request
 from harness.models.hf.backend import HFBackend
 from tests.clips import write_clip
 from tests.pictures import sign
@@ -57,7 +57,7 @@ def measure(backend: HFBackend, media: Media) -> list[float]:
 
     def peak(*needs: Need[Any]) -> float:
         def work() -> None:
-            [[outcome]] = backend.engine.work([(Visit(media, [Request(prompt, needs)]), prefix)])
+            [[outcome]] = backend.engine.work([(ImageRequests(media, [Request(prompt, needs)]), prefix)])
             if outcome.error:
                 raise RuntimeError(outcome.error)
 
@@ -71,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
     arguments = {"pretrained": parser.parse_args().model, "max_frames": MAX_FRAMES, "max_video_pixels": 10**9}
-    backend = HFBackend(ModelChoice(model_args=arguments), default_cache_dir())
+    backend = HFBackend(ModelConfig(model_args=arguments), default_cache_dir())
     if backend.device == "cpu":  # so that a freed tensor leaves the process at once
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 16)
     with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.workload import ask, first_images, parse_workload, setting
 from harness.core.files import default_cache_dir
-from harness.models import ModelChoice
+from harness.models import ModelConfig
 from harness.models.hf import cpu, tree_runner
 from harness.models.hf.backend import HFBackend
 from harness.models.measuring import measure
@@ -49,7 +49,7 @@ def clocked(step: Callable[..., Any], name: str, runs: list[Counter[str]]) -> Ca
 def main() -> None:
     args = parse_workload(__doc__)
     *images, spare = first_images(args.task, args.data_dir, args.images + 1)
-    backend = HFBackend(ModelChoice(model_args=args.model_args, device="cpu"), default_cache_dir())
+    backend = HFBackend(ModelConfig(model_args=args.model_args, device="cpu"), default_cache_dir())
     runs: list[Counter[str]] = [Counter()]
     answers = {}
     for name, (owner, step) in STEPS.items():

@@ -9,7 +9,7 @@ from statistics import fmean
 from benchmarks.plain_recipe import Answered, PlainRecipe
 from benchmarks.workload import Answers, first_images, parse_workload, setting, timed
 from harness.core.files import default_cache_dir
-from harness.models import ModelChoice
+from harness.models import ModelConfig
 from harness.models.hf.backend import HFBackend
 
 
@@ -27,7 +27,7 @@ def compare(ours: Answers, seconds: float, plain: dict[str, Answered]) -> dict[s
 def main() -> None:
     args = parse_workload(__doc__)
     *images, spare = first_images(args.task, args.data_dir, args.images + 1)
-    backend = HFBackend(ModelChoice(model_args=args.model_args), default_cache_dir())
+    backend = HFBackend(ModelConfig(model_args=args.model_args), default_cache_dir())
     engine = {
         "every_question": timed(backend, spare, images),
         "one_question_per_image": timed(backend, spare, [[own[at % len(own)]] for at, own in enumerate(images)]),

@@ -14,17 +14,17 @@ from pathlib import Path
 import psutil
 
 from harness import Gate
-from harness.core.evidence import GREEDY
 from harness.core.media import Media
-from harness.models import Request, Visit
+from harness.core.needs import GREEDY
+from harness.models import ImageRequests, Request
 
 
 def greedy_answers(gate: Gate, paths: Sequence[Path]) -> Iterable[object]:
-    def visit(media: Media) -> Visit:
-        prompts = (each.prompt(media, each.text) for each in gate.record.questions if each.text)
-        return Visit(media, [Request(prompt, (GREEDY,)) for prompt in prompts])
+    def visit(media: Media) -> ImageRequests:
+        prompts = (each.example(media, each.text).prompt for each in gate.record.questions if each.text)
+        return ImageRequests(media, [Request(prompt, (GREEDY,)) for prompt in prompts])
 
-    return gate.backend.collect(visit(Media.of(path.name, path)) for path in paths)
+    return gate.backends.main.collect(visit(Media.of(path.name, path)) for path in paths)
 
 
 def seconds(work: Callable[[], Iterable[object]]) -> float:

@@ -12,24 +12,21 @@ import resource
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from harness.core.candidates import ForcedState, WordDistances
-from harness.core.cost import CostOf
-from harness.core.evidence import AttentionMap, Need, PromptAttention
+from harness.core.calls import CAPABILITIES
+from harness.core.evidence import PromptAttention
 from harness.core.hashing import derive_seed
-from harness.core.tuning import Tuned
+from harness.core.synthetic import WORDS, SyntheticQuestion
 from harness.evaluate import RunConfig, evaluate
-from harness.evaluate.rounds import answer_all
-from harness.evaluate.study import open_study
-from harness.models import Backend, Outcome, Visit
-from harness.models.catalog import BACKENDS
-from harness.testing import WORDS, SyntheticEvidence, SyntheticQuestion, synthetic_value
+from harness.evaluate.context import open_run
+from harness.evaluate.dataset import answer_and_label
+from harness.models import Backend, ImageRequests, Outcome
+from harness.testing import SyntheticEvidence
 
 QWEN_7B = SyntheticEvidence(layers=28, width=3584, heads=28, planted=(14, 15, 16), strength=1.0)
 PER_IMAGE = 4
@@ -40,33 +37,21 @@ def is_right(question: str) -> bool:
 
 
 class MadeUp(Backend):
-    name = "made-up"
+    kind = "made-up"
+    capabilities = CAPABILITIES.keys() - {"token_boxes", "fine_tuning", "next_best"}
 
     def settings(self) -> dict[str, Any]:
-        return {"backend": self.name}
+        return {}
 
-    def flags(self) -> dict[str, Any]:
-        return {"model": self.name, "model_args": {}}
-
-    def refusal(self, need: Need[Any]) -> str | None:
-        return "it is not made up" if isinstance(need, AttentionMap | Tuned) else None
-
-    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
-        for request in (request for visit in visits for request in visit.requests):
+    def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
+        for request in (request for image in images for request in image.requests):
             text = request.prompt.text.partition("\n")[0]
             question = SyntheticQuestion(QWEN_7B, is_right(text), np.random.default_rng(request.sample_seed(0)))
-            needs = [need for need in request.needs if not isinstance(need, CostOf)]
-            yield [Outcome(request, {need: self._value(question, need) for need in needs})]
-
-    def _value(self, question: SyntheticQuestion, need: Need[Any]) -> Any:
-        match need:
-            case PromptAttention(positions):
-                return question.random.random((positions, QWEN_7B.layers, QWEN_7B.heads), np.float32)
-            case ForcedState():
-                return question.candidate_state(right=True)
-            case WordDistances(texts, others):
-                return np.ones((len(texts), len(others)), np.float32)
-        return synthetic_value(need, question)
+            values = {need: question.value(need) for need in request.needs}
+            if PromptAttention() in values:  # at its full size
+                shape = (PromptAttention().max_positions, QWEN_7B.layers, QWEN_7B.heads)
+                values[PromptAttention()] = question.random.random(shape, np.float32)
+            yield [Outcome(request, values)]
 
 
 def write_table(folder: Path, questions: int) -> Path:
@@ -83,15 +68,16 @@ def write_table(folder: Path, questions: int) -> Path:
 
 
 def configure(table: Path) -> RunConfig:
-    BACKENDS[MadeUp.name] = lambda *_: MadeUp()
-    places = {"cache_dir": table.parent / "cache", "output_path": table.parent / "runs"}
-    return RunConfig.parse({"tasks": table, "model": MadeUp.name, "methods": "fast", **places}, "the benchmark")
+    """This file's class is the plugin that gives the backend."""
+    (plugins := table.parent / "plugins").mkdir(exist_ok=True)
+    (plugins / "made_up.py").write_text("from benchmarks.stored_evidence import MadeUp\n")
+    places = {"cache_dir": table.parent / "cache", "output_path": table.parent / "runs", "include_path": plugins}
+    return RunConfig.parse({"tasks": table, "model": MadeUp.kind, "methods": "fast", **places}, "the benchmark")
 
 
 def fill_store(table: Path) -> None:
-    study = open_study(configure(table))
-    with closing(study.collector.backend):
-        answer_all(study, list(study.sittings.values()))
+    run = open_run(configure(table))
+    answer_and_label(list(run.tasks.values()), [spec.method for spec in run.methods], run.collector)
 
 
 def run_from_store(table: Path) -> dict[str, float]:

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from benchmarks.workload import collect, first_images
 from harness.cli.options import key_values
-from harness.core.evidence import GREEDY, Reply
+from harness.core.calls import Reply
 from harness.core.files import default_cache_dir
+from harness.core.needs import GREEDY
 from harness.core.registry import find_methods
-from harness.models import ModelChoice, find_backend
+from harness.models import ModelConfig, find_backend
 
 
 def token_gaps(one: Reply, other: Reply) -> Iterator[float]:
@@ -33,7 +34,7 @@ def main() -> None:
     parser.add_argument("--model_args", type=key_values, default={}, help="vLLM's own start with `vllm.`")
     args = parser.parse_args()
     receipts = first_images("sroie", args.data_dir, args.receipts)
-    both = find_backend(ModelChoice(model_args=args.model_args, sampler="vllm"), default_cache_dir())
+    both = find_backend(ModelConfig(model_args=args.model_args, sampler="vllm"), default_cache_dir())
     (verdict,) = find_methods()["p_true"]().needs()
     with closing(both.main):
         by_hf = collect(both.main, receipts, (GREEDY, verdict))
@@ -46,7 +47,7 @@ def main() -> None:
     verdict_gaps = [float(abs(one[verdict] - other[verdict]).max()) for one, other in equal]
     figures = {
         "model": both.name,
-        **both.settings(),
+        **both.identity(),
         "device": both.main.device,
         "versions": {name: version(name) for name in ("vllm", "transformers", "torch")},
         "receipts": len(receipts),

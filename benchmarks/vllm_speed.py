@@ -8,13 +8,13 @@ from importlib.metadata import version
 
 from benchmarks.workload import REPLIES, first_images, parse_workload, setting, timed
 from harness.core.files import default_cache_dir
-from harness.models import ModelChoice, find_backend
+from harness.models import ModelConfig, find_backend
 
 
 def main() -> None:
     args = parse_workload(__doc__)
     *images, spare = first_images(args.task, args.data_dir, args.images + 1)
-    choice = ModelChoice(model_args=args.model_args, sampler="vllm", batch_size=len(images))
+    choice = ModelConfig(model_args=args.model_args, sampler="vllm", batch_size=len(images))
     both = find_backend(choice, default_cache_dir())
     ours, engine_seconds = timed(both.main, spare, images)
     theirs, vllm_seconds = timed(both.sampler, spare, images, REPLIES)

@@ -14,7 +14,7 @@ from harness.cli.options import key_values
 from harness.core import evidence
 from harness.core.example import Example, Prompt
 from harness.data import Selection, find_task, load_task
-from harness.models import Backend, Request, Visit
+from harness.models import Backend, ImageRequests, Request
 
 REPLIES = (evidence.GREEDY, evidence.Samples(5))
 CAPTURE = (
@@ -50,7 +50,7 @@ def first_images(task: str, data_dir: Path | None, count: int) -> list[list[Exam
 
 
 def collect(backend: Backend, images: Images, needs: Needs) -> Values:
-    visits = [Visit(own[0].media, [Request(example.prompt, needs) for example in own]) for own in images]
+    visits = [ImageRequests(own[0].media, [Request(example.prompt, needs) for example in own]) for own in images]
     outcomes = [outcome for batch in backend.collect(visits) for outcome in batch]
     if errors := {outcome.error for outcome in outcomes if outcome.error}:
         raise SystemExit("\n".join(sorted(errors)))
@@ -72,4 +72,4 @@ def timed(backend: Backend, spare: Sequence[Example], images: Images, needs: Nee
 
 def setting(backend: Backend, answers: Answers) -> dict[str, Any]:
     versions = {name: version(name) for name in ("torch", "transformers")}
-    return {"model": backend.name, **backend.settings(), **versions, "cores": os.cpu_count(), "questions": len(answers)}
+    return {"model": backend.name, **backend.identity(), **versions, "cores": os.cpu_count(), "questions": len(answers)}

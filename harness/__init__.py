@@ -7,15 +7,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from harness.core.calls import Reply as Reply
     from harness.core.errors import HarnessError as HarnessError
+    from harness.core.errors import QuestionError as QuestionError
     from harness.core.method import Answers as Answers
     from harness.core.method import Labelled as Labelled
     from harness.core.method import Method as Method
+    from harness.core.needs import Capture as Capture
+    from harness.core.needs import Computed as Computed
+    from harness.core.needs import Variant as Variant
     from harness.core.registry import find_methods as find_methods
     from harness.data import find_tasks as find_tasks
     from harness.evaluate import run as run
     from harness.gate import Gate as Gate
     from harness.gate import fit_gate as fit_gate
+    from harness.models import Backend as Backend
     from harness.report import build_leaderboard as build_leaderboard
     from harness.report import load_results as load_results
     from harness.report import render as render
@@ -25,10 +31,16 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Answers": "harness.core.method",
+    "Backend": "harness.models",
+    "Capture": "harness.core.needs",
+    "Computed": "harness.core.needs",
     "Gate": "harness.gate",
     "HarnessError": "harness.core.errors",
     "Labelled": "harness.core.method",
     "Method": "harness.core.method",
+    "QuestionError": "harness.core.errors",
+    "Reply": "harness.core.calls",
+    "Variant": "harness.core.needs",
     "check_method": "harness.testing",
     "fit_gate": "harness.gate",
     "build_leaderboard": "harness.report",

@@ -8,8 +8,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.calls import Features
 from harness.core.errors import HarnessError
-from harness.core.evidence import Features
 
 CHUNK_VALUES = 2**20
 CLIP = 5.0

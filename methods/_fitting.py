@@ -6,30 +6,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from harness.core.errors import CannotFitError, HarnessError
-from harness.core.method import Labelled, Method, Scores
+from harness.core.errors import HarnessError
+from harness.core.method import Method, Scores
 from harness.core.schema import Settings
-from harness.metrics import RIGHT, abstention_accuracy
+from harness.metrics import abstention_accuracy
 
 THRESHOLD = 0.5
 PRIOR = 0.05
 """The weight of a right and of a wrong answer that keep the odds finite where only one kind was seen."""
-
-
-def require_questions(method: Method, split: Labelled, name: str) -> None:
-    if not len(split.answers):
-        raise CannotFitError(f"{method.name} cannot be fitted: the {name} split is empty; use more questions")
-
-
-def require_trainable(method: Method, train: Labelled, validation: Labelled) -> None:
-    require_questions(method, train, "train")
-    require_questions(method, validation, "validation")
-    right = train.labels >= RIGHT
-    if right.all() or not right.any():
-        raise CannotFitError(
-            f"{method.name} cannot be fitted: the training answers are all "
-            f"{'right' if right.all() else 'wrong'}; use more questions, so that there are both kinds"
-        )
 
 
 def require_fitted(method: Method) -> None:

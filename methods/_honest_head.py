@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import gelu, normalize, pad, relu
 
-from harness.core.candidates import Marks
-from harness.core.evidence import Features
+from harness.core.calls import Features
+from harness.core.candidates import CandidateLabels
 from harness.core.method import Scores
 from harness.methods._features import Standardiser, chunks
 from harness.methods._networks import Linear, Network, rotation_
 from harness.methods.logprob import AnswerSpace
 from harness.metrics import RIGHT
 
-Row = tuple[AnswerSpace, Sequence[Features], Marks | None]
+Row = tuple[AnswerSpace, Sequence[Features], CandidateLabels | None]
 """A question's distinct answers, the state of each and, on train, how they compare with the gold."""
 
 

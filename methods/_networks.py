@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, gelu, layer_norm, scaled_dot_product_attention
 from torch.optim.adamw import adamw
 
+from harness.core.calls import Features
 from harness.core.errors import CannotFitError
-from harness.core.evidence import Features
 from harness.core.method import Scores
 from harness.core.progress import progress_bar
 from harness.methods._features import Standardiser, chunks

@@ -8,8 +8,10 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 from rapidfuzz.distance import Levenshtein
 
-from harness.core.evidence import Need, Reply, Samples, TokenLogprobs
+from harness.core.calls import Reply
+from harness.core.evidence import Samples, TokenLogprobs
 from harness.core.method import Answers, Method, Scores
+from harness.core.needs import Need
 from harness.core.text import normalize
 
 

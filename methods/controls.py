@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from harness.core.method import Answers, Labelled, Method, Scores
+from harness.core.method import Answers, Labelled, Method, Scores, require_trainable
 from harness.methods._fitting import (
     THRESHOLD,
     best_first,
     fit_logistic,
     logits,
     require_fitted,
-    require_trainable,
     sigmoid,
     validation_score,
 )

@@ -5,9 +5,9 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from harness.core.method import Answers, Labelled, Method, Scores
+from harness.core.method import Answers, Labelled, Method, Scores, require_trainable
 from harness.core.tuning import Recipe, Tuned
-from harness.methods._fitting import THRESHOLD, require_trainable
+from harness.methods._fitting import THRESHOLD
 from harness.methods.verbal import VERDICT_PROMPT
 
 

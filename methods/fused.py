@@ -9,19 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 
-from harness.core.evidence import Features, HiddenStates, Need, TokenEntropies, TokenLogprobs, VisualAttention
+from harness.core.calls import Features
+from harness.core.evidence import HiddenStates, TokenEntropies, TokenLogprobs, VisualAttention
 from harness.core.hashing import unit_hash
-from harness.core.method import Answers, Labelled, Method, Scores
+from harness.core.method import Answers, Labelled, Method, Scores, require_trainable
+from harness.core.needs import Need
 from harness.methods._features import Standardiser, chunks
-from harness.methods._fitting import (
-    THRESHOLD,
-    fit_logistic,
-    logits,
-    require_fitted,
-    require_trainable,
-    sigmoid,
-    validation_score,
-)
+from harness.methods._fitting import THRESHOLD, fit_logistic, logits, require_fitted, sigmoid, validation_score
 from harness.methods.layer_range import Depths
 
 TOKENS, STATES, ATTENTION = "tokens", "states", "attention"

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from harness.core.candidates import Candidates, Marked, Marks
-from harness.core.method import Answers, Labelled, Pick, Scores
+from harness.core.candidates import CandidateLabels, Candidates, Marked
+from harness.core.method import Answers, Labelled, Pick, Scores, require_trainable
 from harness.methods._features import Standardiser
-from harness.methods._fitting import NetworkMethod, best_first, require_fitted, require_trainable, validation_score
+from harness.methods._fitting import NetworkMethod, best_first, require_fitted, validation_score
 from harness.methods.logprob import AnswerSpace
 from harness.metrics import tune_threshold
 
@@ -88,7 +88,7 @@ class HonestVqa(NetworkMethod):
         loss = HonestLoss(**self.model_dump(include={field.name for field in fields(HonestLoss)}))
         return HonestHead(standardiser, self.width, loss)
 
-    def _rows(self, answers: Answers, marks: Sequence[Marks] = ()) -> "list[Row]":
+    def _rows(self, answers: Answers, marks: Sequence[CandidateLabels] = ()) -> "list[Row]":
         return [
             (space := AnswerSpace.of(own), [own[place].state for place in space.places], marked)
             for own, marked in zip_longest(answers[self.needs()[0]], marks)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from harness.core.calls import Features, Reply
 from harness.core.candidates import Alternatives
 from harness.core.errors import HarnessError
-from harness.core.evidence import Features, PreviousTokenAttention, Reply, TokenLogprobs
+from harness.core.evidence import PreviousTokenAttention, TokenLogprobs
 from harness.core.method import Answers, Method, Scores
 from harness.core.text import normalize
 

@@ -7,17 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from harness.core.evidence import Features, HiddenStates, Need, PromptAttention, PromptState, VisualAttention
-from harness.core.method import Answers, Labelled, Scores
+from harness.core.calls import Features
+from harness.core.evidence import HiddenStates, PromptAttention, PromptState, VisualAttention
+from harness.core.method import Answers, Labelled, Scores, require_trainable
+from harness.core.needs import Need
 from harness.methods._features import Standardiser
-from harness.methods._fitting import (
-    THRESHOLD,
-    NetworkMethod,
-    best_first,
-    require_fitted,
-    require_trainable,
-    validation_score,
-)
+from harness.methods._fitting import THRESHOLD, NetworkMethod, best_first, require_fitted, validation_score
 
 if TYPE_CHECKING:
     from harness.methods._networks import Network

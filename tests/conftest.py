@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from harness.cli import main
-from harness.core.cost import TIMED_QUESTIONS
+from harness.evidence.keys import TIMED_QUESTIONS
 
 pytest_plugins = ["tests.projects"]
 
@@ -37,13 +37,13 @@ def private_cache(tmp_path, monkeypatch):
 def no_costs():
     """Measuring costs would take most of a small run's time, so only tests that ask for `costs` do it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("harness.evidence.collector.TIMED_QUESTIONS", 0)
+        patch.setattr("harness.evidence.keys.TIMED_QUESTIONS", 0)
         yield
 
 
 @pytest.fixture
 def costs(monkeypatch):
-    monkeypatch.setattr("harness.evidence.collector.TIMED_QUESTIONS", TIMED_QUESTIONS)
+    monkeypatch.setattr("harness.evidence.keys.TIMED_QUESTIONS", TIMED_QUESTIONS)
 
 
 @dataclass

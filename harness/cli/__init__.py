@@ -12,7 +12,7 @@ from harness.core.errors import HarnessError, unknown_name
 
 COMMANDS = {
     "run": "Cross tasks with abstention methods, and print the ranked table.",
-    "ls": "List the registered tasks, methods, metrics, perturbations or scorers.",
+    "ls": "List the registered tasks, methods, metrics, perturbations, scorers or backends.",
     "show": "Print examples as the model will get them, without loading it.",
     "grade": "Score predictions that were made elsewhere.",
     "metrics": "Compute the metrics for confidences that were made elsewhere.",

@@ -46,6 +46,13 @@ def _perturbations(folders: list[Path]) -> list[Entry]:
     return [{"name": name, "description": summary(kind)} for name, kind in find_perturbations(folders).items()]
 
 
+def _backends(folders: list[Path]) -> list[Entry]:
+    from harness.core.registry import summary
+    from harness.models import find_backends
+
+    return [{"name": name, "description": summary(kind)} for name, kind in find_backends(folders).items()]
+
+
 def _scorers(folders: list[Path]) -> list[Entry]:
     from harness.scoring import find_scorers
 
@@ -58,6 +65,7 @@ LISTS: dict[str, Callable[[list[Path]], list[Entry]]] = {
     "metrics": _metrics,
     "perturbations": _perturbations,
     "scorers": _scorers,
+    "backends": _backends,
 }
 
 

@@ -1,17 +1,20 @@
 """A question with its gold answers, and the part of it that a model may see."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+from PIL import Image
 from pydantic import Field
 
-from harness.core.media import Media
+from harness.core.media import Media, load_image
 from harness.core.schema import Settings
 
 Split = Literal["train", "validation", "test"]
 
 MAX_NEW_TOKENS = 8192
+RIGHT = 0.5
+"""Where right or wrong is needed, a label of at least this is right."""
 
 
 class Box(NamedTuple):
@@ -69,9 +72,21 @@ class Prompt:
         opening = {"opening": self.opening} if self.opening else {}
         return {"media": self.media.identity(), "text": self.text, "decoding": self.decoding.model_dump(), **opening}
 
+    def image(self) -> Image.Image:
+        """At full size, as a viewer shows it, and after any perturbation."""
+        return load_image(self.media)
+
+    def without_annotations(self) -> "Prompt":
+        """A dataset's words are often what its gold answers were made from."""
+        return replace(self, words=())
+
     @property
     def bare_question(self) -> str:
         return self.text.removesuffix(self.instruction)
+
+    def asking(self, question: str | None) -> "Prompt":
+        """With another text, if one is given."""
+        return self if question is None else replace(self, text=question)
 
     def turns(self, question: str | None = None) -> tuple[str, ...]:
         """The conversation that the reply continues, with another question if one is given."""

@@ -68,7 +68,8 @@ class Media:
     video: bool = False
     until: float | None = None
     """The second at which the question is asked. `None` is the video's end."""
-    edit: Edit | None = None
+    edits: tuple[Edit, ...] = ()
+    """Applied in turn."""
     page: int | None = None
     """From 1, in a file that has several."""
     loader: int = 1
@@ -83,13 +84,18 @@ class Media:
     def identity(self) -> dict[str, object]:
         """All that decides what the model sees."""
         until = None if self.until is None else float(self.until)
-        edit = {"edit": self.edit.identity()} if self.edit else {}
+        edit = {f"edit{place or ''}": each.identity() for place, each in enumerate(self.edits)}
         page = {"page": self.page} if self.page else {}
         loader = {"loader": self.loader} if self.loader > 1 else {}
         return {"sha256": self.sha256, **({"until": until} if self.video else {}), **edit, **page, **loader}
 
+    def with_edit(self, edit: Edit) -> "Media":
+        return replace(self, edits=(*self.edits, edit))
+
     def edited(self, image: Image.Image, frame: int = 0) -> Image.Image:
-        return self.edit.apply(image, frame) if self.edit else image
+        for edit in self.edits:
+            image = edit.apply(image, frame)
+        return image
 
     def read_bytes(self) -> bytes:
         with _naming(self.name):

@@ -12,9 +12,11 @@ import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 from pydantic import PrivateAttr
 
-from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, Features, Need, Reply
+from harness.core.calls import Features, Reply
+from harness.core.errors import CannotFitError, HarnessError
+from harness.core.example import RIGHT
 from harness.core.files import write_atomic
+from harness.core.needs import GREEDY, Need
 from harness.core.schema import Settings
 
 Scores = NDArray[np.float64]
@@ -96,6 +98,10 @@ class Method(Settings):
     def needs(self) -> Sequence[Need[Any]]:
         """The evidence that it reads besides the greedy reply."""
         return ()
+
+    def needs_on(self, *, train: bool) -> list[Need[Any]]:
+        """Those that a split holds. Train lacks what is fine-tuned on it, and the others what is made from golds."""
+        return [need for need in self.needs() if not ("fine_tuning" in need.requires if train else need.train_only)]
 
     def fit(self, train: Labelled, validation: Labelled) -> None:
         """Learn from `train` and choose on `validation`. Raise `CannotFitError` if they teach nothing."""
@@ -183,3 +189,19 @@ class Method(Settings):
         method = cls.parse(saved["parameters"], str(folder))
         method.learned.update(saved["learned"], **safetensors.numpy.load_file(folder / "method.safetensors"))
         return method
+
+
+def require_questions(method: Method, split: Labelled, name: str) -> None:
+    if not len(split.answers):
+        raise CannotFitError(f"{method.name} cannot be fitted: the {name} split is empty; use more questions")
+
+
+def require_trainable(method: Method, train: Labelled, validation: Labelled) -> None:
+    require_questions(method, train, "train")
+    require_questions(method, validation, "validation")
+    right = train.labels >= RIGHT
+    if right.all() or not right.any():
+        raise CannotFitError(
+            f"{method.name} cannot be fitted: the training answers are all "
+            f"{'right' if right.all() else 'wrong'}; use more questions, so that there are both kinds"
+        )

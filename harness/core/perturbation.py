@@ -46,12 +46,12 @@ class ImagePerturbation(Perturbation):
 
     def apply(self, example: Example, seed: int) -> Example:
         region = example.region if self.uses_region else None
-        edit = _Painting(self, region, derive_seed(self.name, seed, example.media.identity()))
-        return replace(example, media=replace(example.media, edit=edit))
+        edit = _PerturbationEdit(self, region, derive_seed(self.name, seed, example.media.identity()))
+        return replace(example, media=example.media.with_edit(edit))
 
 
 @dataclass(frozen=True)
-class _Painting:
+class _PerturbationEdit:
     perturbation: ImagePerturbation
     region: Box | None
     seed: int

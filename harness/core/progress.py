@@ -9,7 +9,7 @@ from tqdm import tqdm
 log = logging.getLogger("harness")
 
 
-def progress_bar(description: str, total: int | None, unit: str) -> "tqdm[NoReturn]":
+def progress_bar(description: str, total: int | None, unit: str, *, quiet: bool = False) -> "tqdm[NoReturn]":
     """A bar with the time remaining. It shows only once a step proves slow, and seldom redraws in a log."""
     return tqdm(
         desc=description,
@@ -20,5 +20,5 @@ def progress_bar(description: str, total: int | None, unit: str) -> "tqdm[NoRetu
         mininterval=0.2 if sys.stderr.isatty() else 15,
         smoothing=0.1,
         dynamic_ncols=True,
-        disable=not log.isEnabledFor(logging.INFO),
+        disable=quiet or not log.isEnabledFor(logging.INFO),
     )

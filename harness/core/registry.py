@@ -38,11 +38,13 @@ def plugin_folders() -> list[Path]:
     return [Path(folder) for name in _installed() for folder in getattr(_import(name), "__path__", ())]
 
 
-def named_subclasses(base: type[Item], kind: str, modules: Iterable[ModuleType]) -> dict[str, type[Item]]:
-    """A class counts if it sets `name` itself."""
+def named_subclasses(
+    base: type[Item], kind: str, modules: Iterable[ModuleType], attribute: str = "name"
+) -> dict[str, type[Item]]:
+    """A class counts if it sets its name itself."""
     found: dict[str, type[Item]] = {}
     for value in (value for module in modules for value in vars(module).values()):
-        if isinstance(value, type) and issubclass(value, base) and (name := vars(value).get("name")):
+        if isinstance(value, type) and issubclass(value, base) and (name := vars(value).get(attribute)):
             if (other := found.setdefault(name, value)) is not value:
                 files = f"{inspect.getfile(other)} and {inspect.getfile(value)}"
                 raise HarnessError(f"two {kind}s are named {name!r}, in {files}; rename one")

@@ -1,11 +1,14 @@
 """Evidence from a fine-tuned copy of the model, and what the fine-tuning is given."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from harness.core.evidence import Features, Need, Reply
-from harness.core.example import Prompt
+from harness.core.calls import Features, Reply
+from harness.core.example import Example, Prompt
+from harness.core.needs import Need, Tensors, decode_json, encode_json
+from harness.core.synthetic import SyntheticQuestion
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,15 @@ class Adapter:
     """JSON values: the budget that was used, and the losses along the way."""
     seconds: float = field(compare=False)
 
+    def encode(self) -> Tensors:
+        about = {"id": self.id, "training": self.training, "seconds": self.seconds}
+        return {"adapter": encode_json(about), **{f"weight.{name}": each for name, each in self.weights.items()}}
+
+    @classmethod
+    def decode(cls, tensors: Tensors) -> "Adapter":
+        weights = {name.removeprefix("weight."): each for name, each in tensors.items() if name != "adapter"}
+        return cls(**decode_json(tensors["adapter"]), weights=weights)
+
 
 @dataclass(frozen=True)
 class Tuned(Need[Features]):
@@ -44,29 +56,44 @@ class Tuned(Need[Features]):
     recipe: Recipe
     adapter: Adapter | None = None
     """Set by the harness."""
-    kind = "tuned"
 
-    def identity(self) -> dict[str, object]:
-        own = {"options": self.options, "prompt": self.prompt, "recipe": asdict(self.recipe)}
-        return {"kind": self.kind, "version": self.version, **own, "adapter": self.adapter and self.adapter.id}
+    kind, about_answer, requires = "tuned", True, {"fine_tuning"}
+
+    def settings(self) -> dict[str, Any]:
+        adapter = self.adapter and self.adapter.id
+        return {"options": self.options, "prompt": self.prompt, "recipe": asdict(self.recipe), "adapter": adapter}
+
+    def budget(self, train: Sequence[Example]) -> tuple[int, float]:
+        """The most steps of one training, and its forward and backward passes over an image."""
+        recipe = self.recipe
+        most = recipe.max_epochs * math.ceil(len(train) / recipe.batch_size)
+        steps = min(most, recipe.max_steps or most)
+        return steps, recipe.max_epochs * len({example.media for example in train}) * steps / max(most, 1)
+
+    def synthetic(self, question: SyntheticQuestion) -> Features:
+        return question.option_logprobs(len(self.options), surest=0)
 
 
-class Lesson(NamedTuple):
+def tuned_among(needs: Iterable[Need[Any]]) -> list[Tuned]:
+    return [need for need in needs if isinstance(need, Tuned)]
+
+
+class TrainingExample(NamedTuple):
     prompt: Prompt
     reply: Reply
     label: float
 
 
 @dataclass(frozen=True)
-class Course:
+class FineTuneJob:
     """All that decides an adapter."""
 
     need: Tuned
-    train: Sequence[Lesson]
-    validation: Sequence[Lesson]
+    train: Sequence[TrainingExample]
+    validation: Sequence[TrainingExample]
 
     def identity(self) -> dict[str, object]:
-        def listed(lessons: Sequence[Lesson]) -> list[object]:
-            return [(prompt.identity(), reply.text, reply.tokens, label) for prompt, reply, label in lessons]
+        def listed(examples: Sequence[TrainingExample]) -> list[object]:
+            return [(prompt.identity(), reply.text, reply.tokens, label) for prompt, reply, label in examples]
 
         return {"need": self.need.identity(), "train": listed(self.train), "validation": listed(self.validation)}

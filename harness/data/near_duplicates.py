@@ -17,7 +17,7 @@ from PIL import Image, ImageFilter
 from scipy import ndimage
 from scipy.cluster.hierarchy import DisjointSet
 
-from harness.core.evidence import Features
+from harness.core.calls import Features
 from harness.core.media import Media, load_image
 from harness.core.video import load_frames
 

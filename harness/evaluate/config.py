@@ -12,19 +12,9 @@ from harness.core.schema import Settings
 from harness.data import Selection
 from harness.data.selection import Folder
 from harness.data.task import read_yaml
-from harness.models import ModelChoice
+from harness.models import ModelConfig
 
 MAX_FOLDS = 20
-MACHINE_SETTINGS = {
-    "output_path",
-    "cache_dir",
-    "device",
-    "batch_size",
-    "log_samples",
-    "workers",
-    "ray_address",
-    "export",
-}
 
 
 def listed(value: Any) -> Any:
@@ -51,19 +41,41 @@ class MethodEntry(Settings):
     sweep: Sweep = {}
 
 
-class RunConfig(Selection, ModelChoice):
+class DataConfig(Selection):
+    """The questions, and who labels their answers."""
+
     tasks: Annotated[list[str], BeforeValidator(listed)] = []
-    methods: Annotated[list[MethodEntry], BeforeValidator(_entries), Field(min_length=1)] = [MethodEntry(method="all")]
+
+    def require_tasks(self) -> None:
+        if not self.tasks:
+            raise HarnessError("name a task with --tasks; `harness ls tasks` lists them")
+
+
+class PluginConfig(Settings):
+    """Where more methods and the like are found, and the parameters of any."""
+
+    include_path: Annotated[list[Folder], BeforeValidator(listed)] = []
     method_args: dict[str, dict[str, Any]] = {}
-    sweep: dict[str, Sweep] = {}
-    """Both are by method, and apply to each of its entries."""
+    """By method, for each of its entries."""
+
+
+class ProtocolConfig(Settings):
     folds: int = Field(1, ge=1, le=MAX_FOLDS)
     cross: bool = False
     perturb: Annotated[list[str], BeforeValidator(listed)] = []
-    include_path: Annotated[list[Folder], BeforeValidator(listed)] = []
+
+
+class MethodsConfig(PluginConfig):
+    """The methods that are compared, and where their results go. A bundle leaves these open."""
+
+    methods: Annotated[list[MethodEntry], BeforeValidator(_entries), Field(min_length=1)] = [MethodEntry(method="all")]
+    sweep: dict[str, Sweep] = {}
     output_path: Folder = Path("runs")
     log_samples: bool = False
     bundle: Folder | None = None
+
+
+class RunConfig(DataConfig, ModelConfig, ProtocolConfig, MethodsConfig):
     export: Folder | None = None
 
     @classmethod
@@ -72,14 +84,10 @@ class RunConfig(Selection, ModelChoice):
         values = {key: value for key, value in read_yaml(file).items() if value is not None} if file else {}
         return cls.parse(_merged(values, flags), f"{file} with the flags" if file else "flags")
 
-    def require_tasks(self) -> None:
-        if not self.tasks:
-            raise HarnessError("name a task with --tasks; `harness ls tasks` lists them")
-
     def shareable(self) -> dict[str, Any]:
-        """The settings that decide the answers, less the model's, which its backend gives in a safe form."""
-        per_result = {"model", "model_args", "sampler", "methods", "method_args", "sweep", "cross", "perturb", "bundle"}
-        values = self.model_dump(mode="json", exclude=MACHINE_SETTINGS | per_result, exclude_defaults=True)
+        """The settings that decide the questions and their splits, with no path of this machine."""
+        shown = {*DataConfig.model_fields, "folds", "include_path"} - {"cache_dir"}
+        values = self.model_dump(mode="json", include=shown, exclude_defaults=True)
         return values | {
             key: _shareable(values[key]) for key in values.keys() & {"tasks", "include_path", "data_dir", "questions"}
         }

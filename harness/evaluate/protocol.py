@@ -1,6 +1,6 @@
 """The main job: every task crossed with every method."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
@@ -10,19 +10,15 @@ from harness.core.files import check_writable
 from harness.core.perturbation import Perturbation
 from harness.core.progress import log, progress_bar
 from harness.core.result import Result
-from harness.evaluate.answer_set import AnswerSet, Sitting
-from harness.evaluate.arena import Arena, chosen_perturbations, perturbed, transfer
+from harness.core.tuning import tuned_among
 from harness.evaluate.bundle import exporting, open_bundle
 from harness.evaluate.config import RunConfig
-from harness.evaluate.cost import cost_of
-from harness.evaluate.fitting import fit_method
-from harness.evaluate.lineup import Entrant
-from harness.evaluate.privacy import Anonymizer
-from harness.evaluate.records import Records
-from harness.evaluate.rounds import announce_fine_tuning, answer_all
+from harness.evaluate.context import MethodSpec, RunContext, open_run
+from harness.evaluate.dataset import EvalSet, TaskVariant, answer_and_label
+from harness.evaluate.fit import cost_of, fit_method, score_folds
+from harness.evaluate.results import ResultBuilder
 from harness.evaluate.samples import log_samples
-from harness.evaluate.study import Study, open_study
-from harness.evaluate.trial import run_trial
+from harness.evaluate.shifts import chosen_perturbations, perturbed, transfer
 
 
 @dataclass(frozen=True)
@@ -50,96 +46,112 @@ class Run:
 def evaluate(config: RunConfig) -> Run:
     """Every name, setting and dataset is checked before any model loads."""
     with ExitStack() as stack:
-        study = stack.enter_context(open_bundle(config, config.bundle)) if config.bundle else open_study(config)
-        perturbations = chosen_perturbations(study.config)
+        context = stack.enter_context(open_bundle(config, config.bundle)) if config.bundle else open_run(config)
+        stack.enter_context(closing(context.collector.backends))
+        perturbations = chosen_perturbations(context.config)
         check_writable(config.output_path)
         if config.export:
-            study = stack.enter_context(exporting(study, config.export))
-        for stage in {study.collector.backend.stage(need) for each in study.entrants for need in each.method.needs()}:
-            stack.enter_context(closing(stage))
-        return _Protocol(study).run(perturbations)
+            context = stack.enter_context(exporting(context, config.export))
+        return _Protocol(context).run(perturbations)
 
 
 class _Protocol:
-    def __init__(self, study: Study) -> None:
-        self.study, self.config, self.done = study, study.config, Run()
+    def __init__(self, context: RunContext) -> None:
+        self.context, self.config, self.done = context, context.config, Run()
 
     def run(self, perturbations: Sequence[Perturbation]) -> Run:
-        sittings = [
-            (name, each) for name, clean in self.study.sittings.items() for each in self._sittings(clean, perturbations)
-        ]
-        announce_fine_tuning(self.study)
-        answered: dict[str, list[AnswerSet]] = {name: [] for name in self.study.sittings}
-        for (name, sitting), answer_set in zip(
-            sittings, answer_all(self.study, [each for _, each in sittings]), strict=True
-        ):
-            answered[name].append(answer_set)
-            self.done.failures.setdefault(sitting.task.name, []).extend(answer_set.failures)
-        for name, (clean, *changed) in answered.items():
-            home = self._records([name], Arena.of(clean))
-            away = [self._records([name], Arena.of(each), home) for each in changed]
-            for other in (other for other in answered if self.config.cross and other != name):
-                arena = transfer(home.arena, Arena.of(answered[other][0]))
-                away.append(self._records([name, other], arena, home))
-            self._compare([home, *away])
+        variants = {name: [*self._variants(clean, perturbations)] for name, clean in self.context.tasks.items()}
+        self._announce_fine_tuning()
+        methods = [spec.method for spec in self.context.methods]
+        found = iter(
+            answer_and_label([each for own in variants.values() for each in own], methods, self.context.collector)
+        )
+        eval_sets = {name: [next(found) for _ in own] for name, own in variants.items()}
+        for name, own in eval_sets.items():
+            self.done.failures.setdefault(own[0].variant.task.name, []).extend(f for each in own for f in each.failures)
+            self._compare(self._builders(name, eval_sets))
         return self.done
 
-    def _sittings(self, clean: Sitting, perturbations: Sequence[Perturbation]) -> list[Sitting]:
-        _announce(clean)
-        sittings, task = [clean], clean.task.name
-        self.done.skipped += [Skipped(task, method, why, by_name=False) for method, why in self.study.refused.items()]
+    def _variants(self, clean: TaskVariant, perturbations: Sequence[Perturbation]) -> Iterator[TaskVariant]:
+        task = clean.task
+        name = task.name + (" (synthetic)" if task.synthetic else "")
+        unlabelled = f" ({task.unlabelled} without an answer are skipped)" if task.unlabelled else ""
+        count = len(task.examples) + len(task.failures)
+        log.info("Task: %s, %d questions%s; %s", name, count, unlabelled, clean.labeller.describe())
+        self.done.skipped += [Skipped(task.name, *refused, by_name=False) for refused in self.context.refused.items()]
+        yield clean
         for perturbation in perturbations:
-            found = perturbed(clean, perturbation, self.config, self.study.collector.backend)
-            if isinstance(found, Sitting):
-                sittings.append(found)
+            found = perturbed(clean, perturbation, self.config.seed, self.context.collector.backend)
+            if isinstance(found, str):
+                self.done.skipped.append(Skipped(task.name, perturbation.name, found, by_name=False))
             else:
-                self.done.skipped.append(Skipped(task, perturbation.name, found, by_name=False))
-        return sittings
+                yield found
 
-    def _records(self, tasks: list[str], arena: Arena, source: Records | None = None) -> Records:
-        narrowed: dict[str, object] = {"tasks": tasks}
+    def _announce_fine_tuning(self) -> None:
+        """What it will cost, before anything is spent."""
+        trains = [
+            [example for example in variant.task.examples if splits[example.group] == "train"]
+            for variant in self.context.tasks.values()
+            for splits in variant.splits
+        ]
+        for spec in self.context.methods:
+            for need in tuned_among(spec.method.needs()):
+                log.info(
+                    "%s fine-tunes %d adapter(s) unless they are stored: up to about %d steps, "
+                    "with %d forward and backward passes over an image. --methods fast leaves it out",
+                    spec.method.name,
+                    len(trains),
+                    *map(sum, zip(*map(need.budget, trains), strict=True)),
+                )
+
+    def _builders(self, name: str, eval_sets: Mapping[str, Sequence[EvalSet]]) -> list[ResultBuilder]:
+        """For the task itself, then for each shift that its fits are tested on."""
+        clean, *changed = eval_sets[name]
+        in_domain = ResultBuilder(self._narrowed(name), clean)
+        others = [other for other in eval_sets if self.config.cross and other != name]
+        return [
+            in_domain,
+            *(ResultBuilder(in_domain.config, each, in_domain) for each in changed),
+            *(
+                ResultBuilder(self._narrowed(name, other), transfer(clean, eval_sets[other][0]), in_domain)
+                for other in others
+            ),
+        ]
+
+    def _narrowed(self, *tasks: str) -> RunConfig:
+        """The settings that repeat a result on these tasks alone."""
+        narrowed: dict[str, object] = {"tasks": list(tasks)}
         if isinstance(folders := self.config.data_dir, dict):
-            names = {self.study.sittings[task].task.name.partition("@")[0] for task in tasks}
+            names = {self.context.tasks[task].task.name.partition("@")[0] for task in tasks}
             narrowed["data_dir"] = {name: folder for name, folder in folders.items() if name in names} or None
-        anonymizer = Anonymizer(self.study.sittings[tasks[-1]].task)
-        return Records(self.config.model_copy(update=narrowed), arena, anonymizer, source)
+        return self.config.model_copy(update=narrowed)
 
-    def _compare(self, arenas: Sequence[Records]) -> None:
-        """Each method is fitted in the first arena, and tested unchanged in all."""
-        tables = [[*map(self._write, records.of_bounds())] for records in arenas]
-        with progress_bar("Fitting methods", len(self.study.entrants), "method") as bar:
-            for entrant in self.study.entrants:
-                bar.set_postfix_str(entrant.method.name, refresh=False)
-                try:
-                    self._try(entrant, arenas, tables)
-                except CannotFitError as error:
-                    task = arenas[0].answer_set.task.name
-                    self.done.skipped.append(Skipped(task, entrant.method.name, str(error), entrant.by_name))
+    def _compare(self, builders: Sequence[ResultBuilder]) -> None:
+        tables = [[*map(self._write, builder.of_bounds())] for builder in builders]
+        with progress_bar("Fitting methods", len(self.context.methods), "method") as bar:
+            for spec in self.context.methods:
+                bar.set_postfix_str(spec.method.name, refresh=False)
+                for table, result in zip(tables, self._results(spec, builders), strict=False):
+                    table.append(self._write(result))
                 bar.update()
-        for records, results in zip(arenas, tables, strict=True):
+        for builder, results in zip(builders, tables, strict=True):
             if self.config.log_samples:
-                log_samples(records.answer_set, results, self.config.output_path)
+                log_samples(builder.eval_set, results, self.config.output_path)
             self.done.results += results
 
-    def _try(self, entrant: Entrant, arenas: Sequence[Records], tables: Sequence[list[Result]]) -> None:
-        method, home = entrant.method, arenas[0].arena
-        fits = [fit_method(method, home.answer_set, fold) for fold in home.folds]
-        clean = run_trial(fits, home.answer_set, home.folds)
-        cost = cost_of(fits, home.answer_set, clean.seconds)
-        tables[0].append(self._write(arenas[0].of_method(method, clean, clean).model_copy(update={"cost": cost})))
-        for records, table in zip(arenas[1:], tables[1:], strict=True):
-            table.append(
-                self._write(records.of_method(method, run_trial(fits, records.answer_set, records.arena.folds), clean))
+    def _results(self, spec: MethodSpec, builders: Sequence[ResultBuilder]) -> Iterator[Result]:
+        """The method is fitted on the first builder's questions, and tested unchanged on those of all."""
+        method, eval_set = spec.method, builders[0].eval_set
+        try:
+            fits = [fit_method(method, eval_set, fold) for fold in range(len(eval_set.variant.splits))]
+            clean = score_folds(fits, eval_set)
+            yield builders[0].of_method(method, clean, clean, cost_of(fits, eval_set, clean.seconds))
+            yield from (
+                builder.of_method(method, score_folds(fits, builder.eval_set), clean) for builder in builders[1:]
             )
+        except CannotFitError as error:
+            self.done.skipped.append(Skipped(eval_set.variant.task.name, method.name, str(error), spec.by_name))
 
     def _write(self, result: Result) -> Result:
         result.write(self.config.output_path)
         return result
-
-
-def _announce(sitting: Sitting) -> None:
-    task = sitting.task
-    name = task.name + (" (synthetic)" if task.synthetic else "")
-    unlabelled = f" ({task.unlabelled} without an answer are skipped)" if task.unlabelled else ""
-    count = len(task.examples) + len(task.failures)
-    log.info("Task: %s, %d questions%s; %s", name, count, unlabelled, sitting.labeller.describe())

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from harness.core.evidence import GREEDY, AttentionMap, Features
-from harness.core.example import Example
+from harness.core.calls import Features
+from harness.core.evidence import AttentionMap
 from harness.core.method import Pick, Scores
 from harness.core.result import Estimate
-from harness.evaluate.answer_set import AnswerSet
+from harness.evaluate.dataset import EvalSet, can_be_grounded
 from harness.metrics import Interval, Outcomes, estimate, grounding_iou, mean_estimate, paired_difference
 from harness.scoring import token_f1
 
@@ -17,22 +17,16 @@ LOW_IOU = 0.4
 Quality = dict[str, Estimate]
 
 
-def can_be_grounded(example: Example) -> bool:
-    return example.region is not None and not example.media.video
-
-
-def shared_quality(tested: AnswerSet, seed: int) -> Quality:
+def shared_quality(tested: EvalSet, seed: int) -> Quality:
     """Of the greedy answers. It has their IoU if this run, or an earlier one, collected all their attention maps."""
-    placed = [example for example in tested.examples if can_be_grounded(example)]
-    found = {example.id: tested.evidence.if_stored(example.prompt, AttentionMap()) for example in placed}
-    complete = all(attention is not None for attention in found.values())
-    maps = [found.get(example.id) if complete else None for example in tested.examples]
-    return _quality(tested, [own[GREEDY][0] for own in tested.extracted], tested.labels, maps, seed)
+    collector, placed = tested.collector, [example for example in tested.examples if can_be_grounded(example)]
+    complete = all(collector.has(example.prompt, AttentionMap()) for example in placed)
+    found = {example.id: collector.read(example.prompt, AttentionMap()) for example in placed if complete}
+    maps = [found.get(example.id) for example in tested.examples]
+    return _quality(tested, [reply.answer for reply in tested.view().replies], tested.labels, maps, seed)
 
 
-def picked_quality(
-    tested: AnswerSet, picks: Sequence[Pick], folds: Sequence[int], seed: int
-) -> tuple[Quality, Quality]:
+def picked_quality(tested: EvalSet, picks: Sequence[Pick], folds: Sequence[int], seed: int) -> tuple[Quality, Quality]:
     """How well the base model's confidence fits its answers, and all about the method's answers."""
     answers = [pick.reply.answer for pick in picks]
     labels = tested.judge(list(zip(tested.examples, answers, strict=True)))
@@ -51,7 +45,7 @@ def as_estimates(intervals: Mapping[str, Interval]) -> Quality:
 
 
 def _quality(
-    tested: AnswerSet, answers: Sequence[str], labels: Scores, maps: Sequence[Features | None], seed: int
+    tested: EvalSet, answers: Sequence[str], labels: Scores, maps: Sequence[Features | None], seed: int
 ) -> Quality:
     overlaps = [token_f1(answer, example.answers) for example, answer in zip(tested.examples, answers, strict=True)]
     found = {

@@ -11,17 +11,17 @@ from harness.core.hashing import digest
 from harness.core.media import Media
 from harness.core.progress import log, progress_bar
 from harness.core.result import Result
-from harness.evaluate.answer_set import AnswerSet
+from harness.evaluate.dataset import EvalSet
 from harness.models.sight import SightLimits
 from harness.report import row_names
 
 PREVIEW = SightLimits(longest_edge=1024, max_frames=2)
 
 
-def log_samples(answer_set: AnswerSet, results: Sequence[Result], output_path: Path) -> None:
+def log_samples(eval_set: EvalSet, results: Sequence[Result], output_path: Path) -> None:
     """Beside the results. The file's name starts with the fingerprint of the answers."""
     folder, names = output_path / results[0].relative_path().parent, row_names(results)
-    images = _previews([example.media for example in answer_set.examples], folder)
+    images = _previews([example.media for example in eval_set.examples], folder)
     rows: list[dict[str, Any]] = [
         {
             "id": example.id,
@@ -34,11 +34,11 @@ def log_samples(answer_set: AnswerSet, results: Sequence[Result], output_path: P
             "reply": reply.text,
             "truncated": reply.truncated,
             "prediction": reply.answer,
-            "correct": answer_set.labels[row],
+            "correct": eval_set.labels[row],
             "tags": dict(example.tags),
             "confidence": {name: result.questions.confidence[row] for name, result in zip(names, results, strict=True)},
         }
-        for row, (example, reply) in enumerate(zip(answer_set.examples, answer_set.view().replies, strict=True))
+        for row, (example, reply) in enumerate(zip(eval_set.examples, eval_set.view().replies, strict=True))
     ]
     key = digest([result.relative_path().name for result in results])[:12]
     path = folder / f"samples-{results[0].fingerprints.answers}-{key}.jsonl"

@@ -1,148 +1,215 @@
-"""Finds which evidence the store lacks, and asks the model for that alone."""
+"""Finds which evidence a store lacks, and has that alone made. Nothing else asks a backend for any."""
 
+import shutil
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, nullcontext
-from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
-from harness.core.cost import TIMED_QUESTIONS, CostOf, Measurement
-from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, Derived, Need, Reply
+from filelock import FileLock
+
+from harness.core.errors import HarnessError, QuestionError
 from harness.core.example import Prompt
 from harness.core.media import Media
+from harness.core.needs import GREEDY, Need, Variant, encode_json, with_dependencies
 from harness.core.progress import log, progress_bar
-from harness.core.reasoning import answer_start
-from harness.evidence.keys import Keys, renewed_key
+from harness.core.tuning import Adapter, FineTuneJob
+from harness.evidence import keys
+from harness.evidence.backends import Backends
+from harness.evidence.keys import Evidence
 from harness.evidence.store import Store
-from harness.models import Backend, Outcome, Request, Visit
+from harness.models import Backend, ImageRequests, Outcome, Request
+from harness.models.requests import Measurement
 
-UNSEEN_TOKENS = 3
-"""A reply's text leaves out the white space at either end, and the token that ends it."""
-
-Value = TypeVar("Value")
 Wants = Mapping[Prompt, Iterable[Need[Any]]]
 Timed = Iterable[tuple[Sequence[Prompt], Need[Any]]]
 """For each pair, a few of the prompts have the need's cost measured as it is collected."""
+Missing = dict[Prompt, list[Need[Any]]]
+Timing = Collection[tuple[Prompt, Need[Any]]]
 
 
-class Collector:
-    def __init__(self, backend: Backend, store: Store, seed: int) -> None:
-        self.backend, self.store, self.keys = backend, store, Keys(backend, seed)
+class Collector(Evidence):
+    def __init__(self, backends: Backends, store: Store, seed: int = 0, model: Backend | None = None) -> None:
+        """`model` is a second one, in place of the main."""
+        super().__init__(model or backends.main, store, seed)
+        self.backends, self.quiet = backends, False
         self.errors: dict[Prompt, str] = {}
-        """Of all the rounds so far."""
+        """Of the latest round. Failures are not stored."""
+        self.all_errors: dict[Prompt, str] = {}
 
-    def collect(self, wants: Wants, timed: Timed = (), *, title: str | None = "Evidence") -> "Evidence":
-        """The greedy reply is always collected. Without a `title` this is silent, and leaves the model loaded."""
-        evidence = Evidence(self)
-        requests = self._plan(evidence, wants)
-        for prompts, need in timed:
-            self._add_costs(requests, prompts, self.keys.source(need))
-        if self.store.damaged:
-            log.warning("%d damaged entries in the store will be collected again", len(self.store.damaged))
+    def collect(self, wants: Wants, timed: Timed = (), title: str | None = None) -> dict[Prompt, str]:
+        """Returns why each of these questions failed, if it did. With a `title`, it logs how many were stored."""
+        for _ in self.stream(wants, timed, title):
+            pass
+        return self.errors
+
+    def stream(self, wants: Wants, timed: Timed = (), title: str | None = None) -> Iterator[Prompt]:
+        """Each prompt, as soon as it has all its evidence or has failed."""
+        self.errors = {}
+        missing = self._missing(wants)
         if title and wants:
-            log.info("%s: %d of %d questions are in the store", title, len(wants) - len(requests), len(wants))
-        needs = dict.fromkeys(need for request in requests.values() for need in request.needs)
-        for stage in dict.fromkeys(map(self.backend.stage, (GREEDY, *needs))):
-            with closing(stage) if title else nullcontext():
-                self._ask(evidence, stage, requests.values())
-        return evidence
+            log.info("%s: %d of %d questions are in the store", title, len(wants) - len(missing), len(wants))
+        yield from (prompt for prompt in wants if prompt not in missing)
+        for prompt, made in self._make(missing, self._to_time(missing, timed)):
+            missing[prompt] = [need for need in missing[prompt] if need not in made and prompt not in self.errors]
+            if not missing[prompt]:
+                yield prompt
 
-    def measurements(self, prompts: Iterable[Prompt], need: Need[Any]) -> list[Measurement]:
-        """The first few that are stored for these prompts."""
-        stored = (self.store.get(self.keys.of(prompt, CostOf(need))) for prompt in prompts)
-        return list(islice(filter(None, stored), TIMED_QUESTIONS))
+    def adapter(self, job: FineTuneJob) -> Adapter:
+        """It is trained once, and then read from the store. A second run that wants it waits for the first."""
+        if not (tensors := self.store.get(key := self.adapter_key(job))):
+            checkpoints = self.store.training_folder(key)
+            with FileLock(checkpoints.with_suffix(".lock")):
+                if not (tensors := self.store.get(key)):
+                    tensors = self.backends.use(self._stage(job.need)).fine_tune(job, checkpoints).encode()
+                    self.store.put(key, tensors)
+                    shutil.rmtree(checkpoints)
+        return Adapter.decode(tensors)
 
-    def _plan(self, evidence: "Evidence", wants: Wants) -> dict[Prompt, Request]:
-        requests = {}
-        with progress_bar("Checking the store", len(wants), "question") as bar:
+    def refusal(self, need: Need[Any]) -> str | None:
+        """Why this kind of evidence cannot be had here, if it cannot."""
+        for each in with_dependencies([need]):
+            parts = [*each.after, *([each.need] if isinstance(each, Variant) else [])]
+            if any(part.train_only or "fine_tuning" in part.requires for part in parts):
+                return f"{each.kind} is made from evidence that only some splits hold"
+            if each.per_image and not all(part.per_image for part in parts):
+                return f"{each.kind} is per_image, but is made from evidence on a question"
+            inner = self._asked_by(each).refusal(each.need) if isinstance(each, Variant) else None
+            if reason := inner or self.backends.refusal(self.backend, each):
+                return reason
+        return None
+
+    def maker(self, need: Need[Any]) -> dict[str, Any]:
+        if isinstance(need, Variant):
+            other = self._asked_by(need)
+            return {"asks": [other.kind_key(each, video=True) for each in with_dependencies([need.need])]}
+        return self._stage(need).identity()
+
+    def _stage(self, need: Need[Any]) -> Backend:
+        return self.backends.stage(self.backend, need)
+
+    def _asked_by(self, variant: Variant[Any]) -> "Collector":
+        other = Collector(self.backends, self.store, self.seed, self.backends.model_of(variant, self.backend))
+        other.quiet = self.quiet
+        return other
+
+    def _missing(self, wants: Wants) -> Missing:
+        missing, damaged = {}, len(self.store.damaged)
+        with progress_bar("Checking the store", len(wants), "question", quiet=self.quiet) as bar:
             for prompt, wanted in wants.items():
-                if reply := self._stored_reply(prompt):
-                    evidence.replies[prompt] = reply
-                needs = dict.fromkeys(
-                    self.keys.source(need) for need in (GREEDY, *wanted) if not isinstance(need, Derived)
-                )
-                if missing := tuple(need for need in needs if not self._has(prompt, need, reply)):
-                    requests[prompt] = Request(prompt, missing, reply, self.keys.seed)
+                if prompt not in self.replies:
+                    self.load_reply(prompt)
+                needs = dict.fromkeys(self.served_as(need) for need in with_dependencies(wanted) if need.stored)
+                if own := [need for need in needs if not self.has(prompt, need)]:
+                    missing[prompt] = own
                 bar.update()
-        return requests
+        if damaged := max(len(self.store.damaged) - damaged, 0):
+            log.warning("%d damaged entries in the store will be collected again", damaged)
+        return missing
 
-    def _stored_reply(self, prompt: Prompt) -> Reply | None:
-        """One that holds reasoning is passed over, with all the evidence beside it, if there can be another."""
-        reply = self.store.get(key := self.keys.of(prompt, GREEDY))
-        if prompt in self.keys.renewed:
-            return reply
-        outdated = reply is not None and _holds_reasoning(reply)
-        newer = self.store.get(renewed_key(key)) if outdated else None
-        self.keys.renewed[prompt] = outdated and (newer is not None or self.backend.has_model)
-        return newer if self.keys.renewed[prompt] else reply
+    def _to_time(self, missing: Missing, timed: Timed) -> Timing:
+        """A missing cost alone never loads the model. What is made for each image is timed on several."""
+        chosen = set()
+        for prompts, need in ((prompts, self.served_as(need)) for prompts, need in timed):
+            asking = [prompt for prompt in dict.fromkeys(prompts) if need in missing.get(prompt, ())]
+            if not need.requires:
+                asking = list({prompt.media: prompt for prompt in reversed(asking)}.values())[::-1]
+            if asking:
+                chosen |= {
+                    (prompt, need) for prompt in asking[: keys.TIMED_QUESTIONS - len(self.measurements(prompts, need))]
+                }
+        return chosen
 
-    def _has(self, prompt: Prompt, need: Need[Any], reply: Reply | None) -> bool:
-        if need == GREEDY or (need.about_answer and reply is None):
-            return reply is not None
-        return self.store.get(self.keys.of(prompt, need, reply)) is not None
+    def _make(self, missing: Missing, timing: Timing) -> Iterator[tuple[Prompt, Sequence[Need[Any]]]]:
+        """Each prompt with the needs that it has just got. A stage takes all that it can of a level at once."""
+        for level in _levels(dict.fromkeys(need for needs in missing.values() for need in needs), self):
+            variants = [need for need in level if isinstance(need, Variant)]
+            stages: dict[Backend, set[Need[Any]]] = defaultdict(set)
+            for need in sorted((need for need in level if need not in variants), key=lambda need: need != GREEDY):
+                stages[self._stage(need)].add(need)
+            for stage, own in stages.items():
+                wanted = {prompt: [need for need in needs if need in own] for prompt, needs in missing.items()}
+                yield from self._ask(stage, {prompt: needs for prompt, needs in wanted.items() if needs}, timing)
+            for variant in variants:
+                prompts = [prompt for prompt, needs in missing.items() if variant in needs]
+                yield from ((prompt, [variant]) for prompt in self._vary(variant, prompts, timing))
 
-    def _add_costs(self, requests: dict[Prompt, Request], prompts: Sequence[Prompt], need: Need[Any]) -> None:
-        """A missing cost alone never loads the model."""
-        asking = [prompt for prompt in dict.fromkeys(prompts) if prompt in requests and need in requests[prompt].needs]
-        known = len(self.measurements(prompts, need)) if asking else TIMED_QUESTIONS
-        for prompt in asking[: TIMED_QUESTIONS - known]:
-            needs = (*requests[prompt].needs, CostOf(need))
-            requests[prompt] = replace(requests[prompt], needs=tuple(dict.fromkeys(needs)))
+    def _ask(self, stage: Backend, wanted: Missing, timing: Timing) -> Iterator[tuple[Prompt, Sequence[Need[Any]]]]:
+        by_media: dict[Media, list[Prompt]] = defaultdict(list)
+        for prompt in wanted:
+            by_media[prompt.media].append(prompt)
 
-    def _ask(self, evidence: "Evidence", stage: Backend, requests: Iterable[Request]) -> None:
-        by_media: dict[Media, list[Request]] = defaultdict(list)
-        for request in requests:
-            needs = tuple(need for need in request.needs if self.backend.stage(need) is stage)
-            if needs and request.prompt not in evidence.errors:
-                own = replace(request, needs=needs, reply=evidence.replies.get(request.prompt))
-                by_media[request.prompt.media].append(own)
-        if not by_media:
+        def request(prompt: Prompt) -> Request:
+            needs, reply = tuple(wanted[prompt]), self.replies.get(prompt)
+            timed = tuple(need for need in needs if (prompt, need) in timing)
+            return Request(prompt, needs, reply, self.seed, timed, self.earlier(prompt, needs))
+
+        if not wanted:
             return
-        batches = stage.collect(Visit(media, own) for media, own in by_media.items())
-        title = f"Asking the model ({stage.settings()['backend']})"
-        with progress_bar(title, sum(map(len, by_media.values())), "question") as bar:
-            for outcomes in batches:
+        images = (ImageRequests(media, [*map(request, prompts)]) for media, prompts in by_media.items())
+        title = f"Collecting evidence ({stage.identity()['backend']})"
+        with progress_bar(title, len(wanted), "question", quiet=self.quiet) as bar:
+            for outcomes in self.backends.use(stage).collect(images):
                 for outcome in outcomes:
-                    self._keep(evidence, outcome)
+                    self._keep(outcome)
                 bar.update(len(outcomes))
+                yield from ((outcome.request.prompt, outcome.request.needs) for outcome in outcomes)
 
-    def _keep(self, evidence: "Evidence", outcome: Outcome) -> None:
+    def _vary(self, variant: Variant[Any], prompts: Sequence[Prompt], timing: Timing) -> Iterator[Prompt]:
+        """Its own need is collected as any other is, so that it too is made once."""
+        other = self._asked_by(variant)
+        askers: dict[Prompt, list[Prompt]] = defaultdict(list)
+        costs = {}
+        for prompt in prompts:
+            try:
+                earlier_keys = [self.key(prompt, need) for need in variant.after]
+                changed = variant.changed(prompt, self.earlier(prompt, [variant]), earlier_keys)
+            except QuestionError as error:
+                self._keep(Outcome(Request(prompt, (variant,)), error=str(error)))
+                yield prompt
+            else:
+                askers[changed].append(prompt)
+                costs[prompt] = other._time_alone(changed, variant.need) if (prompt, variant) in timing else None
+        for changed in other.stream(dict.fromkeys(askers, (variant.need,))):
+            error_text = other.errors.get(changed)
+            values: dict[Need[Any], Any] = {} if error_text else {variant: other.read(changed, variant.need)}
+            for prompt in askers[changed]:
+                cost = costs[prompt]
+                self._keep(Outcome(Request(prompt, (variant,)), values, error_text, {variant: cost} if cost else {}))
+                yield prompt
+
+    def _time_alone(self, prompt: Prompt, need: Need[Any]) -> Measurement | None:
+        """With the image's encoding, but not the model's loading. What is stored already has no time."""
+        if not (missing := self._missing({prompt: [need]})):
+            return None
+        stage = self._stage(missing[prompt][-1])
+        self.backends.use(stage).load()
+        start = time.perf_counter()
+        self.collect({prompt: [need]})
+        return {"seconds": time.perf_counter() - start, "hardware": stage.hardware()}
+
+    def _keep(self, outcome: Outcome) -> None:
         """Costs are written first: after a kill, nothing would ask for them again."""
         prompt = outcome.request.prompt
         if outcome.error is not None:
-            evidence.errors[prompt] = self.errors[prompt] = outcome.error
+            self.errors[prompt] = self.all_errors[prompt] = outcome.error
             return
-        evidence.replies[prompt] = outcome.reply
-        for need in sorted(outcome.values, key=lambda need: not isinstance(need, CostOf)):
-            self.store.put(self.keys.of(prompt, need, outcome.reply), outcome.values[need])
+        if GREEDY in outcome.values:
+            self.replies[prompt] = outcome.values[GREEDY]
+        for need, cost in outcome.costs.items():
+            self.store.put(self.cost_key(prompt, need), {"record": encode_json(cost)})
+        for need, value in outcome.values.items():
+            self.store.put(self.key(prompt, need), need.encode(value))
 
 
-def _holds_reasoning(reply: Reply) -> bool:
-    """In its text, or in more log-probabilities than a server's text can have tokens."""
-    most_tokens = len(reply.text.encode(errors="replace")) + UNSEEN_TOKENS
-    return answer_start(reply.text) != 0 or (not reply.tokens and len(reply.logprobs or ()) > most_tokens)
-
-
-@dataclass
-class Evidence:
-    """What was collected. Only the greedy replies are held in memory."""
-
-    collector: Collector
-    replies: dict[Prompt, Reply] = field(default_factory=dict)
-    errors: dict[Prompt, str] = field(default_factory=dict)
-
-    def if_stored(self, prompt: Prompt, need: Need[Value]) -> Value | None:
-        return self.collector.store.get(self.collector.keys.of(prompt, need, self.replies[prompt]))
-
-    def read(self, prompt: Prompt, need: Need[Value]) -> Value:
-        reply, store = self.replies[prompt], self.collector.store
-        value: Any = reply
-        if isinstance(need, Derived):
-            value = need.of(reply)
-        elif need != GREEDY:
-            value = self.if_stored(prompt, need)
-        if value is None:
-            raise HarnessError(f"evidence in {store.folder} was removed or damaged during the run; run again")
-        return value  # type: ignore[no-any-return]
+def _levels(needs: Collection[Need[Any]], evidence: Evidence) -> Iterator[Sequence[Need[Any]]]:
+    """The needs in groups, each made from earlier groups alone."""
+    order = TopologicalSorter({need: [*map(evidence.served_as, need.after)] for need in with_dependencies(needs)})
+    try:
+        order.prepare()
+    except CycleError as error:
+        raise HarnessError(f"{error.args[1][0].kind} is made from itself; see its `after`") from error
+    while level := order.get_ready():
+        yield [need for need in level if need in needs]
+        order.done(*level)

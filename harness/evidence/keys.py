@@ -1,53 +1,131 @@
-"""The name of each stored value: a hash of all that can change it."""
+"""Evidence by its key, a hash of all that can change it: what one model's questions have in a store."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, TypeVar
 
-from harness.core.candidates import ForcedState, WordDistances
-from harness.core.cost import CostOf
-from harness.core.evidence import GREEDY, Need, Reply
+from harness.core.calls import Reply
+from harness.core.errors import HarnessError
 from harness.core.example import Prompt
 from harness.core.hashing import digest
-from harness.core.tuning import Course
+from harness.core.needs import GREEDY, Earlier, Need, decode_json
+from harness.core.reasoning import answer_start
+from harness.core.tuning import FineTuneJob
+from harness.evidence.store import Store
 from harness.models import Backend
+from harness.models.requests import Measurement, Request, RequestState, complete
+
+TIMED_QUESTIONS = 6
+UNSEEN_TOKENS = 3
+"""A reply's text leaves out the white space at either end, and the token that ends it."""
+
+Value = TypeVar("Value")
 
 
-def renewed_key(key: str) -> str:
-    return digest(key, "after reasoning")
+class Evidence(ABC):
+    """Only the greedy replies are held in memory."""
 
+    can_collect = True
 
-@dataclass(frozen=True)
-class Keys:
-    backend: Backend
-    seed: int
-    renewed: dict[Prompt, bool] = field(default_factory=dict)
-    """Whether a prompt's evidence has new keys, as what is under the plain ones took reasoning for the answer."""
-    _kinds: dict[tuple[Need[Any], bool], str] = field(default_factory=dict)
+    def __init__(self, backend: Backend, store: Store, seed: int) -> None:
+        self.backend, self.store, self.seed = backend, store, seed
+        self.replies: dict[Prompt, Reply] = {}
+        self._kinds: dict[tuple[Need[Any], bool, bool], str] = {}
+        self._renewed: set[Prompt] = set()
+        """Those whose evidence has new keys, as what is under the plain ones took reasoning for the answer."""
 
-    def of(self, prompt: Prompt, need: Need[Any], reply: Reply | None = None) -> str:
-        """It covers even the reply that the value describes."""
-        described = (reply.text, reply.tokens) if need.about_answer and reply else None
+    @abstractmethod
+    def maker(self, need: Need[Any]) -> dict[str, Any]:
+        """The identity of whatever makes this kind of evidence."""
+
+    def served_as(self, need: Need[Any]) -> Need[Any]:
+        return need.served_as(self.backend.capabilities)
+
+    def read(self, prompt: Prompt, need: Need[Value]) -> Value:
+        value: Value
+        if need == GREEDY:
+            value = self.replies[prompt]  # type: ignore[assignment]
+        elif not need.stored:
+            state = RequestState(Request(prompt, (need,), earlier=self.earlier(prompt, [need])), (), None)
+            value = complete([state], {})[0].values[need]
+        elif (tensors := self.store.get(self.key(prompt, need))) is None:
+            raise HarnessError(f"evidence in {self.store.folder} was removed or damaged during the run; run again")
+        else:
+            value = need.decode(tensors)
+        return value
+
+    def has(self, prompt: Prompt, need: Need[Any]) -> bool:
+        if need == GREEDY or (_describes_reply(need) and prompt not in self.replies):
+            return prompt in self.replies
+        return self.store.get(self.key(prompt, need)) is not None
+
+    def earlier(self, prompt: Prompt, needs: Iterable[Need[Any]]) -> Earlier:
+        return {each: self.read(prompt, each) for need in needs for each in need.after}
+
+    def measurements(self, prompts: Iterable[Prompt], need: Need[Any]) -> list[Measurement]:
+        """The first few that are stored for these prompts."""
+        keys = dict.fromkeys if need.per_image else iter
+        stored = map(self.store.get, keys(self.cost_key(prompt, need) for prompt in prompts))
+        return [decode_json(tensors["record"]) for tensors in islice(filter(None, stored), TIMED_QUESTIONS)]
+
+    def key(self, prompt: Prompt, need: Need[Any]) -> str:
+        """It covers even the reply that the value describes, and the evidence that it was made from."""
+        reply = self.replies.get(prompt) if _describes_reply(need) else None
+        earlier = [self.key(prompt, each) for each in need.after]
+        return self._key(self.kind_key(need, video=prompt.media.video), prompt, need, reply, *earlier)
+
+    def cost_key(self, prompt: Prompt, need: Need[Any]) -> str:
+        return self._key(self.kind_key(need, video=prompt.media.video, cost=True), prompt, need, None)
+
+    def adapter_key(self, job: FineTuneJob) -> str:
+        video = any(example.prompt.media.video for example in (*job.train, *job.validation))
+        return digest("adapter", self.kind_key(job.need, video=video), job.identity())
+
+    def kind_key(self, need: Need[Any], *, video: bool = False, cost: bool = False) -> str:
+        """Of the need and its maker. One adapter costs what another does."""
+        if need.per_question and not cost:
+            return digest(self.kind_key(GREEDY, video=video), need.identity())
+        if (need, video, cost) not in self._kinds:
+            served = self.served_as(need)
+            maker = {name: value for name, value in self.maker(served).items() if video or name != "video"}
+            made = {"kind": "cost", "version": 1, "of": served.identity() | {"adapter": None}}
+            seed = self.seed if served.seeded else None
+            self._kinds[need, video, cost] = (
+                digest(maker, made, None) if cost else digest(maker, served.identity(), seed)
+            )
+        return self._kinds[need, video, cost]
+
+    def load_reply(self, prompt: Prompt) -> None:
+        """One that holds reasoning is passed over, with all the evidence beside it, if there can be another."""
+        reply = self._stored_reply(prompt)
+        if reply and prompt not in self._renewed and _holds_reasoning(reply):
+            self._renewed.add(prompt)
+            if (newer := self._stored_reply(prompt)) or self.can_collect:
+                reply = newer
+            else:
+                self._renewed.remove(prompt)
+        if reply:
+            self.replies[prompt] = reply
+
+    def _stored_reply(self, prompt: Prompt) -> Reply | None:
+        tensors = self.store.get(self.key(prompt, GREEDY))
+        return GREEDY.decode(tensors) if tensors else None
+
+    def _key(self, kind: str, prompt: Prompt, need: Need[Any], reply: Reply | None, *earlier: str) -> str:
+        if need.per_image:
+            return digest(kind, prompt.media.identity(), *earlier)
         words = (prompt.words, prompt.instruction) if self.backend.reads_words else None
-        key = digest(self._kind(need, video=prompt.media.video), prompt.identity(), words, described)
-        if described and reply and reply.reasoning:
-            key = digest(key, reply.reasoning)
-        return renewed_key(key) if self.renewed.get(prompt) else key
+        key = digest(kind, prompt.identity(), words, reply and (reply.text, reply.tokens), *earlier)
+        key = digest(key, reply.reasoning) if reply and reply.reasoning else key
+        return digest(key, "after reasoning") if prompt in self._renewed else key
 
-    def of_adapter(self, course: Course) -> str:
-        video = any(lesson.prompt.media.video for lesson in (*course.train, *course.validation))
-        return digest("adapter", self._kind(course.need, video=video), course.identity())
 
-    def source(self, need: Need[Any]) -> Need[Any]:
-        """The need whose stored values serve this one."""
-        return CostOf(self.source(need.need)) if isinstance(need, CostOf) else self.backend.source(need)
+def _describes_reply(need: Need[Any]) -> bool:
+    return need.about_answer or GREEDY in need.after
 
-    def _kind(self, need: Need[Any], *, video: bool) -> str:
-        if isinstance(need, ForcedState | WordDistances):  # each is asked of one question
-            return digest(self._kind(GREEDY, video=video), need.identity())
-        if (need, video) not in self._kinds:
-            source = self.source(need)
-            settings = {
-                name: value for name, value in self.backend.stage(source).settings().items() if video or name != "video"
-            }
-            self._kinds[need, video] = digest(settings, source.identity(), self.seed if source.seeded else None)
-        return self._kinds[need, video]
+
+def _holds_reasoning(reply: Reply) -> bool:
+    """In its text, or in more log-probabilities than a server's text can have tokens."""
+    most_tokens = len(reply.text.encode(errors="replace")) + UNSEEN_TOKENS
+    return answer_start(reply.text) != 0 or (not reply.tokens and len(reply.logprobs or ()) > most_tokens)

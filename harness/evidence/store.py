@@ -1,11 +1,16 @@
-"""Content-addressed evidence on disk, one file per value."""
+"""Content-addressed evidence on disk. Each value is one file: a checksum line, then safetensors."""
 
+import hashlib
 from pathlib import Path
-from typing import Any
+
+import numpy as np
+import safetensors.numpy
 
 from harness.core.errors import HarnessError
 from harness.core.files import write_atomic
-from harness.evidence.entry import ENTRY_FORMAT, DamagedEntryError, pack, unpack
+from harness.core.needs import Tensors
+
+ENTRY_FORMAT = 1
 
 
 class Store:
@@ -25,28 +30,58 @@ class Store:
         """For the checkpoints of the adapter that will be stored under this key."""
         return self._training / key
 
-    def get(self, key: str) -> Any | None:
-        """The value, or `None` if it is absent or damaged."""
+    def get(self, key: str) -> Tensors | None:
+        """Read-only arrays, or `None` if the entry is absent or damaged."""
         try:
-            value = unpack(key, self.read_bytes(key))
+            header, _, body = self.read_bytes(key).partition(b"\n")
         except FileNotFoundError:
-            return None
-        except DamagedEntryError:
-            self.damaged.add(key)
             return None
         except OSError as error:
             raise HarnessError(f"cannot read the store {self.folder}: {error.strerror}; check --cache_dir") from error
+        if header != _header(key, body):
+            self.damaged.add(key)
+            return None
+        tensors = safetensors.numpy.load(body)
+        for tensor in tensors.values():
+            tensor.flags.writeable = False
         self._note(key)
-        return value
+        return tensors
+
+    def put(self, key: str, tensors: Tensors) -> None:
+        body = safetensors.numpy.save({name: np.asarray(each, order="C") for name, each in tensors.items()})
+        self.write_bytes(key, _header(key, body) + b"\n" + body)
+        self.damaged.discard(key)
+        self._note(key)
 
     def read_bytes(self, key: str) -> bytes:
         return self.path(key).read_bytes()
 
-    def put(self, key: str, value: Any) -> None:
-        write_atomic(self.path(key), pack(key, value))
-        self.damaged.discard(key)
-        self._note(key)
+    def write_bytes(self, key: str, content: bytes) -> None:
+        write_atomic(self.path(key), content)
 
     def _note(self, key: str) -> None:
         if self.used is not None:
             self.used.add(key)
+
+
+class MemoryStore(Store):
+    """It leaves nothing behind."""
+
+    def __init__(self) -> None:
+        super().__init__(Path())
+        self._entries: dict[str, bytes] = {}
+
+    def read_bytes(self, key: str) -> bytes:
+        if key not in self._entries:
+            raise FileNotFoundError(key)
+        return self._entries[key]
+
+    def write_bytes(self, key: str, content: bytes) -> None:
+        self._entries[key] = content
+
+
+def _header(key: str, body: bytes) -> bytes:
+    """The checksum covers the key, so a sound entry under the wrong name is damaged too."""
+    checksum = hashlib.sha256(key.encode())
+    checksum.update(body)
+    return f"harness-evidence {ENTRY_FORMAT} {checksum.hexdigest()}".encode()

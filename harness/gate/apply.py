@@ -2,29 +2,34 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from PIL import Image
 
+from harness.core.calls import Reply
 from harness.core.errors import HarnessError, QuestionError, one_line
-from harness.core.evidence import GREEDY, Derived, Need, Reply
+from harness.core.example import Example, Prompt
 from harness.core.files import as_paths
 from harness.core.hashing import digest
 from harness.core.media import Media, load_image
 from harness.core.method import Answers
+from harness.core.needs import GREEDY
 from harness.core.progress import log
 from harness.core.text import normalize
 from harness.data.near_duplicates import is_blank
+from harness.evaluate.dataset import read_values
+from harness.evidence import Collector, MemoryStore
 from harness.gate.certificate import Certificate, Drift
 from harness.gate.inputs import Document, document_of, find_documents
 from harness.gate.questions import OTHER, Question, review_cause
 from harness.gate.storage import OpenedGate, open_gate
-from harness.models import Outcome, Request, Visit
-from harness.scoring import extraction
+from harness.scoring import Labeller
 
+QUESTIONS_AT_ONCE = 256
+"""About so many have their evidence in memory at one time."""
 UNCERTIFIED = "the gate was not certified on this question"
 NOT_EVERYWHERE = "the gate was certified on this question only where a row asked it; name it with --question"
 NO_QUESTION = "this gate's questions are worded per document; give a table with the columns image and question"
@@ -64,22 +69,23 @@ class _Job:
     """One document's decisions. Each starts unanswered, with any cause that is known before the model is asked."""
 
     decisions: list[Decision]
-    kinds: Sequence[Question] = ()
-    requests: Sequence[Request] = ()
+    examples: Sequence[Example] = ()
+    """One for each decision, unless there is nothing to ask."""
     blank_page: bool = False
-    outcomes: dict[int, Outcome] = field(default_factory=dict)
 
 
 class Gate:
     """The model loads on the first question, and stays until `close`. Nothing is stored. Use it from one thread."""
 
     def __init__(self, opened: OpenedGate) -> None:
-        self.record, self.method, self.backend = opened.record, opened.method, opened.backend
+        self.record, self.method, self.backends = opened.record, opened.method, opened.backends
+        self.backends.keep_loaded = True
         self.void = opened.void
         """Why it accepts nothing, with the command that fits it again. `None` while its certificate holds."""
         self.drift = Drift(self.record.reference)
-        needs = (GREEDY, *(self.method.needs() if self.method else ()))
-        self._needs = [need for need in needs if not need.train_only and not self.backend.refusal(need)]
+        self._labeller = Labeller("exact")  # only its extraction is used
+        needs = (GREEDY, *(self.method.needs_on(train=False) if self.method else ()))
+        self._needs = [need for need in needs if not self._collector().refusal(need)]
         self._named = {
             normalize(name): each
             for each in self.record.questions
@@ -149,7 +155,7 @@ class Gate:
         return self._decide(map(job, find_documents([paths] if isinstance(paths, Path | str) else paths)))
 
     def close(self) -> None:
-        self.backend.close()
+        self.backends.close()
 
     def _checked(self, text: str) -> str:
         if not text.strip():
@@ -194,53 +200,39 @@ class Gate:
             blank_page = is_blank(load_image(media))
         except QuestionError as error:
             return _Job([replace(decision, cause=str(error)) for decision in decisions])
-        needs = tuple(dict.fromkeys(self.backend.source(need) for need in self._needs if not isinstance(need, Derived)))
-        seed = self.method.seed if self.method else 0
-        requests = [Request(each.kind.prompt(media, each.text), needs, seed=seed) for each, _ in wanted]
-        return _Job(decisions, [each.kind for each, _ in wanted], requests, blank_page)
+        return _Job(decisions, [each.kind.example(media, each.text) for each, _ in wanted], blank_page)
+
+    def _collector(self) -> Collector:
+        collector = Collector(self.backends, MemoryStore(), self.method.seed if self.method else 0)
+        collector.quiet = True
+        return collector
 
     def _decide(self, jobs: Iterable[_Job]) -> Iterator[Decision]:
-        """The backend draws jobs a batch ahead, from a thread of its own, and may finish them out of order."""
-        waiting: deque[_Job] = deque()
-        owners: dict[int, _Job] = {}
+        """A document's decisions come once it and all before it have their evidence."""
+        for batch in _batches(job for job in jobs if job.decisions):
+            collector, waiting, done = self._collector(), deque(batch), set[Prompt | None]()
+            wants = {example.prompt: self._needs for job in batch for example in job.examples}
+            for prompt in chain([None], collector.stream(wants)):
+                done.add(prompt)
+                while waiting and done.issuperset(example.prompt for example in waiting[0].examples):
+                    yield from self._decisions(waiting.popleft(), collector)
 
-        def visits() -> Iterator[Visit]:
-            for job in (job for job in jobs if job.decisions):
-                waiting.append(job)
-                if job.requests:
-                    owners.update((id(request), job) for request in job.requests)
-                    yield Visit(job.requests[0].prompt.media, job.requests)
-
-        first = next(remaining := visits(), None)  # with nothing to ask, no model loads
-        for outcomes in chain(self.backend.collect(chain([first], remaining)) if first else (), [[]]):
-            for outcome in outcomes:
-                owners.pop(id(outcome.request)).outcomes[id(outcome.request)] = outcome
-            while waiting and len(waiting[0].outcomes) == len(waiting[0].requests):
-                yield from self._decisions(waiting.popleft())
-
-    def _value(self, need: Need[Any], kind: Question, outcome: Outcome) -> Any:
-        def extracted(reply: Reply) -> Reply:
-            text = outcome.request.prompt.text
-            return reply if kind.structured else replace(reply, extracted=extraction.extract_answer(reply.text, text))
-
-        if isinstance(need, Derived):
-            return need.of(outcome.reply)
-        value = outcome.values[self.backend.source(need)]
-        if not need.writes:
-            return value
-        return tuple(map(extracted, value)) if isinstance(value, tuple) else extracted(value)
-
-    def _decisions(self, job: _Job) -> list[Decision]:
-        outcomes = dict(enumerate(job.outcomes[id(request)] for request in job.requests))
-        read = [row for row, outcome in outcomes.items() if outcome.error is None]
-        evidence = {need: [self._value(need, job.kinds[row], outcomes[row]) for row in read] for need in self._needs}
-        answers = Answers([job.requests[row].prompt.text for row in read], evidence)
-        for row, outcome in outcomes.items():
-            if outcome.error is not None:
-                job.decisions[row] = replace(job.decisions[row], cause=outcome.error)
+    def _decisions(self, job: _Job, collector: Collector) -> list[Decision]:
+        read = {}
+        for row, example in enumerate(job.examples):
+            if cause := collector.errors.get(example.prompt):
+                job.decisions[row] = replace(job.decisions[row], cause=cause)
+            else:
+                read[row] = example
+        examples = list(read.values())
+        evidence = {need: read_values(collector, examples, need, self._extract) for need in self._needs}
+        answers = Answers([example.question for example in examples], evidence)
         for row, reply, confidence in zip(read, answers.replies, self._confidences(answers), strict=True):
             job.decisions[row] = self._judged(job.decisions[row], reply, confidence, blank_page=job.blank_page)
         return job.decisions
+
+    def _extract(self, example: Example, reply: str) -> str:
+        return str(self._labeller.extract([(example, reply)])[0])
 
     def _confidences(self, answers: Answers) -> Sequence[float | None]:
         """A void gate's method may no longer work with what it learned. The answers are given all the same."""
@@ -263,3 +255,13 @@ class Gate:
         if cause or threshold is None or confidence is None:
             return replace(decision, cause=cause or UNCERTIFIED)
         return replace(decision, accepted=confidence >= threshold, certified=True)
+
+
+def _batches(jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
+    batch, questions = [], 0
+    for job in jobs:
+        batch.append(job)
+        if (questions := questions + len(job.decisions)) >= QUESTIONS_AT_ONCE:
+            yield batch
+            batch, questions = [], 0
+    yield batch

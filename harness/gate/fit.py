@@ -3,13 +3,13 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.example import Example, Split
@@ -19,41 +19,51 @@ from harness.core.media import Media, load_image
 from harness.core.method import Method
 from harness.core.progress import log, progress_bar
 from harness.core.text import normalize
-from harness.data import TaskData
+from harness.data import TaskData, load_task
 from harness.data.near_duplicates import Ink, find_originals, is_blank
 from harness.data.selection import Folder
 from harness.data.splits import assign_groups
-from harness.evaluate.answer_set import AnswerSet
-from harness.evaluate.config import MethodEntry, RunConfig
-from harness.evaluate.fitting import Fitted, fit_method
-from harness.evaluate.folds import Fold
-from harness.evaluate.lineup import fine_tunes
-from harness.evaluate.records import versions
-from harness.evaluate.rounds import answer_all
-from harness.evaluate.study import Study, open_study
-from harness.evidence import Collector, OnRay, Store
+from harness.evaluate.config import DataConfig, MethodEntry, MethodsConfig, PluginConfig
+from harness.evaluate.context import fine_tunes, labeller_of, select_methods, select_tasks, split_by_refusal
+from harness.evaluate.dataset import EvalSet, TaskVariant, answer_and_label
+from harness.evaluate.fit import Fitted, fit_method
+from harness.evaluate.results import versions
+from harness.evidence import Backends, Collector, MemoryStore, Store
 from harness.gate import storage
 from harness.gate.certificate import RISK, Certificate, HeldOut, RiskTarget, find_thresholds
 from harness.gate.questions import Question, questions_of, review_cause
-from harness.models import Backend, ModelChoice
+from harness.llm import Role
+from harness.models import Backend, ModelConfig, find_backend
 from harness.models.local import LocalBackend
-from harness.scoring import find_scorer
 
 SELECTION_SHARE = 1 / 3
 """Of the documents that calibration leaves."""
-NOT_FOR_GATES = ("methods", "sweep", "folds", "cross", "perturb", "bundle", "export", "log_samples", "sampler")
 WHOLLY = 1 - 1e-9
 BLANK = ("(blank)",)
 """Stands for the gold of a blank cell, since scorers need one. No answer to it counts as right."""
 
 
-class GateConfig(RunConfig):
+class GateConfig(DataConfig, ModelConfig, PluginConfig):
     max_error: float = Field(gt=0, lt=1)
     method: str = "fused"
     per_field: bool = False
     blanks: Literal["absent", "unlabelled"] = "absent"
     calibration_share: float = Field(0.4, ge=0.4, le=0.8)
     output_path: Folder = Path("gate")
+    gemini: tuple[Role, ...] | None = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if "extract" in (self.gemini or ()):
+            raise ValueError("a gate extracts its answers by rules; leave extract out of --gemini")
+        if self.sampler:
+            raise ValueError("a gate has no setting 'sampler'; leave it out")
+        return self
+
+    def repeating(self) -> dict[str, Any]:
+        """The flags that were given, less those of the model and of places."""
+        given = self.model_fields_set - {*ModelConfig.model_fields, "output_path", "cache_dir"}
+        return self.model_dump(mode="json", include=given, exclude_none=True)
 
 
 @dataclass(frozen=True)
@@ -69,79 +79,77 @@ class GateData:
 
 def fit_gate(**settings: Any) -> Certificate:
     """The keywords are the flags. If the target cannot be certified, it raises `NotCertifiedError`."""
-    config = GateConfig.parse(settings, "gate settings")
+    config = GateConfig.parse({name: value for name, value in settings.items() if value is not None}, "gate settings")
     storage.check_place(config.output_path)
     check_writable(config.output_path.parent)
-    study = _open(config)
-    [sitting], backend = study.sittings.values(), study.collector.backend
-    backend = backend.inner if isinstance(backend, OnRay) else backend
-    inputs, data = storage.input_basis(backend), _as_applied(sitting.task, config)
-    # A key does not cover the libraries that make the model's input, so each such input has a store of its own.
-    answer_set = _wholly_right(_answer(study, data.examples, Store(config.cache_dir / "gates" / digest(inputs)[:16])))
+    task, method, backends = _open(config)
+    with closing(backends):
+        basis = storage.evidence_basis(method, backends) | (inputs := storage.input_basis(backends))
+        data = _as_applied(task, config)
+        places, splits = _split([example.group for example in data.examples], config)
+        labeller = labeller_of(task, config, config.include_path)
+        # A key does not cover the libraries that make the model's input, so each such input has a store of its own.
+        collector = Collector(backends, Store(config.cache_dir / "gates" / digest(inputs)[:16]), config.seed)
+        variant = TaskVariant(replace(task, examples=data.examples), labeller, [splits])
+        eval_set = _wholly_right(answer_and_label([variant], [method], collector)[0])
+    fitted = fit_method(method, eval_set)
+    held = _held_out(fitted, eval_set, places, data)
+    questions = list(dict.fromkeys(data.questions[eval_set.examples[row].id] for row in eval_set.rows(0, "test")))
+    record = storage.GateRecord(
+        model=_model(backends.main, config.output_path),
+        method=method.name,
+        questions=questions,
+        certificate=(certificate := _certify(held, questions, eval_set, data.copies, config)),
+        basis=storage.code_basis(type(method), labeller.scorer) | basis,
+        fit=storage.stored_flags(config.repeating(), config.output_path),
+        reference={field: held.quantiles(field) for field in certificate.fields},
+        versions=versions(),
+    )
+    storage.write_gate(config.output_path, record, fitted.method)
+    return certificate
 
-    places, splits = _split(answer_set.groups, config)
-    fold = Fold([splits[group] for group in answer_set.groups], only=False)
-    fitted = fit_method(study.entrants[0].method, answer_set, fold)
-    held, method = _held_out(fitted, answer_set, fold, places, data), fitted.method
-    questions = list(dict.fromkeys(data.questions[each.id] for each in answer_set.take(fold.rows("test")).examples))
+
+def _certify(
+    held: HeldOut, questions: Sequence[Question], eval_set: EvalSet, copies: int, config: GateConfig
+) -> Certificate:
     fields = list(dict.fromkeys(question.field for question in questions))
     thresholds = find_thresholds(held, fields, RiskTarget(config.max_error, config.per_field, config.calibration_share))
 
-    counts = Counter(splits.values())
-    certificate = Certificate(
+    task, counts = eval_set.variant.task, Counter(eval_set.variant.splits[0][group] for group in set(eval_set.groups))
+    return Certificate(
         max_error=config.max_error,
         confidence=1 - RISK,
         per_field=config.per_field,
         thresholds=thresholds,
         documents={"train": counts["train"], "selection": counts["validation"], "calibration": counts["test"]},
         fields={field: held.counts(field, thresholds[field]) for field in fields},
-        grouped_by=sitting.task.group_by,
-        blanks=sum(example.answers is BLANK for example in answer_set.examples),
-        failures=len(answer_set.failures),
-        task=sitting.task.name,
-        scorer=sitting.task.scorer,
-        copies=data.copies,
+        grouped_by=task.group_by,
+        blanks=sum(example.answers is BLANK for example in eval_set.examples),
+        failures=len(eval_set.failures),
+        task=task.name,
+        scorer=task.scorer,
+        copies=copies,
     )
-    code = storage.code_basis(type(method), find_scorer(certificate.scorer, config.include_path))
-    flags = config.model_fields_set - {*ModelChoice.model_fields, "output_path", "cache_dir"}
-    record = storage.GateRecord(
-        model=_model(backend, config.output_path),
-        method=method.name,
-        questions=questions,
-        certificate=certificate,
-        basis=code | storage.evidence_basis(method) | inputs,
-        fit=storage.stored_flags(config.model_dump(mode="json", include=flags, exclude_none=True), config.output_path),
-        reference={field: held.quantiles(field) for field in fields},
-        versions=versions(),
-    )
-    storage.write_gate(config.output_path, record, method)
-    return certificate
 
 
-def _open(config: GateConfig) -> Study:
-    """All is set as `apply` will have it: one model, and extraction by rules."""
-    if stray := config.model_fields_set.intersection(NOT_FOR_GATES):
-        raise HarnessError(f"a gate has no setting {min(stray)!r}; leave it out")
-    if "extract" in (config.gemini or ()):
-        raise HarnessError("a gate extracts its answers by rules; leave extract out of --gemini")
-    # With 5 folds every question counts as trained on, so it gets whatever evidence only training needs.
-    fixed = {"methods": [MethodEntry(method=config.method)], "gemini": config.gemini or (), "folds": 5}
-    sampler = None if config.model in ("vllm", "openai") else "hf"
-    study = open_study(config.model_copy(update=fixed | {"sampler": sampler}))
-    if len(study.sittings) != 1 or len(study.entrants) != 1:
+def _open(config: GateConfig) -> tuple[TaskData, Method, Backends]:
+    """No model loads."""
+    chosen = MethodsConfig(
+        methods=[MethodEntry(method=config.method)], **config.model_dump(include={*PluginConfig.model_fields})
+    )
+    specs, tasks = select_methods(chosen, config.seed), select_tasks(config, config.include_path)
+    if len(tasks) != 1 or len(specs) != 1:
         raise HarnessError("a gate is for one task and one method")
-    method = study.entrants[0].method
+    sampler = None if config.model in ("vllm", "openai") else "hf"  # as `apply` has it: one process
+    backend = find_backend(config.model_copy(update={"sampler": sampler}), config.cache_dir, config.include_path)
+    backends = Backends(backend, config, config.cache_dir, config.include_path)
+    method = split_by_refusal(specs, Collector(backends, MemoryStore()))[0][0].method
     if fine_tunes(method) or type(method).own_answers is not Method.own_answers:
         raise HarnessError(f"a gate cannot use {method.name}, which fine-tunes the model or gives other answers")
-    if any(example.media.video for sitting in study.sittings.values() for example in sitting.task.examples):
+    [task] = (load_task(each, config) for each in tasks.values())
+    if any(example.media.video for example in task.examples):
         raise HarnessError("a gate is for images, and this task has videos")
-    return study
-
-
-def _answer(study: Study, examples: Sequence[Example], store: Store) -> AnswerSet:
-    [sitting] = study.sittings.values()
-    study = replace(study, collector=Collector(study.collector.backend, store, study.config.seed))
-    return answer_all(study, [replace(sitting, task=replace(sitting.task, examples=examples))])[0]
+    return task, method, backends
 
 
 def _as_applied(task: TaskData, config: GateConfig) -> GateData:
@@ -195,13 +203,13 @@ def _compare_pages(examples: Sequence[Example]) -> tuple[dict[Media, Media], set
     return {media: media for media in printed} | {pages[row]: pages[first] for row, first in enumerate(found)}, blank
 
 
-def _wholly_right(answer_set: AnswerSet) -> AnswerSet:
+def _wholly_right(eval_set: EvalSet) -> EvalSet:
     """Labels become 0 or 1. A question that is repeated on the very same image counts once, as wrong if any is."""
-    if not answer_set.examples:
+    if not eval_set.examples:
         raise HarnessError("every question failed, so there is nothing to fit a gate on")
-    right = (answer_set.labels >= WHOLLY) & np.array([each.answers is not BLANK for each in answer_set.examples], bool)
-    worst = {answer_set.examples[row].prompt: row for row in np.argsort(~right, kind="stable").tolist()}
-    return replace(answer_set, labels=right.astype(np.float64)).take(sorted(worst.values()))
+    right = (eval_set.labels >= WHOLLY) & np.array([each.answers is not BLANK for each in eval_set.examples], bool)
+    worst = {eval_set.examples[row].prompt: row for row in np.argsort(~right, kind="stable").tolist()}
+    return replace(eval_set, labels=right.astype(np.float64)).take(sorted(worst.values()))
 
 
 def _split(groups: Sequence[str], config: GateConfig) -> tuple[dict[str, int], dict[str, Split]]:
@@ -216,9 +224,9 @@ def _split(groups: Sequence[str], config: GateConfig) -> tuple[dict[str, int], d
     }
 
 
-def _held_out(fitted: Fitted, answer_set: AnswerSet, fold: Fold, places: Mapping[str, int], data: GateData) -> HeldOut:
-    rows = [*fold.rows("validation"), *fold.rows("test")]
-    part = answer_set.take(rows)
+def _held_out(fitted: Fitted, eval_set: EvalSet, places: Mapping[str, int], data: GateData) -> HeldOut:
+    rows = [*eval_set.rows(0, "validation"), *eval_set.rows(0, "test")]
+    part = eval_set.take(rows)
     answers = fitted.view(part)
     causes = (
         review_cause(reply, blank_page=example.media in data.blank_pages)
@@ -229,7 +237,7 @@ def _held_out(fitted: Fitted, answer_set: AnswerSet, fold: Fold, places: Mapping
         wrong=part.labels < 1,
         document=np.array([places[group] for group in part.groups], np.intp),
         field=np.array([data.questions[example.id].field for example in part.examples], str),
-        calibrates=np.array([fold.splits[row] == "test" for row in rows], bool),
+        calibrates=np.array([eval_set.variant.splits[0][group] == "test" for group in part.groups], bool),
         blank=np.array([example.answers is BLANK for example in part.examples], bool),
         cause=np.array([cause or "" for cause in causes], str),
     )
@@ -238,4 +246,4 @@ def _held_out(fitted: Fitted, answer_set: AnswerSet, fold: Fold, places: Mapping
 def _model(backend: Backend, gate: Path) -> storage.GateModel:
     local = isinstance(backend, LocalBackend) and backend.checkpoint.local and backend.checkpoint.location
     folder = storage.relative_to_gate(local, gate) if local else None
-    return storage.GateModel(name=backend.name, settings=backend.settings(), flags=backend.flags(), folder=folder)
+    return storage.GateModel(name=backend.name, settings=backend.identity(), flags=backend.flags(), folder=folder)

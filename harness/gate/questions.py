@@ -3,9 +3,10 @@
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
-from harness.core.evidence import Reply
-from harness.core.example import Decoding, Example, Prompt
+from harness.core.calls import Reply
+from harness.core.example import Decoding, Example
 from harness.core.media import Media
 from harness.core.refusals import is_refusal
 from harness.core.schema import Settings
@@ -28,8 +29,10 @@ class Question(Settings):
     everywhere: bool = True
     """Whether it was certified as asked of every document, be the answer there or not."""
 
-    def prompt(self, media: Media, text: str) -> Prompt:
-        return Prompt(media, text + self.instruction, self.decoding, instruction=self.instruction)
+    def example(self, media: Media, text: str) -> Example:
+        """As it is asked of a new document, with no gold answer."""
+        asked = Example("", "", media, text + self.instruction, (), self.decoding)
+        return replace(asked, structured=self.structured, instruction=self.instruction)
 
 
 def review_cause(reply: Reply, *, blank_page: bool) -> str | None:

@@ -17,20 +17,21 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from harness.core.errors import HarnessError, one_line, unknown_name
-from harness.core.evidence import GREEDY
 from harness.core.example import Prompt
 from harness.core.files import default_cache_dir, read_text, write_atomic
 from harness.core.hashing import code_hash, digest
 from harness.core.media import LOADER_VERSION, InMemory, Media
 from harness.core.method import Method
+from harness.core.needs import GREEDY, with_dependencies
 from harness.core.registry import find_methods
 from harness.core.schema import Settings
 from harness.data import find_tasks
 from harness.data.sheets import READERS
+from harness.evidence import Backends, Collector, MemoryStore
 from harness.gate.certificate import Certificate
 from harness.gate.questions import RULE_VERSION, Question
-from harness.models import Backend, ModelChoice, find_backend
-from harness.models.catalog import BACKENDS, check_foreign_flags
+from harness.models import Backend, ModelConfig, find_backend
+from harness.models.catalog import check_foreign_flags, find_backends
 from harness.models.documents.backend import DocumentBackend
 from harness.scoring import extraction
 from harness.scoring.scorers import Scorer, find_scorers
@@ -73,7 +74,7 @@ class OpenedGate:
     record: GateRecord
     method: Method | None
     """`None` if its code has changed, and no longer loads what was fitted."""
-    backend: Backend
+    backends: Backends
     void: str | None
     """Why the certificate no longer holds, with the command that fits it again."""
 
@@ -88,17 +89,21 @@ def code_basis(method: type[Method], scorer: Scorer | None) -> dict[str, Any]:
     }
 
 
-def evidence_basis(method: Method) -> dict[str, Any]:
-    needs = (GREEDY, *method.needs())
-    return {f"the code of the evidence {need.kind}": [need.version, code_hash(type(need))] for need in needs}
+def evidence_basis(method: Method, backends: Backends) -> dict[str, Any]:
+    """It also finds any second model, which `input_basis` then covers."""
+    needs, collector = with_dependencies([GREEDY, *method.needs()]), Collector(backends, MemoryStore(), method.seed)
+    basis = {f"the code of the evidence {need.kind}": [need.version, code_hash(type(need))] for need in needs}
+    apart = [collector.kind_key(need) for need in needs if need.tool_version() or not need.requires]
+    return basis | ({"a tool or a second model behind its evidence": apart} if apart else {})
 
 
-def input_basis(backend: Backend) -> dict[str, Any]:
-    """What the model would be given for a fixed page and question, so that a harmless upgrade voids nothing."""
+def input_basis(backends: Backends) -> dict[str, Any]:
+    """What each model would be given for a fixed page and question, so that a harmless upgrade voids nothing."""
     y, x = np.indices((1100, 850))
     pixels = np.stack([(x * x + 3 * y * y) // 64, 255 * ((x // 3 + y // 5) % 2), x * y // 7], axis=-1).astype(np.uint8)
     page = Media.of("probe", InMemory(b"P6 850 1100 255\n" + pixels.tobytes()))
-    parts = backend.prepared(Prompt(page, "What is the total of Müller & Söhne, in €?\nAnswer with 1,234.50 or so."))
+    prompt = Prompt(page, "What is the total of Müller & Söhne, in €?\nAnswer with 1,234.50 or so.")
+    parts = [part for backend in (backends.main, *backends.others.values()) for part in backend.prepared(prompt)]
     given = digest([part if isinstance(part, str) else _array_digest(part) for part in parts])[:16]
     return {"the picture loader": LOADER_VERSION, "what the model is given (its pixels or prompt)": given}
 
@@ -142,26 +147,27 @@ def open_gate(folder: Path, include_path: Sequence[Path], given: Mapping[str, An
     record, causes = _read(folder)
     if record.method not in (known := find_methods(include_path)):
         raise HarnessError(f"{unknown_name('method', record.method, known)}; install it, or give --include_path")
-    choice = _model_choice(record.model, given, folder)
-    backend = find_backend(choice, default_cache_dir())
+    choice = _model_choice(record.model, given, folder, include_path)
+    backend = find_backend(choice, default_cache_dir(), include_path)
+    backends = Backends(backend, choice, default_cache_dir(), include_path)
     if isinstance(backend, DocumentBackend) and backend.ocr:
         backend.ocr.folder = None
     changed = _changed_settings(record.model, backend, refuse=_EDITED not in causes)
     basis = code_basis(known[record.method], find_scorers(include_path).get(record.certificate.scorer))
     try:
         method = known[record.method].load(_method_folder(folder, record))
-        basis |= evidence_basis(method)
+        basis |= evidence_basis(method, backends)
     except HarnessError:
         if not causes and all(record.basis.get(name) == value for name, value in basis.items()):
             raise
         method = None
     if not causes:
-        changed += [name for name, value in (basis | input_basis(backend)).items() if record.basis.get(name) != value]
+        changed += [name for name, value in (basis | input_basis(backends)).items() if record.basis.get(name) != value]
         causes += [f"{name} has changed" for name in changed]
     if not causes:
-        return OpenedGate(record, method, backend, None)
+        return OpenedGate(record, method, backends, None)
     command = _refit_command(record, folder, choice, include_path)
-    return OpenedGate(record, method, backend, f"the certificate is void, as {' and '.join(causes)}; refit: {command}")
+    return OpenedGate(record, method, backends, f"the certificate is void, as {' and '.join(causes)}; refit: {command}")
 
 
 def _read(folder: Path) -> tuple[GateRecord, list[str]]:
@@ -215,32 +221,34 @@ def _from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     return kept | {"questions": [*questions.values()], "basis": fields["recipe"], "fit": fit}
 
 
-def _model_choice(model: GateModel, given: Mapping[str, Any], folder: Path) -> ModelChoice:
-    choice = ModelChoice.parse(given, "gate")
+def _model_choice(
+    model: GateModel, given: Mapping[str, Any], folder: Path, include_path: Sequence[Path]
+) -> ModelConfig:
+    choice = ModelConfig.parse(given, "gate")
     if choice.distributed or choice.sampler:
         raise HarnessError("a gate runs one model in one process; leave out --workers, --ray_address and --sampler")
     check_foreign_flags(flags := dict(model.flags), "the gate")
     arguments, named = dict(flags["model_args"]), dict(choice.model_args)
     if model.folder and Path(place := _from_gate(model.folder, folder)).is_dir():
         arguments["pretrained"] = place
-    if choice.model not in BACKENDS:
+    if choice.model not in find_backends(include_path):
         named["pretrained"] = choice.model
     elif "model" in given:
         flags["model"] = choice.model
     if named.get("pretrained", arguments.get("pretrained")) != arguments.get("pretrained"):
         arguments.pop("revision", None)  # it is the other checkpoint's
     running = {"device": choice.device, "batch_size": choice.batch_size, "model_args": arguments | named}
-    return ModelChoice.parse(flags | running, "the gate's model")
+    return ModelConfig.parse(flags | running, "the gate's model")
 
 
 def _changed_settings(model: GateModel, backend: Backend, *, refuse: bool) -> list[str]:
     """Those that an upgrade brings. Another model, or one that is set otherwise, is a mistake to refuse."""
-    found, stored = backend.settings(), model.settings
+    found, stored = backend.identity(), model.settings
     changed = sorted(
         key for key in found.keys() | stored.keys() if key != "video" and found.get(key) != stored.get(key)
     )
     for key in changed:
-        if refuse and key != "tesseract" and key in found and key in stored:
+        if refuse and key not in ("tesseract", "code") and key in found and key in stored:
             raise HarnessError(
                 f"the gate was certified on {model.name} with {key}={stored[key]}, and this is "
                 f"{backend.name} with {key}={found[key]}; use the same model and settings, or fit the gate again"
@@ -248,7 +256,7 @@ def _changed_settings(model: GateModel, backend: Backend, *, refuse: bool) -> li
     return [f"the model's setting {key}" for key in changed]
 
 
-def _refit_command(record: GateRecord, folder: Path, choice: ModelChoice, include_path: Sequence[Path]) -> str:
+def _refit_command(record: GateRecord, folder: Path, choice: ModelConfig, include_path: Sequence[Path]) -> str:
     flags = _with_paths(record.fit, lambda path: _from_gate(path, folder))
     flags |= {"include_path": [*map(str, include_path)]} if include_path else {}
     secret = {"base_url": "URL"} if {"@", "?"} & set(choice.model_args.get("base_url") or "") else {}

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from harness.core.example import RIGHT as RIGHT
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
-
-RIGHT = 0.5
-"""Where a metric needs right or wrong, a label of at least this is right."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,34 +1,46 @@
 """From the user's flags to a backend."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError, unknown_name
+from harness.core.media import Media
+from harness.core.needs import Need
 from harness.core.progress import log
+from harness.core.registry import named_subclasses, plugin_modules
 from harness.models.base import Backend
 from harness.models.chat import ChatArguments
 from harness.models.checkpoint import resolve_checkpoint
-from harness.models.choice import ModelChoice
+from harness.models.choice import ModelConfig
+from harness.models.documents import backend as documents
 from harness.models.documents.backend import DOCUMENT_BACKENDS
+from harness.models.hf import backend as hf
 from harness.models.hf.backend import HFBackend
 from harness.models.local import CheckpointArguments
-from harness.models.openai.backend import OpenAIBackend
-from harness.models.staged import WithSampler
+from harness.models.openai import backend as openai
+from harness.models.vllm import backend as vllm
 from harness.models.vllm.backend import VLLMBackend
 
 
-def find_backend(choice: ModelChoice, cache_dir: Path) -> Backend:
+def find_backends(include_path: Iterable[Path | str] = ()) -> dict[str, type[Backend]]:
+    """Every built-in, installed and included backend, by the name that `--model` takes."""
+    return named_subclasses(Backend, "backend", [hf, vllm, openai, documents, *plugin_modules(include_path)], "kind")
+
+
+def find_backend(choice: ModelConfig, cache_dir: Path, include_path: Iterable[Path | str] = ()) -> Backend:
     """The backend that the user chose, checked and pinned to its revision, but not loaded."""
-    if choice.model not in BACKENDS:
-        choice = _as_checkpoint(choice)
+    known = find_backends(include_path)
+    if choice.model not in known:
+        choice = _as_checkpoint(choice, known)
     if choice.model == "hf":
         choice = _by_model_type(choice, cache_dir)
-    own_sampler = choice.model if choice.model in ("vllm", "openai") else "hf"
-    if choice.sampler not in (None, own_sampler) and choice.model != "hf":
+    if choice.model == "hf":
+        return _transformers(choice, cache_dir)
+    if choice.sampler not in (None, choice.model if choice.model in ("vllm", "openai") else "hf"):
         raise HarnessError(f"--model {choice.model} draws its own samples; leave out --sampler")
-    return BACKENDS[choice.model](choice, cache_dir)
+    return known[choice.model](choice, cache_dir)
 
 
 def check_foreign_flags(flags: Mapping[str, Any], where: str) -> None:
@@ -39,15 +51,15 @@ def check_foreign_flags(flags: Mapping[str, Any], where: str) -> None:
         raise HarnessError(f"{where} holds model flags that harness never writes; do not use it")
 
 
-def _as_checkpoint(choice: ModelChoice) -> ModelChoice:
+def _as_checkpoint(choice: ModelConfig, known: Iterable[str]) -> ModelConfig:
     if "/" not in choice.model and not Path(choice.model).is_dir():
-        raise unknown_name("backend", choice.model, BACKENDS)
+        raise unknown_name("backend", choice.model, known)
     if "pretrained" in choice.model_args:
         raise HarnessError("--model and --model_args pretrained=… both name a checkpoint; keep one")
     return choice.model_copy(update={"model": "hf", "model_args": {**choice.model_args, "pretrained": choice.model}})
 
 
-def _by_model_type(choice: ModelChoice, cache_dir: Path) -> ModelChoice:
+def _by_model_type(choice: ModelConfig, cache_dir: Path) -> ModelConfig:
     """A document model goes to its own backend. The revision is pinned, so that the Hub is asked only once."""
     known = {key: value for key, value in choice.model_args.items() if key in CheckpointArguments.model_fields}
     named = CheckpointArguments.parse(known, "--model_args")
@@ -59,7 +71,7 @@ def _by_model_type(choice: ModelChoice, cache_dir: Path) -> ModelChoice:
     return choice.model_copy(update={"model": kind, "model_args": arguments})
 
 
-def _transformers(choice: ModelChoice, cache_dir: Path) -> Backend:
+def _transformers(choice: ModelConfig, cache_dir: Path) -> Backend:
     main = HFBackend(choice, cache_dir)
     if (choice.sampler or _default_sampler(main)) == "hf":
         if main.sampler_arguments:
@@ -82,9 +94,30 @@ def _default_sampler(main: HFBackend) -> str:
     return "vllm"
 
 
-BACKENDS: dict[str, Callable[[ModelChoice, Path], Backend]] = {
-    "hf": _transformers,
-    "vllm": VLLMBackend,
-    "openai": OpenAIBackend,
-    **{backend.kind: backend for backend in DOCUMENT_BACKENDS},
-}
+class WithSampler(Backend):
+    """Two backends on one checkpoint: one draws the samples, and the other does the rest."""
+
+    def __init__(self, main: Backend, sampler: Backend) -> None:
+        self.main, self.sampler, self.name = main, sampler, main.name
+        self.capabilities, self.continues_replies = main.capabilities, main.continues_replies
+
+    def identity(self) -> dict[str, Any]:
+        return self.main.identity() | {"sampler": self.sampler.kind}
+
+    def flags(self) -> dict[str, Any]:
+        return self.main.flags() | {"sampler": self.sampler.kind}
+
+    def stage(self, need: Need[Any]) -> Backend:
+        return self.sampler if self._only_samples(need) else self.main.stage(need)
+
+    def refusal(self, need: Need[Any]) -> str | None:
+        return (self.sampler if self._only_samples(need) else self.main).refusal(need)
+
+    def expect_fine_tuning(self) -> None:
+        self.main.expect_fine_tuning()
+
+    def box_frame(self, media: Media) -> tuple[int, int] | None:
+        return self.main.box_frame(media)
+
+    def _only_samples(self, need: Need[Any]) -> bool:
+        return need.requires - {"any_temperature", "sample_logprobs"} == {"sampling"}

@@ -10,14 +10,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from harness.core.calls import Reply
 from harness.core.errors import HarnessError, QuestionError, one_line
-from harness.core.evidence import Reply
 from harness.core.example import Decoding
 from harness.core.media import Media
 from harness.core.reasoning import MARKS, THINKING_SWITCH, UNFINISHED, answer_start, may_open_reasoning
-from harness.models.base import OVERFLOW, ReasoningArguments
-from harness.models.choice import ModelChoice
+from harness.models.base import ReasoningArguments
+from harness.models.choice import ModelConfig
 from harness.models.local import CheckpointArguments, LocalBackend
+from harness.models.requests import OVERFLOW
 from harness.models.sight import Sight
 
 Turns = tuple[str, ...]
@@ -38,7 +39,7 @@ class ChatArguments(CheckpointArguments, ReasoningArguments):
 class ChatBackend(LocalBackend):
     """A checkpoint that is asked through its chat template."""
 
-    def __init__(self, arguments: ChatArguments, choice: ModelChoice, cache_dir: Path) -> None:
+    def __init__(self, arguments: ChatArguments, choice: ModelConfig, cache_dir: Path) -> None:
         super().__init__(arguments, choice, cache_dir)
         self.reasoning = ReasoningArguments(**arguments.model_dump(include=set(ReasoningArguments.model_fields)))
 
@@ -261,10 +262,11 @@ class Draft:
         over = self._end is not None and not (reasoning and reasoning.may_open)
         self.done = ended or over or (reasoning is not None and reasoning.length > reasoning.budget)
 
-    def failure(self) -> str | None:
+    def error(self) -> QuestionError | None:
         if not all(map(math.isfinite, self.logprobs)):
-            return OVERFLOW
-        return self.reasoning.failure() if self.reasoning else None
+            return QuestionError(OVERFLOW)
+        cause = self.reasoning.failure() if self.reasoning else None
+        return QuestionError(cause) if cause else None
 
     def reply(self) -> Reply:
         answer = slice(self._start, self._end)

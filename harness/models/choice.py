@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from harness.core.schema import Settings
 
 
-class ModelChoice(Settings):
+class ModelConfig(Settings):
     model: str = "hf"
     """A backend, or a checkpoint for the `hf` backend."""
     model_args: dict[str, Any] = {}

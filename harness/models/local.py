@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -13,7 +13,7 @@ from harness.core.media import Media
 from harness.core.progress import log
 from harness.models.base import Backend
 from harness.models.checkpoint import resolve_checkpoint
-from harness.models.choice import ModelChoice
+from harness.models.choice import ModelConfig
 from harness.models.families import FAMILIES, OTHER
 from harness.models.hardware import choose_device, default_checkpoint, default_dtype
 from harness.models.sight import SightLimits
@@ -31,9 +31,9 @@ class CheckpointArguments(SightLimits):
 class LocalBackend(Backend):
     """Settles which checkpoint runs where. `arguments` then holds no `auto` and no open revision."""
 
-    kind: ClassVar[str]
+    continues_replies = True
 
-    def __init__(self, arguments: CheckpointArguments, choice: ModelChoice, cache_dir: Path) -> None:
+    def __init__(self, arguments: CheckpointArguments, choice: ModelConfig, cache_dir: Path) -> None:
         self.device = choose_device(choice.device, remote=choice.ray_address is not None)
         self.batch_size = choice.batch_size
         pretrained = arguments.pretrained or default_checkpoint(self.device)
@@ -56,7 +56,7 @@ class LocalBackend(Backend):
         log.info("Model: %s (%s, %s on %s%s)", self.name, self.kind, self.arguments.dtype, self.device, edge)
 
     def settings(self) -> dict[str, Any]:
-        model = {"backend": self.kind, "revision": self.checkpoint.revision, "dtype": self.arguments.dtype}
+        model = {"revision": self.checkpoint.revision, "dtype": self.arguments.dtype}
         return model | self.arguments.sight_settings()
 
     def flags(self) -> dict[str, Any]:
@@ -66,6 +66,11 @@ class LocalBackend(Backend):
             "model": self.kind,
             "model_args": self.arguments.model_dump(include=shared, exclude_defaults=True),
         }
+
+    def hardware(self) -> str:
+        from harness.models.measuring import hardware
+
+        return hardware(self.device)
 
     def prepared(self, prompt: Prompt) -> list[str | NDArray[Any]]:
         from harness.models.chat import Chat

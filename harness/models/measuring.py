@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry, sdpa_flop_count
 
-from harness.core.cost import Measurement
+from harness.models.requests import Measurement
 
 
 def measure(work: Callable[[], object], device: str, prepare: Callable[[], object] = lambda: None) -> Measurement:
@@ -23,10 +23,10 @@ def measure(work: Callable[[], object], device: str, prepare: Callable[[], objec
     prepare()
     with _Counter() as counter:
         work()
-    return Measurement(seconds=seconds, hardware=_hardware(device), flops=counter.flops, peak_bytes=counter.peak)
+    return Measurement(seconds=seconds, hardware=hardware(device), flops=counter.flops, peak_bytes=counter.peak)
 
 
-def _hardware(device: str) -> str:
+def hardware(device: str) -> str:
     if device.startswith("cuda"):
         return torch.cuda.get_device_name(device)
     return f"{torch.get_num_threads()} CPU threads" if device == "cpu" else device

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from harness.models import ModelChoice, find_backend
+from harness.models import ModelConfig, find_backend
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +22,6 @@ def backend(checkpoint, tmp_path, monkeypatch):
 
     def find(kind, device="cpu", **arguments):
         arguments = {"pretrained": str(checkpoint(kind)), **arguments}
-        return find_backend(ModelChoice(model=kind, model_args=arguments, device=device), tmp_path)
+        return find_backend(ModelConfig(model=kind, model_args=arguments, device=device), tmp_path)
 
     return find

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from harness.core.evidence import GREEDY
 from harness.core.example import Box, Decoding, Prompt, Word
-from harness.models import Request, Visit
+from harness.core.needs import GREEDY
+from harness.models import ImageRequests, Request
 from tests.pictures import as_media, sign
 
 KINDS = ("donut", "udop", "layoutlmv3")
@@ -19,9 +19,9 @@ PROMPT = Prompt(
 )
 
 
-def ask(backend, *needs, seed=0, **changes):
-    request = Request(replace(PROMPT, **changes), (GREEDY, *needs), seed=seed)
-    [[outcome]] = backend.collect([Visit(request.prompt.media, [request])])
+def ask(backend, *needs, seed=0, timed=(), **changes):
+    request = Request(replace(PROMPT, **changes), (GREEDY, *needs), seed=seed, timed=timed)
+    [[outcome]] = backend.collect([ImageRequests(request.prompt.media, [request])])
     return outcome
 
 

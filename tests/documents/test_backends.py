@@ -9,14 +9,11 @@ import torch
 import transformers as hf
 
 from harness.core.candidates import Candidates, WordDistances
-from harness.core.cost import CostOf
 from harness.core.errors import HarnessError
 from harness.core.evidence import (
-    GREEDY,
     FollowUp,
     HiddenStates,
     ImageSimilarity,
-    Internal,
     PreviousTokenAttention,
     Reprompt,
     Samples,
@@ -25,7 +22,8 @@ from harness.core.evidence import (
 )
 from harness.core.example import Box
 from harness.core.media import InMemory, Media
-from harness.models import ModelChoice, Request, Visit, find_backend
+from harness.core.needs import GREEDY, Capture
+from harness.models import ImageRequests, ModelConfig, Request, find_backend
 from tests.documents.pages import KINDS, PROMPT, WORDS, ask, values
 from tests.documents.tiny import save
 from tests.pictures import as_media, sign
@@ -60,9 +58,11 @@ def test_the_encoder_runs_once_and_questions_do_not_affect_each_other(kind, back
     model, passes = backend(kind), []
     inner = model.reader.model
     (inner.layoutlmv3 if kind == "layoutlmv3" else inner.encoder).register_forward_hook(lambda *_: passes.append(1))
-    needs = (GREEDY, Samples(3), Candidates(3), HiddenStates(), CostOf(HiddenStates()))
-    requests = [Request(replace(PROMPT, text=text), needs) for text in ("Which shop?", PROMPT.text)]
-    [[_, second]] = model.collect([Visit(PROMPT.media, requests)])
+    needs = (GREEDY, Samples(3), Candidates(3), HiddenStates())
+    requests = [
+        Request(replace(PROMPT, text=text), needs, timed=(HiddenStates(),)) for text in ("Which shop?", PROMPT.text)
+    ]
+    [[_, second]] = model.collect([ImageRequests(PROMPT.media, requests)])
     assert len(passes) == (1 if kind == "donut" else 2)
     assert set(second.values) == set(needs)
     assert second.values[Samples(3)] == values(model, Samples(3))[Samples(3)]
@@ -73,7 +73,7 @@ def test_the_encoder_runs_once_and_questions_do_not_affect_each_other(kind, back
 def test_a_stored_reply_is_the_one_described(kind, backend):
     model = backend(kind)
     other = values(model, Candidates(4))[Candidates(4)][-1]
-    [[outcome]] = model.collect([Visit(PROMPT.media, [Request(PROMPT, (HiddenStates(),), other)])])
+    [[outcome]] = model.collect([ImageRequests(PROMPT.media, [Request(PROMPT, (HiddenStates(),), other)])])
     assert list(outcome.values) == [HiddenStates()]
     np.testing.assert_allclose(outcome.values[HiddenStates()][-1], other.state[-1], atol=1e-6)
 
@@ -81,16 +81,15 @@ def test_a_stored_reply_is_the_one_described(kind, backend):
 @each_kind
 def test_word_distances_load_no_image(kind, backend):
     broken, need = Media.of("broken.png", InMemory(b"no image")), WordDistances(("9.00", "Tea"), ("9.00", "9.01"))
-    [[outcome]] = backend(kind).collect([Visit(broken, [Request(replace(PROMPT, media=broken), (need,))])])
+    [[outcome]] = backend(kind).collect([ImageRequests(broken, [Request(replace(PROMPT, media=broken), (need,))])])
     [[same, near], [far, _]] = outcome.values[need]
     assert same == pytest.approx(0, abs=1e-6)
     assert 0.01 < near < far
 
 
 def test_costs_are_counted(backend):
-    costs = [CostOf(Samples(count)) for count in (1, 3)]
-    found = values(backend("udop"), Samples(1), Samples(3), *costs)
-    assert 0 < found[costs[0]]["flops"] < found[costs[1]]["flops"]
+    costs = ask(backend("udop"), Samples(1), Samples(3), timed=(Samples(1), Samples(3))).costs
+    assert 0 < costs[Samples(1)]["flops"] < costs[Samples(3)]["flops"]
 
 
 @each_kind
@@ -123,8 +122,8 @@ def test_it_runs_in_bfloat16(kind, backend):
 
 
 @dataclass(frozen=True)
-class Novel(Internal):
-    kind = "novel"
+class Novel(Capture):
+    requires = {"a capability that no backend has heard of"}
 
 
 @pytest.mark.parametrize(
@@ -139,7 +138,6 @@ def test_refusals(kind, served, backend):
     model = backend(kind)
     asked = [PreviousTokenAttention(), VisualAttention(), ImageSimilarity(), FollowUp("?", ()), Reprompt("!"), Novel()]
     assert [need for need in asked if model.refusal(need) is None] == served
-    assert [model.refusal(CostOf(need)) for need in asked] == [model.refusal(need) for need in asked]
     assert model.refusal(TokenEntropies()) is None
 
 
@@ -172,7 +170,7 @@ def test_every_way_to_name_it_gives_the_same_backend(kind, backend, checkpoint, 
     model = backend(kind, **own)
     choices = [{"model": folder, "model_args": own}, {"model_args": {"pretrained": folder, **own}}, model.flags()]
     for choice in choices:
-        assert find_backend(ModelChoice(**choice, device="cpu"), tmp_path).settings() == model.settings()
+        assert find_backend(ModelConfig(**choice, device="cpu"), tmp_path).settings() == model.settings()
     assert own.items() <= model.settings().items()
     assert "reader" not in vars(model)
     assert values(copy.deepcopy(model)) == values(model)

@@ -11,7 +11,6 @@ from torch.nn.functional import cosine_similarity
 
 from harness.core.candidates import Alternatives, Candidates, ForcedState
 from harness.core.evidence import (
-    GREEDY,
     AttentionMap,
     FirstTokenAttention,
     HiddenStates,
@@ -20,9 +19,11 @@ from harness.core.evidence import (
     PromptState,
     Samples,
     VisualAttention,
+    attention_map,
 )
 from harness.core.example import Box, Word
-from harness.models.grounding import attention_map, grid_boxes
+from harness.core.needs import GREEDY
+from harness.models.grounding import grid_boxes
 from tests.documents.pages import IMAGE, QUESTION, TEXTS, THOUSANDTHS, WORDS, ask, values
 from tests.documents.tiny import WINDOW
 
@@ -66,7 +67,7 @@ def probabilities(replies):
 def test_spans_and_their_probabilities_equal_plain_transformers(backend, checkpoint):
     expected = normalised(Plain(checkpoint("layoutlmv3")).weights(3))
     layout = backend("layoutlmv3", max_answer_words=3)
-    assert layout.source(Alternatives(99)) == Alternatives(99)
+    assert Alternatives(99).served_as(layout.capabilities) == Alternatives(99)
     found = values(layout, Alternatives(99), Samples(1000), Samples(3, 1e-4))
     replies = (found[GREEDY], *found[Alternatives(99)])
     assert [reply.tokens for reply in replies] == sorted(expected, key=expected.get, reverse=True)

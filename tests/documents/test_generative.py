@@ -12,7 +12,6 @@ from PIL import Image
 
 from harness.core.candidates import Candidates, ForcedState
 from harness.core.evidence import (
-    GREEDY,
     AttentionMap,
     FirstTokenAttention,
     HiddenStates,
@@ -21,9 +20,11 @@ from harness.core.evidence import (
     PromptState,
     Samples,
     VisualAttention,
+    attention_map,
 )
 from harness.core.example import Decoding
-from harness.models.grounding import attention_map, grid_boxes
+from harness.core.needs import GREEDY
+from harness.models.grounding import grid_boxes
 from tests.documents.pages import IMAGE, QUESTION, TEXTS, THOUSANDTHS, ask, values
 from tests.documents.tiny import DONUT_POSITIONS
 from tests.pictures import as_media

@@ -3,9 +3,8 @@
 import pytest
 
 from harness.core.candidates import Candidates, ForcedState
-from harness.core.cost import CostOf
 from harness.core.evidence import AttentionMap, HiddenStates, PromptAttention, Samples, VisualAttention
-from tests.documents.pages import KINDS, values
+from tests.documents.pages import KINDS, ask, values
 from tests.models.reference import assert_same_values
 
 pytestmark = pytest.mark.gpu
@@ -29,6 +28,6 @@ def test_the_evidence_is_the_cpus(backend, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_default_precision_gives_every_kind_of_evidence_and_its_cost(backend, kind):
-    found = values(backend(kind, "cuda"), *NEEDS, CostOf(Samples(3)))
-    assert found.keys() >= set(NEEDS)
-    assert found[CostOf(Samples(3))]["seconds"] > 0
+    outcome = ask(backend(kind, "cuda"), *NEEDS, timed=(Samples(3),))
+    assert (outcome.error, outcome.values.keys() >= set(NEEDS)) == (None, True)
+    assert outcome.costs[Samples(3)]["seconds"] > 0

@@ -1,15 +1,14 @@
 """Words from Tesseract."""
 
 import shutil
-from dataclasses import replace
 
 import pytesseract
 import pytest
 from PIL import Image, ImageOps
 
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY
 from harness.core.media import Media
+from harness.core.needs import GREEDY
 from tests.documents.pages import ask, values
 from tests.pictures import as_media, sign
 
@@ -67,7 +66,7 @@ def test_the_upright_and_edited_image_is_read(backend, tmp_path):
     memo.write_text("[[")
     assert layout.ocr.words(media) == (word,)
 
-    blank = replace(media, edit=Blank())
+    blank = media.with_edit(Blank())
     assert "no words were found" in ask(layout, media=blank, words=()).error
     assert ask(backend("udop"), media=blank, words=()).error is None
 

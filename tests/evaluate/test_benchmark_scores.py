@@ -6,10 +6,11 @@ import pytest
 from PIL import Image
 
 import harness
-from harness.core.evidence import GREEDY, VisualAttention
+from harness.core.evidence import VisualAttention
 from harness.core.example import Example
-from harness.evaluate.answer_set import _with_box_frame
-from harness.models import ModelChoice, find_backend
+from harness.core.needs import GREEDY
+from harness.evaluate.dataset import _with_box_frame
+from harness.models import ModelConfig, find_backend
 from harness.scoring import Labeller
 from tests.models.reference import collect, visit
 from tests.pictures import as_media, sign
@@ -44,7 +45,7 @@ def test_results_are_broken_down_by_tag(project):
     ],
 )
 def test_boxes_are_scored_on_the_models_own_scale(tiny_model, tmp_path, family, arguments, reply):
-    backend = find_backend(ModelChoice(model=str(tiny_model(family)), model_args=arguments, device="cpu"), tmp_path)
+    backend = find_backend(ModelConfig(model=str(tiny_model(family)), model_args=arguments, device="cpu"), tmp_path)
     columns = {"type": "text grounding en", "question": "Where is it?", "eval": "None"}
     example = Example("a", "a", as_media(sign("EXIT", (1200, 600))), "?", ("0", "500", "500", "1000"), columns=columns)
     labeller = Labeller("ocrbench_v2")
@@ -62,7 +63,7 @@ def extreme_images():
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl", "qwen3_vl", "gemma3"])
 def test_images_of_extreme_sizes_are_answered(tiny_model, tmp_path, extreme_images, family):
-    choice = ModelChoice(model=str(tiny_model(family)), model_args={"longest_edge": 384}, device="cpu")
+    choice = ModelConfig(model=str(tiny_model(family)), model_args={"longest_edge": 384}, device="cpu")
     visits = [visit(media, ["Why?"], (GREEDY, VisualAttention()), max_new_tokens=2) for media in extreme_images]
     assert [values[VisualAttention()].shape for values in collect(find_backend(choice, tmp_path), visits).values()] == [
         (3, 4)

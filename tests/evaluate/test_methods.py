@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import harness
-from harness.core.candidates import ForcedState
+from harness.core.candidates import ForcedState, WordDistances
 from harness.evaluate import RunConfig
-from harness.evaluate.lineup import line_up
+from harness.evaluate.context import select_methods
 from harness.metrics import grounding_iou
 from harness.models.tuning import student
 from harness.models.tuning.backend import Tuner
@@ -19,7 +19,7 @@ BRIEF = {"vlm_judge": {"max_steps": 2}}
 
 
 def lined_up(file=None, **flags):
-    return [entrant.method for entrant in line_up(RunConfig.from_flags(flags, file))]
+    return [spec.method for spec in select_methods(RunConfig.from_flags(flags, file))]
 
 
 def test_fast_is_all_that_needs_no_fine_tuning():
@@ -119,7 +119,8 @@ def test_answer_quality_has_base_and_calibrated_rows_and_gold_anchors_only_for_t
     assert base["accuracy"] == result.metrics["accuracy"]
     assert 0.1 < base["iou"].value < 0.9
     assert "Answer quality" in done.out
-    assert "Word distances" in done.err
+    assert any(isinstance(need, WordDistances) for request in asked if request for need in request.needs)
+    assert asked.count(None) == 1  # the model is loaded once
 
 
 def test_grounding_follows_a_worked_example():

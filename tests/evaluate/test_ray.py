@@ -19,23 +19,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import harness
+from harness.core.calls import Reply
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, Reply, Samples
+from harness.core.evidence import Samples
 from harness.core.example import Prompt
 from harness.core.media import InMemory, Media
-from harness.evidence import Collector, OnRay, Store
+from harness.core.needs import GREEDY
+from harness.evidence import Backends, Collector, Store
+from harness.evidence.distributed import OnRay
 from harness.evidence.distributed import shard as sharding
 from harness.evidence.distributed.pool import Pool, plan_pool
-from harness.models import Backend, ModelChoice, Outcome, Request, Visit, catalog, find_backend
+from harness.models import Backend, ImageRequests, ModelConfig, Outcome, Request, catalog, find_backend
+from harness.models.catalog import WithSampler
 from harness.models.hf.backend import HFBackend
-from harness.models.staged import WithSampler
 from tests.evaluate.test_store import METHODS, assert_same_results
 from tests.projects import Project, timeless
 
 ray = pytest.importorskip("ray")
 
 ROOT = Path(__file__).parents[2]
-TWO_WORKERS = ModelChoice(workers=2)
+TWO_WORKERS = ModelConfig(workers=2)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -143,10 +146,13 @@ def test_an_input_that_kills_its_worker_fails_alone(project, cli, monkeypatch):
 class Echo(Backend):
     """Replies with the file's content and its own process id. Workers start without torch."""
 
-    name, device = "echo", "cpu"
+    kind, name, device = "echo", "echo", "cpu"
+
+    def __init__(self):
+        pass
 
     def settings(self):
-        return {"backend": "echo"}
+        return {}
 
     def flags(self):
         return {}
@@ -161,18 +167,21 @@ class Echo(Backend):
 
 
 class DiesLoading(Echo):
-    def collect(self, visits):
+    def load(self):
         die()
 
 
 class CannotLoad(Echo):
-    def collect(self, visits):
+    def load(self):
         raise HarnessError("cannot load echo: no weights")
 
 
 def visits_of(images, questions=1):
     media = [Media.of(f"{index}.png", InMemory(f"{index:04}".encode())) for index in range(images)]
-    return [Visit(each, [Request(Prompt(each, str(text)), (GREEDY,)) for text in range(questions)]) for each in media]
+    return [
+        ImageRequests(each, [Request(Prompt(each, str(text)), (GREEDY,)) for text in range(questions)])
+        for each in media
+    ]
 
 
 def test_a_local_instance_stays_on_loopback_and_ends_when_closed(tmp_path):
@@ -199,8 +208,8 @@ def shared_instance():
 
 JOIN = """
 import sys
-from tests.evaluate.test_ray import Echo, ModelChoice, OnRay, Path, visits_of
-batches = list(OnRay(Echo(), ModelChoice(ray_address=sys.argv[1]), Path(sys.argv[2])).collect(visits_of(3)))
+from tests.evaluate.test_ray import Echo, ModelConfig, OnRay, Path, visits_of
+batches = list(OnRay(Echo(), ModelConfig(ray_address=sys.argv[1]), Path(sys.argv[2])).collect(visits_of(3)))
 print(*(reply.text for [outcome] in batches for reply in outcome.values.values()))
 """
 
@@ -209,8 +218,8 @@ print(*(reply.text for [outcome] in batches for reply in outcome.values.values()
 class TestOnTheCallersRay:
     def test_each_stage_has_workers_of_its_own(self, tmp_path):
         prompts = [visit.requests[0].prompt for visit in visits_of(4)]
-        backend = OnRay(WithSampler(Echo(), Echo()), TWO_WORKERS, tmp_path)
-        evidence = Collector(backend, Store(tmp_path), seed=0).collect(dict.fromkeys(prompts, (Samples(1),)))
+        evidence = Collector(Backends(WithSampler(Echo(), Echo()), TWO_WORKERS, tmp_path), Store(tmp_path))
+        evidence.collect(dict.fromkeys(prompts, (GREEDY, Samples(1))))
         replies = [evidence.read(prompt, GREEDY) for prompt in prompts]
         samples = [evidence.read(prompt, Samples(1))[0] for prompt in prompts]
         assert [reply.text for reply in replies + samples] == ["0000", "0001", "0002", "0003"] * 2
@@ -232,7 +241,7 @@ class TestOnTheCallersRay:
     )
     def test_what_cannot_start_is_one_line(self, backend, workers, said, tmp_path):
         with pytest.raises(HarnessError, match=said) as raised:
-            list(OnRay(backend, ModelChoice(workers=workers), tmp_path).collect(visits_of(4)))
+            list(OnRay(backend, ModelConfig(workers=workers), tmp_path).collect(visits_of(4)))
         assert "\n" not in str(raised.value)
 
 
@@ -241,7 +250,7 @@ def test_a_cluster_that_does_not_answer_is_one_line(tmp_path):
 
     with socket.socket() as unanswered, on_loopback():
         unanswered.bind(("127.0.0.1", 0))
-        choice = ModelChoice(ray_address=f"127.0.0.1:{unanswered.getsockname()[1]}")
+        choice = ModelConfig(ray_address=f"127.0.0.1:{unanswered.getsockname()[1]}")
         with pytest.raises(HarnessError, match=r"^cannot join Ray at 127\.0\.0\.1:[^\n]*$"):
             list(OnRay(Echo(), choice, tmp_path).collect(visits_of(1)))
 
@@ -250,7 +259,7 @@ def test_a_worker_refuses_another_checkpoint_or_version(tiny_model, tmp_path):
     from harness.evidence.distributed.worker import Assignment
 
     folder = shutil.copytree(tiny_model(), tmp_path / "model")
-    assignment = Assignment(find_backend(ModelChoice(model=str(folder), device="cpu"), tmp_path), tmp_path)
+    assignment = Assignment(find_backend(ModelConfig(model=str(folder), device="cpu"), tmp_path), tmp_path)
     assignment.check_this_machine()
     with pytest.raises(HarnessError, match=r"transformers is .* there and 1\.0 here"):
         replace(assignment, versions={"transformers": "1.0"}).check_this_machine()
@@ -345,7 +354,7 @@ def test_files_are_read_a_parcel_at_a_time_and_a_lost_one_is_a_failure(tmp_path,
         (tmp_path / name).write_text(name * 4)
     a, b, c, d = (Media.of(name, tmp_path / name) for name in "abcd")
     clips = [replace(a, video=True, until=1), replace(a, video=True, until=2), b, c, d]
-    shard = sharding.Shard([Visit(each, [Request(Prompt(each, "?"), (GREEDY,))]) for each in clips])
+    shard = sharding.Shard([ImageRequests(each, [Request(Prompt(each, "?"), (GREEDY,))]) for each in clips])
     first, _ = shard.lend()
     assert [visit.media.source for visit in first] == [InMemory(b"aaaa"), InMemory(b"aaaa"), InMemory(b"bbbb")]
     shard.settle([Outcome(visit.requests[0]) for visit in first])

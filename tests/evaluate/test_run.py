@@ -12,7 +12,7 @@ import harness
 from harness.core.errors import QuestionError
 from harness.core.hashing import digest
 from harness.core.result import Result
-from harness.evaluate.bounds import BOUNDS
+from harness.evaluate.results import BOUNDS
 from harness.metrics import tune_threshold
 from harness.models.chat import Chat
 from tests.projects import by_method, timeless

@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 
-from harness.core.cost import subject
 from harness.core.evidence import HiddenStates
 from tests.pictures import sign
 from tests.projects import timeless
@@ -37,7 +36,7 @@ def test_a_new_need_collects_only_itself(project, asked):
     project.run(methods="self_consistency")
     asked.clear()
     project.run(methods="self_consistency,concat_hidden")
-    assert {subject(need) for request in asked if request for need in request.needs} == {HiddenStates()}
+    assert {need for request in asked if request for need in request.needs} == {HiddenStates()}
 
 
 def test_the_batch_size_changes_nothing(project):

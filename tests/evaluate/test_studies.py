@@ -14,7 +14,7 @@ from harness.core.example import Box, Example, Word
 from harness.core.media import InMemory, Media, load_image
 from harness.data.near_duplicates import any_alike, signature
 from harness.data.perturbations import find_perturbations
-from harness.evaluate.bundle.manifest import migrate
+from harness.evaluate.bundle import migrate
 from harness.metrics import auroc
 from tests.pictures import as_media, sign
 from tests.projects import timeless

@@ -18,8 +18,8 @@ import harness
 from harness.core.method import METHOD_FORMAT
 from harness.core.result import RESULT_FORMAT
 from harness.data.question_file import FORMAT_VERSION
-from harness.evaluate.bundle.manifest import BUNDLE_FORMAT
-from harness.evidence.entry import ENTRY_FORMAT
+from harness.evaluate.bundle import BUNDLE_FORMAT
+from harness.evidence.store import ENTRY_FORMAT
 from harness.gate.storage import GATE_FORMAT
 from tests.pictures import sign
 from tests.synthesis.conftest import write_copy

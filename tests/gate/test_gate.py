@@ -18,8 +18,8 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import unit_hash
 from harness.core.media import Media, load_image
 from harness.evaluate import RunConfig
-from harness.evaluate.rounds import answer_all
-from harness.evaluate.study import open_study
+from harness.evaluate.context import open_run
+from harness.evaluate.dataset import answer_and_label
 from harness.gate import Gate, NotCertifiedError
 from harness.gate.certificate import HeldOut
 from harness.gate.inputs import find_documents
@@ -175,11 +175,11 @@ def test_in_a_new_process_confidences_equal_those_from_a_runs_evidence(office, g
     command = [sys.executable, "-m", "harness", "gate", "apply", "gate", "table.csv", "--device=cpu"]
     lines = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False).stdout.splitlines()
     applied = {f"{row['file']}-{row['field']}": row for row in map(json.loads, lines)}
-    study = open_study(RunConfig.parse(settings | {"methods": "fused"}, "test"))
-    [answer_set] = answer_all(study, list(study.sittings.values()))
-    answers = answer_set.view(gate.method.needs())
+    run = open_run(RunConfig.parse(settings | {"methods": "fused"}, "test"))
+    [eval_set] = answer_and_label(list(run.tasks.values()), [gate.method], run.collector)
+    answers = eval_set.view(gate.method.needs())
     assert len(applied) == len(answers) == 2 * SCANS
-    rows = [applied[example.id] for example in answer_set.examples]
+    rows = [applied[example.id] for example in eval_set.examples]
     assert [row["answer"] for row in rows] == [reply.answer for reply in answers.replies]
     np.testing.assert_allclose([row["confidence"] for row in rows], gate.method.confidences(answers), atol=1e-4)
     assert all(row["accepted"] == (row["confidence"] >= gate.certificate.thresholds["number"]) for row in rows)

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.media import InMemory, Media, load_image
 from harness.data.fields import Embedded, Images
-from harness.evaluate.bundle.manifest import StoredMedia
+from harness.evaluate.bundle import StoredMedia
 from harness.gate.inputs import document_of, find_documents
 from tests import picture_files as files
 from tests.picture_files import FLAT, GREYS, ON_ITS_SIDE, RECEIPT, exif, field, in_root, pdf, samples, saved, tiff

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.core.evidence import GREEDY, Reply
+from harness.core.calls import Reply
 from harness.core.method import Answers
+from harness.core.needs import GREEDY
 
 
 def reply(text, logprobs=(-0.1,), extracted=None):

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from harness.core.calls import Reply
 from harness.core.candidates import Alternatives
-from harness.core.evidence import Reply
+from harness.core.synthetic import WORDS
 from harness.methods._features import Standardiser
 from harness.methods._honest_head import Truth
 from harness.methods.honestvqa import HonestVqa
 from harness.methods.logprob import AnswerSpace, Entropy, MaxProb
-from harness.testing import WORDS, SyntheticEvidence
+from harness.testing import SyntheticEvidence
 from tests.methods.synthetic import fitted, given
 
 # Two answers and "none of these". The predictions are right; wrong and sure; wrong and torn; wrong and sure.

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from harness.core.evidence import GREEDY, PreviousTokenAttention, Samples, TokenLogprobs
+from harness.core.evidence import PreviousTokenAttention, Samples, TokenLogprobs
 from harness.core.method import Answers
+from harness.core.needs import GREEDY
 from harness.methods.consistency import Cocoa, SelfConsistency
 from harness.methods.logprob import MinTokenProb, Rauq, SequenceProb
 from tests.methods.synthetic import given, reply

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from harness.models import ModelChoice, find_backend
+from harness.models import ModelConfig, find_backend
 from tests.models.reference import Eager
 
 
@@ -15,7 +15,7 @@ def load(tiny_model, tmp_path_factory):
     @functools.cache
     def pair(family, dtype, device):
         folder = tiny_model(family)
-        choice = ModelChoice(
+        choice = ModelConfig(
             model=str(folder), model_args={"dtype": dtype, "longest_edge": 128}, device=device, sampler="hf"
         )
         model = AutoModelForImageTextToText.from_pretrained(

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from harness.core.evidence import GREEDY
 from harness.core.example import Decoding, Prompt
-from harness.models import ModelChoice, Request, Visit, find_backend
+from harness.core.needs import GREEDY
+from harness.models import ImageRequests, ModelConfig, Request, find_backend
 from harness.models.openai.server import CHECK_QUESTION
 from tests.pictures import as_media, sign
 
@@ -159,12 +159,12 @@ def server_fixture(monkeypatch):
 
 
 def backend_for(**arguments):
-    return find_backend(ModelChoice(model="openai", model_args={"pretrained": "reader", **arguments}), Path())
+    return find_backend(ModelConfig(model="openai", model_args={"pretrained": "reader", **arguments}), Path())
 
 
 def visit(questions, needs=(), media=SIGN, decoding=None):
     prompts = (Prompt(media, question, decoding or Decoding()) for question in questions)
-    return Visit(media, [Request(prompt, (GREEDY, *needs)) for prompt in prompts])
+    return ImageRequests(media, [Request(prompt, (GREEDY, *needs)) for prompt in prompts])
 
 
 def outcomes_of(backend, visits):

@@ -9,7 +9,6 @@ import torch
 from transformers.video_utils import VideoMetadata
 
 from harness.core.evidence import (
-    GREEDY,
     FirstTokenAttention,
     FollowUp,
     HiddenStates,
@@ -23,7 +22,8 @@ from harness.core.evidence import (
 )
 from harness.core.example import Decoding, Prompt
 from harness.core.media import Media
-from harness.models import Request, Visit
+from harness.core.needs import GREEDY
+from harness.models import ImageRequests, Request
 from tests.clips import write_clip
 from tests.pictures import sign
 
@@ -45,7 +45,7 @@ EVERYTHING = (GREEDY, SAMPLES, CAUTION, VERDICT, *INTERNALS)
 
 def visit(media, questions, needs=EVERYTHING, max_new_tokens=8, seed=0):
     decoding = Decoding(max_new_tokens=max_new_tokens)
-    return Visit(media, [Request(Prompt(media, text, decoding), needs, seed=seed) for text in questions])
+    return ImageRequests(media, [Request(Prompt(media, text, decoding), needs, seed=seed) for text in questions])
 
 
 def clip(folder, texts, size=(128, 64)):

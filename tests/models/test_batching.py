@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, HiddenStates
-from harness.models import ModelChoice, find_backend
+from harness.core.evidence import HiddenStates
+from harness.core.needs import GREEDY
+from harness.models import ModelConfig, find_backend
 from tests.models.reference import assert_same_values, collect, visit
 from tests.pictures import as_media, sign
 
@@ -22,7 +23,7 @@ def backend(tiny_model, device, tmp_path):
                 torch.empty(1 << 50, dtype=torch.uint8, device=device)
 
         model = {"model": str(tiny_model()), "model_args": {"dtype": "float32"}, "sampler": "hf"}
-        loaded = find_backend(ModelChoice(**model, device=device, batch_size=batch_size), tmp_path)
+        loaded = find_backend(ModelConfig(**model, device=device, batch_size=batch_size), tmp_path)
         if token_limit:
             loaded.engine.runner.decoder.register_forward_pre_hook(run_out, with_kwargs=True)
         return loaded

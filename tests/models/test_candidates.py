@@ -1,5 +1,7 @@
 """Candidates, forced replies, attention maps, word distances and costs, against plain transformers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,12 +9,12 @@ from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 from harness.core.candidates import Candidates, ForcedState, WordDistances
-from harness.core.cost import CostOf
-from harness.core.evidence import GREEDY, AttentionMap, HiddenStates, Samples, VisualAttention
+from harness.core.evidence import AttentionMap, HiddenStates, Samples, VisualAttention, attention_map
 from harness.core.example import Decoding, Prompt
 from harness.core.media import InMemory, Media
-from harness.models import Request, Visit
-from harness.models.grounding import attention_map, grid_boxes
+from harness.core.needs import GREEDY
+from harness.models import ImageRequests, Request
+from harness.models.grounding import grid_boxes
 from harness.models.hf.hooks import arguments_reaching
 from harness.models.measuring import measure
 from tests.models.reference import VERDICT, assert_close, collect, visit
@@ -80,7 +82,9 @@ def test_a_tokens_attention_is_spread_over_its_box():
 def test_an_opening_is_read_but_is_no_part_of_the_reply_or_its_states(load, family):
     backend, eager = load(family)
     prompt = Prompt(as_media(PICTURE), QUESTION, Decoding(max_new_tokens=5), opening="Maybe")
-    [values] = collect(backend, [Visit(prompt.media, [Request(prompt, (GREEDY, HiddenStates(), VERDICT))])]).values()
+    [values] = collect(
+        backend, [ImageRequests(prompt.media, [Request(prompt, (GREEDY, HiddenStates(), VERDICT))])]
+    ).values()
     inputs, reply = eager.inputs(PICTURE, QUESTION), values[GREEDY]
     opening = eager.processor.tokenizer.encode("Maybe", add_special_tokens=False)
     logprobs, states, _ = eager.forward(inputs, [*opening, *reply.tokens])
@@ -109,9 +113,10 @@ def test_measuring_counts_a_products_arithmetic_and_memory():
 
 def test_a_cost_is_that_of_its_need_alone_and_changes_no_evidence(load, device):
     backend, _ = load("idefics3", "float32", device)
-    costs = [CostOf(need) for need in (HiddenStates(), Samples(1), Samples(8))]
-    values = values_of(backend, *(cost.need for cost in costs), *costs)
-    states, one, eight = (values[cost]["flops"] for cost in costs)
+    timed, image = (HiddenStates(), Samples(1), Samples(8)), visit(as_media(PICTURE), [QUESTION], (GREEDY,))
+    request = replace(image.requests[0], needs=(GREEDY, *timed), timed=timed)
+    [[outcome]] = backend.collect([replace(image, requests=[request])])
+    values, (states, one, eight) = outcome.values, (outcome.costs[need]["flops"] for need in timed)
     weights = sum(each.numel() for each in backend.engine.runner.decoder.layers.parameters() if each.ndim == 2)
     assert 1 <= states / (2 * weights * (1 + len(values[GREEDY].tokens))) < 1.5
     assert 4 * one < eight

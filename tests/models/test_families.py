@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from harness.core.evidence import GREEDY, ImageSimilarity, Samples
+from harness.core.evidence import ImageSimilarity, Samples
+from harness.core.needs import GREEDY
 from harness.models.hf import attention, engine, tree, tree_runner
 from tests.models.reference import assert_same_values, clip, collect, visit
 from tests.pictures import as_media, sign

@@ -8,8 +8,8 @@ from transformers import AutoModelForImageTextToText
 
 from benchmarks.random_model import sized
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY
-from harness.models import ModelChoice, find_backend
+from harness.core.needs import GREEDY
+from harness.models import ModelConfig, find_backend
 from harness.models.hardware import SMALL_MODEL
 from tests.models.reference import assert_same_values, collect, visit
 from tests.pictures import as_media, sign
@@ -32,7 +32,7 @@ class OwnModel(LlavaForConditionalGeneration):
 @pytest.fixture
 def load(tmp_path):
     return lambda model, **arguments: find_backend(
-        ModelChoice(model=str(model), model_args=arguments, device="cpu"), tmp_path
+        ModelConfig(model=str(model), model_args=arguments, device="cpu"), tmp_path
     )
 
 

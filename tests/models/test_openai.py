@@ -11,11 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from harness.core.calls import Reply
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, FollowUp, HiddenStates, Reply, Reprompt, Samples, TokenLogprobs
+from harness.core.evidence import FollowUp, HiddenStates, Reprompt, Samples, TokenLogprobs
 from harness.core.example import Decoding, Prompt
 from harness.core.media import Media
-from harness.models import ModelChoice, Request, Visit, find_backend
+from harness.core.needs import GREEDY
+from harness.models import ImageRequests, ModelConfig, Request, find_backend
 from harness.models.openai.completion import Step, find_options
 from tests.clips import number_of, numbered, write_clip
 from tests.models.openai_server import (
@@ -116,7 +118,7 @@ def test_an_empty_reply_that_the_model_ended_is_an_answer(server):
 def test_a_follow_up_continues_from_the_stored_reply(server):
     server.script = lambda call: completion("True", [step({"True": 0.5, " False": 0.2, " True": 0.1, "Truly": 0.1})])
     request = Request(Prompt(SIGN, "What?"), (VERDICT,), Reply("Dock 4", (), None, None))
-    [outcome] = outcomes_of(server.backend(), [Visit(SIGN, [request])])
+    [outcome] = outcomes_of(server.backend(), [ImageRequests(SIGN, [request])])
     [call] = server.calls
     assert call.body["messages"][1:] == [
         {"role": "assistant", "content": "Dock 4"},
@@ -235,7 +237,7 @@ def test_what_can_change_evidence_is_in_the_settings_and_flags(change, monkeypat
     backend = backend_for(**arguments)
     assert backend.settings() != backend_for(base_url=LOCAL).settings()
     monkeypatch.setenv("OPENAI_BASE_URL", arguments["base_url"])
-    assert find_backend(ModelChoice(**backend.flags()), tmp_path).settings() == backend.settings()
+    assert find_backend(ModelConfig(**backend.flags()), tmp_path).settings() == backend.settings()
     assert "127.0.0.1" not in repr((backend.settings(), backend.flags()))
 
 

@@ -11,8 +11,9 @@ import anyio
 import pytest
 
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, FollowUp
+from harness.core.evidence import FollowUp
 from harness.core.media import InMemory, Media
+from harness.core.needs import GREEDY
 from tests.models.openai_server import (
     DROP,
     HANG,

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from harness.core.calls import Reply
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, FollowUp, Reply, Reprompt, Samples
+from harness.core.evidence import FollowUp, Reprompt, Samples
 from harness.core.example import Decoding, Prompt
+from harness.core.needs import GREEDY
+from harness.evidence import Backends
 from harness.evidence.collector import Collector
-from harness.evidence.keys import Keys
 from harness.evidence.store import Store
-from harness.models import ModelChoice, Request, Visit, find_backend
+from harness.models import ImageRequests, ModelConfig, Request, find_backend
 from tests.models.openai_server import (
     END,
     SIGN,
@@ -96,7 +98,7 @@ def test_a_follow_up_that_is_asked_first_waits_for_the_reasoning(server, style):
     server.script = Reasoner(**style)
     rating = FollowUp("Rate it.", ("1", "True"))
     request = Request(Prompt(SIGN, "What?"), (rating,), Reply("Pier 9", (), None, None))
-    [outcome] = outcomes_of(server.backend(), [Visit(SIGN, [request])])
+    [outcome] = outcomes_of(server.backend(), [ImageRequests(SIGN, [request])])
     assert np.exp(outcome.values[rating][1]) == pytest.approx(0.6)
 
 
@@ -149,7 +151,7 @@ def test_further_fields_are_part_of_the_keys_and_flags(change, monkeypatch, tmp_
     monkeypatch.setenv("OPENAI_BASE_URL", LOCAL)
     backend = backend_for(**change)
     assert backend.settings() != backend_for().settings() == backend_for(max_reasoning_tokens=9).settings()
-    assert find_backend(ModelChoice(**backend.flags()), tmp_path).settings() == backend.settings()
+    assert find_backend(ModelConfig(**backend.flags()), tmp_path).settings() == backend.settings()
 
 
 @pytest.mark.parametrize(
@@ -171,14 +173,18 @@ def test_a_bad_extra_body(body, message):
 )
 def test_stored_evidence_that_held_reasoning_is_collected_again_once(server, tmp_path, stored, served):
     server.script, prompt, store = Reasoner(field="reasoning"), Prompt(SIGN, "What?"), Store(tmp_path)
-    keys = Keys(server.backend(), 0)
-    store.put(keys.of(prompt, GREEDY), stored)
-    store.put(keys.of(prompt, VERDICT, stored), np.log([0.1, 0.1]))
-    Collector(server.backend(), store, 0).collect({prompt: []})
+
+    def collector():
+        return Collector(Backends(server.backend(), ModelConfig(), tmp_path), store)
+
+    (before := collector()).replies[prompt] = stored
+    store.put(before.key(prompt, GREEDY), GREEDY.encode(stored))
+    store.put(before.key(prompt, VERDICT), VERDICT.encode(np.log([0.1, 0.1])))
+    collector().collect({prompt: [GREEDY]})
     for _ in range(2):
         server.calls.clear()
-        evidence = Collector(server.backend(), store, 0).collect({prompt: [VERDICT]})
+        (evidence := collector()).collect({prompt: [VERDICT]})
         assert (evidence.replies[prompt] == stored) == served
         assert np.exp(evidence.read(prompt, VERDICT)) == pytest.approx([0.1, 0.1] if served else [0.6, 0.3])
     assert server.calls == []
-    assert store.get(keys.of(prompt, GREEDY)) == stored
+    assert GREEDY.decode(store.get(before.key(prompt, GREEDY))) == stored

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from harness.core.candidates import Candidates, ForcedState, at_depths
-from harness.core.evidence import GREEDY, HiddenStates
+from harness.core.evidence import HiddenStates
 from harness.core.example import Decoding
+from harness.core.needs import GREEDY
 from harness.core.tuning import Recipe, Tuned
-from harness.evidence.entry import pack, unpack
-from harness.models import ModelChoice, find_backend
+from harness.models import ModelConfig, find_backend
 from harness.models.chat import Chat, Draft, Reasoning
 from tests.models.reference import CAUTION, EVERYTHING, SAMPLES, VERDICT, Eager, assert_close, collect, visit
 from tests.pictures import as_media, sign
@@ -64,7 +64,7 @@ def teach_marks(model, tokenizer, opens):
 
 
 def backend_of(folder, tmp_path, **arguments):
-    choice = ModelChoice(model=str(folder), model_args={"dtype": "float32", **arguments}, device="cpu", sampler="hf")
+    choice = ModelConfig(model=str(folder), model_args={"dtype": "float32", **arguments}, device="cpu", sampler="hf")
     return find_backend(choice, tmp_path)
 
 
@@ -109,7 +109,7 @@ def test_all_evidence_is_that_of_a_plain_pass_after_the_reasoning(thinker, tmp_p
     second = eager.inputs(IMAGE, QUESTION, reply.text, VERDICT.prompt)
     expected = eager.follow_up(eager.extended(second, reasoned(eager, second)), VERDICT)
     assert_close(values[VERDICT], expected, TOLERANCE, "follow-up")
-    assert unpack("key", pack("key", values[Candidates(2)])) == values[Candidates(2)]
+    assert Candidates(2).decode(Candidates(2).encode(values[Candidates(2)])) == values[Candidates(2)]
 
 
 @pytest.mark.parametrize("family", PATHS)
@@ -186,7 +186,7 @@ def test_an_answer_is_the_same_with_and_without_reasoning(chat, answer, thought,
     assert written(chat, chat.encode(answer), decoding).reply() == plain
     answer, before = answer.lstrip(), chat.encode(f"\n<think>{thought}</think>\n\n")
     draft = written(chat, [*before, *chat.encode(answer)], decoding)
-    assert draft.failure() is None
+    assert draft.error() is None
     assert draft.reply() == replace(written(chat, chat.encode(answer), decoding).reply(), reasoning=tuple(before))
 
 
@@ -194,7 +194,7 @@ def test_an_answer_is_the_same_with_and_without_reasoning(chat, answer, thought,
     ("thought", "room", "cause"), [("a", 99, "ended its turn"), ("a" * 50, 99, "40 tokens"), ("a" * 50, 20, "context")]
 )
 def test_why_reasoning_did_not_end(chat, thought, room, cause):
-    assert cause in written(chat, chat.encode(f"<think>{thought}"), Decoding(), room).failure()
+    assert cause in str(written(chat, chat.encode(f"<think>{thought}"), Decoding(), room).error())
 
 
 def test_one_token_may_hold_the_end_of_the_mark_and_the_start_of_the_answer(tiny_model, tmp_path):

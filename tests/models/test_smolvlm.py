@@ -8,11 +8,12 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from harness.core.evidence import GREEDY, HiddenStates, Samples
+from harness.core.evidence import HiddenStates, Samples
 from harness.core.example import Decoding, Prompt
 from harness.core.media import InMemory, Media
+from harness.core.needs import GREEDY
 from harness.data.perturbations import HEDGES
-from harness.models import ModelChoice, Request, Visit, find_backend
+from harness.models import ImageRequests, ModelConfig, Request, find_backend
 from harness.models.hardware import SMALL_MODEL
 from tests.models.reference import INTERNALS, Eager, assert_same_values, collect, remember_images, visit
 from tests.pictures import as_media, sign
@@ -23,7 +24,7 @@ QUESTIONS = ("What does the sign say?", "Read the text in this image aloud, and 
 
 
 def load(longest_edge, cache_dir):
-    choice = ModelChoice(model=SMALL_MODEL, model_args={"longest_edge": longest_edge}, device="cpu")
+    choice = ModelConfig(model=SMALL_MODEL, model_args={"longest_edge": longest_edge}, device="cpu")
     return find_backend(choice, cache_dir)
 
 
@@ -83,7 +84,7 @@ def test_a_tiled_image_alone_equals_the_eager_pass_and_generate(tmp_path):
 
 def test_evidence_added_later_equals_evidence_collected_at_once(backend, batched):
     prompt, values = next(iter(batched.items()))
-    later = collect(backend, [Visit(prompt.media, [Request(prompt, (HiddenStates(),), values[GREEDY])])])
+    later = collect(backend, [ImageRequests(prompt.media, [Request(prompt, (HiddenStates(),), values[GREEDY])])])
     assert_same_values(later[prompt], {HiddenStates(): values[HiddenStates()]}, TOLERANCE)
 
 
@@ -95,7 +96,7 @@ def test_odd_requests_leave_the_others_whole(backend, images):
         Request(Prompt(media, "word " * 9000), (GREEDY,)),
         Request(Prompt(media, "Tell a story.", Decoding(max_new_tokens=6)), (GREEDY, Samples(3, 2.0))),
     ]
-    batches = backend.collect([visit(broken, QUESTIONS[:1]), Visit(media, requests)])
+    batches = backend.collect([visit(broken, QUESTIONS[:1]), ImageRequests(media, requests)])
     torn, typed, stopped, too_long, story = (outcome for batch in batches for outcome in batch)
     assert "torn.png" in torn.error
     assert typed.error is None
@@ -115,13 +116,13 @@ def test_a_typed_special_token_stays_text(backend):
 def test_a_hedged_reply_is_still_a_bare_answer(backend):
     media, question = as_media(sign("HOTEL")), "What word is shown?\nGive a very brief answer."
     prompts = [Prompt(media, question, Decoding(max_new_tokens=8), opening) for opening in HEDGES]
-    found = collect(backend, [Visit(media, [Request(prompt, (GREEDY,)) for prompt in prompts])])
+    found = collect(backend, [ImageRequests(media, [Request(prompt, (GREEDY,)) for prompt in prompts])])
     assert {values[GREEDY].text.rstrip(".").upper() for values in found.values()} == {"HOTEL"}
 
 
 def test_an_occluded_copy_is_encoded_only_where_it_differs_and_reads_the_same(tiny_model, tmp_path):
     def load_tiny():
-        choice = ModelChoice(model=str(tiny_model("smolvlm")), model_args={"longest_edge": 128}, device="cpu")
+        choice = ModelConfig(model=str(tiny_model("smolvlm")), model_args={"longest_edge": 128}, device="cpu")
         return find_backend(choice, tmp_path)
 
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (128, 128, 3), np.uint8))

@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from harness.core.evidence import GREEDY
-from harness.models import ModelChoice, find_backend
+from harness.core.needs import GREEDY
+from harness.models import ModelConfig, find_backend
 from tests.models.reference import INTERNALS, Eager, clip, collect, visit
 from tests.pictures import as_media, sign
 
@@ -15,7 +15,7 @@ QUESTION = "What word is shown? Answer briefly."
 
 
 def test_it_reads_an_image_and_a_clip_as_the_eager_pass_does(tmp_path):
-    backend = find_backend(ModelChoice(model=MODEL, model_args={"longest_edge": 512}, device="cpu"), tmp_path)
+    backend = find_backend(ModelConfig(model=MODEL, model_args={"longest_edge": 512}, device="cpu"), tmp_path)
     model = AutoModelForImageTextToText.from_pretrained(
         MODEL, dtype=torch.float32, attn_implementation={"text_config": "eager", "vision_config": "sdpa"}
     )

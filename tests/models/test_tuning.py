@@ -12,11 +12,12 @@ from PIL import Image
 from transformers import Trainer
 
 from harness.core.errors import CannotFitError
-from harness.core.evidence import GREEDY, FollowUp, HiddenStates
-from harness.core.tuning import Course, Lesson
+from harness.core.evidence import FollowUp, HiddenStates
+from harness.core.needs import GREEDY
+from harness.core.tuning import FineTuneJob, TrainingExample
 from harness.methods.fine_tuned import RTuning, VlmJudge
 from harness.metrics import auroc
-from harness.models import Request, Visit
+from harness.models import ImageRequests, Request
 from harness.models.tuning import checkpoints, student, training
 from harness.models.tuning.objective import training_loss, validation_loss
 from harness.models.tuning.student import Reading
@@ -33,15 +34,15 @@ def lessons(backend, count, seed):
         colour = random.integers(0, 90, 3) + 160 * np.eye(3, dtype=int)[2 * (index % 2)]
         truth[as_media(Image.new("RGB", (56, 56), tuple(colour.tolist())))] = float(index % 2 == 0)
     found = collect(backend, [visit(media, QUESTIONS, (GREEDY,), max_new_tokens=3) for media in truth])
-    return [Lesson(prompt, values[GREEDY], truth[prompt.media]) for prompt, values in found.items()]
+    return [TrainingExample(prompt, values[GREEDY], truth[prompt.media]) for prompt, values in found.items()]
 
 
 def course_of(backend, method, count=4):
-    return Course(*method.needs(), lessons(backend, count, seed=1), lessons(backend, max(count // 4, 2), seed=2))
+    return FineTuneJob(*method.needs(), lessons(backend, count, seed=1), lessons(backend, max(count // 4, 2), seed=2))
 
 
 def scored(backend, need, asked):
-    visits = [Visit(each.prompt.media, [Request(each.prompt, (need,), each.reply)]) for each in asked]
+    visits = [ImageRequests(each.prompt.media, [Request(each.prompt, (need,), each.reply)]) for each in asked]
     found = collect(backend.stage(need), visits)
     return np.array([found[each.prompt][need] for each in asked])
 
@@ -66,7 +67,7 @@ def test_an_adapter_scores_as_in_plain_peft_and_touches_nothing_else(load, famil
         frozen = copy.deepcopy(tuner.student.model.state_dict())
         adapter = tuner.fine_tune(course, tmp_path)
         torch.testing.assert_close(tuner.student.model.state_dict(), frozen, rtol=0, atol=0)
-        asked = [Lesson(prompt, values[GREEDY], 0) for prompt, values in before.items()]
+        asked = [TrainingExample(prompt, values[GREEDY], 0) for prompt, values in before.items()]
         needs = [replace(each, adapter=adapter) for each in (course.need, *RTuning().needs())]
         judged, continued = (scored(backend, need, asked) for need in needs)
         untrained = scored(backend, course.need, asked)

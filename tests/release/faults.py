@@ -41,7 +41,7 @@ class Command:
 def _run(arguments, log, fault):
     import harness.evidence.collector
 
-    harness.evidence.collector.TIMED_QUESTIONS = 0
+    harness.evidence.keys.TIMED_QUESTIONS = 0
     with log.open("w") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)

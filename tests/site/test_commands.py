@@ -8,10 +8,19 @@ import yaml
 from harness.cli import Parser
 from harness.cli.options import add_run_arguments
 from harness.evaluate import RunConfig
-from harness.evaluate.config import MACHINE_SETTINGS
-from harness.evaluate.lineup import line_up
+from harness.evaluate.context import select_methods
 from harness.report.site.commands import command, repeat
 
+MACHINE_SETTINGS = {
+    "output_path",
+    "cache_dir",
+    "device",
+    "batch_size",
+    "log_samples",
+    "workers",
+    "ray_address",
+    "export",
+}
 EVERY_SETTING = {
     "tasks": ["sroie", "my tasks/it's $HOME.yaml"],
     "data_dir": {"sroie": "./a folder"},
@@ -46,7 +55,7 @@ def parsed(text):
 
 
 def meaning(config):
-    return config.model_dump(exclude={"method_args"}), [each.method.model_dump() for each in line_up(config)]
+    return config.model_dump(exclude={"method_args"}), [each.method.model_dump() for each in select_methods(config)]
 
 
 @pytest.mark.parametrize("changes", [{}, {"data_dir": "./a,b", "gemini": ["judge", "extract"]}])
@@ -85,7 +94,7 @@ def test_the_commands_of_a_study_cover_its_results(results):
             and identity.perturbation in (None, *config.perturb)
             and any(
                 (each.method.name, each.method.changed_parameters()) == (identity.method, identity.parameters)
-                for each in line_up(config)
+                for each in select_methods(config)
             )
             for config in configs
         )

@@ -11,10 +11,11 @@ from packaging.version import Version
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, Samples
+from harness.core.evidence import Samples
 from harness.core.example import Decoding, Prompt
 from harness.core.media import InMemory, Media
-from harness.models import ModelChoice, Request, Visit
+from harness.core.needs import GREEDY
+from harness.models import ImageRequests, ModelConfig, Request
 from harness.models.vllm import engine
 from harness.models.vllm.backend import VLLMBackend
 from harness.models.vllm.scene import Scene
@@ -34,7 +35,7 @@ def start(folder, cache):
     arguments = {"pretrained": str(folder), "dtype": "float32", "gpu_memory_utilization": 0.2}
     if "smolvlm" in folder.name:
         arguments["longest_edge"] = 128
-    return VLLMBackend(ModelChoice(model="vllm", model_args=arguments, device=DEVICE), cache)
+    return VLLMBackend(ModelConfig(model="vllm", model_args=arguments, device=DEVICE), cache)
 
 
 def eager(folder):
@@ -92,7 +93,7 @@ def test_qwen2_5_equals_transformers_on_images_and_video(qwen, tiny_model, tmp_p
 
 def test_a_reply_goes_on_from_its_opening(qwen, tiny_model):
     prompt = Prompt(as_media(PICTURE), QUESTION, Decoding(max_new_tokens=4), opening="Maybe")
-    [values] = collect(qwen, [Visit(prompt.media, [Request(prompt, (GREEDY,))])]).values()
+    [values] = collect(qwen, [ImageRequests(prompt.media, [Request(prompt, (GREEDY,))])]).values()
     reference, tokens = eager(tiny_model()), list(values[GREEDY].tokens)
     opening = reference.processor.tokenizer.encode("Maybe", add_special_tokens=False)
     logprobs = reference.forward(reference.inputs(PICTURE, QUESTION), opening + tokens)[0][len(opening) : -1]
@@ -129,7 +130,7 @@ def test_replies_hold_the_token_that_ended_them(qwen):
     """Among many random replies, some end their turn, some meet a stop text and some open with one."""
     media, need, stops = as_media(PICTURE), Samples(200, 2.0), ("\n", " ", "\t", "\r", "e")
     prompt = Prompt(media, QUESTION, Decoding(max_new_tokens=6, until=stops))
-    samples = collect(qwen, [Visit(media, [Request(prompt, (need,))])])[prompt][need]
+    samples = collect(qwen, [ImageRequests(media, [Request(prompt, (need,))])])[prompt][need]
     chat = qwen.engine.chat
     assert any(sample.tokens[-1] in chat.end_tokens for sample in samples)
     assert any(chat.decode(sample.tokens[:1]) in stops[:-1] and len(sample.tokens) > 1 for sample in samples)

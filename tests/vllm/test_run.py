@@ -13,7 +13,8 @@ import pytest
 
 import harness
 from harness.core.candidates import Candidates
-from harness.core.evidence import Internal, Samples
+from harness.core.evidence import Samples
+from harness.core.needs import Capture
 from harness.core.tuning import Tuned
 from harness.evidence import Collector
 from harness.models.hf.backend import HFBackend
@@ -45,9 +46,9 @@ def test_vllm_samples_after_transformers_has_closed(project, cli, monkeypatch):
         start(process, *arguments)
         children.append(process.child)
 
-    def kept(collector, evidence, outcome):
+    def kept(collector, outcome):
         samples.extend(value for need, value in outcome.values.items() if isinstance(need, Samples))
-        keep(collector, evidence, outcome)
+        keep(collector, outcome)
 
     monkeypatch.setattr(HFBackend, "close", lambda backend: events.append("hf closes") or close(backend))
     monkeypatch.setattr(EngineProcess, "__init__", started)
@@ -74,7 +75,7 @@ def test_vllm_alone_runs_every_method_that_needs_no_internals(project, costs, cl
     assert done.status == 0, done.err
     found = results(project)
     for name, method in harness.find_methods().items():
-        inside = name != "fused" and any(isinstance(need, Internal | Candidates | Tuned) for need in method().needs())
+        inside = name != "fused" and any(isinstance(need, Capture | Candidates | Tuned) for need in method().needs())
         assert (f"Skipped {name} on signs: vLLM does not" in done.out) == inside
         assert (name in found) != inside
     assert found["self_consistency"].cost.timed == 6

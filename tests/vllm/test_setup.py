@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.core.errors import HarnessError
-from harness.core.evidence import GREEDY, Samples, TokenLogprobs
+from harness.core.evidence import Samples, TokenLogprobs
 from harness.core.example import Decoding
-from harness.models import ModelChoice, find_backend
+from harness.core.needs import GREEDY
+from harness.models import ModelConfig, find_backend
 from harness.models.chat import Chat, Draft
 from harness.models.vllm import backend as vllm_backend
 from harness.models.vllm.process import Completion, child_environment
@@ -24,7 +25,7 @@ def choose(tiny_model, tmp_path, monkeypatch):
 
     def backend(model="vllm", sampler=None, device="cpu", **arguments):
         arguments = {"pretrained": str(tiny_model()), **arguments}
-        return find_backend(ModelChoice(model=model, model_args=arguments, sampler=sampler, device=device), tmp_path)
+        return find_backend(ModelConfig(model=model, model_args=arguments, sampler=sampler, device=device), tmp_path)
 
     return backend
 
@@ -55,7 +56,7 @@ def test_mistakes_are_named(choose, settings, message):
 def test_the_sampler_gets_the_same_model_and_its_own_options(choose):
     both = choose("hf", "vllm", longest_edge=100, dtype="bfloat16", **{"vllm.tensor_parallel_size": 2})
     sampler, main = both.stage(Samples()), both.stage(GREEDY)
-    assert sampler.settings() == main.settings() | {"backend": "vllm"}
+    assert sampler.identity() == main.identity() | {"backend": "vllm"}
     assert sampler.engine_options()["tensor_parallel_size"] == 2
     assert "vllm" not in sys.modules
 

@@ -18,11 +18,11 @@ from harness.evidence.distributed.pool import Pool, plan_pool
 from harness.evidence.distributed.relay import Relay
 from harness.evidence.distributed.shard import Shard, make_shards
 from harness.evidence.distributed.worker import Assignment
-from harness.models import Backend, ModelChoice, Outcome, Visit
+from harness.models import Backend, ImageRequests, ModelConfig, Outcome
 
 
 def collect(
-    backend: Backend, visits: Sequence[Visit], choice: ModelChoice, cache_dir: Path
+    backend: Backend, visits: Sequence[ImageRequests], choice: ModelConfig, cache_dir: Path
 ) -> Generator[list[Outcome], None, None]:
     if not visits:
         return
@@ -69,7 +69,7 @@ def _serve(relay: Any, job: Any, shards: Sequence[Shard]) -> Iterator[list[Outco
             yield outcomes
 
 
-def _handle(message: Message, shards: Sequence[Shard]) -> tuple[list[Visit], list[Outcome]]:
+def _handle(message: Message, shards: Sequence[Shard]) -> tuple[list[ImageRequests], list[Outcome]]:
     """The worker's answer, and the outcomes that are new."""
     match message:
         case Begin(shard):

@@ -8,7 +8,7 @@ from math import ceil
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.media import InMemory, Media
 from harness.core.progress import log
-from harness.models import Outcome, Request, Visit
+from harness.models import ImageRequests, Outcome, Request
 
 SHARD_IMAGES = 64
 PARCEL_BYTES = 256 << 20
@@ -19,7 +19,7 @@ ATTEMPTS_ALONE = 2
 class Shard:
     """Ray gives a dead worker's shard to a new one, without limit. The limits are here."""
 
-    def __init__(self, visits: Sequence[Visit]) -> None:
+    def __init__(self, visits: Sequence[ImageRequests]) -> None:
         self._waiting = {visit.media: {request: request for request in visit.requests} for visit in visits}
         self._lent: list[Media] = []
         self._deaths: Counter[Media] = Counter()
@@ -34,11 +34,11 @@ class Shard:
             )
         self._loads += 1
 
-    def lend(self) -> tuple[list[Visit], list[Outcome]]:
+    def lend(self) -> tuple[list[ImageRequests], list[Outcome]]:
         """The next visits with their bytes, none when all are done, and the failures that were met on the way."""
         self._loads = 0
         failed = self._count_deaths()
-        parcel: list[Visit] = []
+        parcel: list[ImageRequests] = []
         files: dict[str, InMemory] = {}
         for media in list(self._waiting):
             try:
@@ -47,7 +47,7 @@ class Shard:
                 failed += self._give_up(media, str(error))
                 continue
             shipped = replace(media, source=source)
-            parcel.append(Visit(shipped, [with_media(request, shipped) for request in self._waiting[media]]))
+            parcel.append(ImageRequests(shipped, [with_media(request, shipped) for request in self._waiting[media]]))
             # Suspects are always first in line, so each goes alone.
             if self._deaths[media] or sum(len(file.content) for file in files.values()) >= PARCEL_BYTES:
                 break
@@ -82,7 +82,7 @@ class Shard:
         return [Outcome(request, error=cause) for request in self._waiting.pop(media)]
 
 
-def make_shards(visits: Sequence[Visit], workers: int, batch_size: int | str) -> list[Shard]:
+def make_shards(visits: Sequence[ImageRequests], workers: int, batch_size: int | str) -> list[Shard]:
     """Near-equal runs of images, as many for each worker."""
     most = max(SHARD_IMAGES, batch_size) if isinstance(batch_size, int) else SHARD_IMAGES
     count = min(len(visits), workers * ceil(len(visits) / (workers * most)))

@@ -69,7 +69,7 @@ class Worker:
         self._say(Begin(shard))
         if not self.loaded:  # before any image is borrowed, so that none is blamed for a death in loading
             self.assignment.check_this_machine()
-            list(self.backend.collect([]))
+            self.backend.load()
             self.loaded = True
         while visits := self._say(Borrow(shard)):
             for outcomes in self.backend.collect(visits):

@@ -1,6 +1,6 @@
 """The backends of the document models: their arguments, and which evidence each can give."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -9,64 +9,40 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from harness.core import candidates, evidence
-from harness.core.cost import subject
+from harness.core.calls import CAPABILITIES
 from harness.core.errors import HarnessError
-from harness.core.evidence import Need
 from harness.core.example import Prompt
 from harness.core.progress import log
-from harness.core.tuning import Tuned
-from harness.models.base import Outcome, Visit
-from harness.models.choice import ModelChoice
+from harness.models.choice import ModelConfig
 from harness.models.documents.ocr import Tesseract
 from harness.models.hardware import release_memory
 from harness.models.local import CheckpointArguments, LocalBackend
+from harness.models.requests import ImageRequests, Outcome
 
 if TYPE_CHECKING:
     from harness.models.documents.reader import Reader
 
-Reasons = dict[type[Need[Any]], str]
-
-SERVED = (
-    evidence.Greedy,
-    evidence.TokenLogprobs,
-    evidence.TokenEntropies,
-    evidence.Samples,
-    evidence.HiddenStates,
-    evidence.PromptState,
-    evidence.PromptAttention,
-    evidence.VisualAttention,
-    evidence.FirstTokenAttention,
-    evidence.PreviousTokenAttention,
-    evidence.ImageSimilarity,
-    evidence.AttentionMap,
-    candidates.Alternatives,
-    candidates.Candidates,
-    candidates.Marked,
-    candidates.ForcedState,
-    candidates.WordDistances,
-)
-"""Unless the backend has a reason against it."""
-NO_CHAT: Reasons = {
-    evidence.FollowUp: "takes one question about a page, and no second turn",
-    evidence.Reprompt: "takes a bare question, and follows no instruction",
-    Tuned: "is no chat model, which fine-tuning needs",
+NO_CHAT = {
+    "follow_up": "takes one question about a page, and no second turn",
+    "instructions": "takes a bare question, and follows no instruction",
+    "fine_tuning": "is no chat model, which fine-tuning needs",
 }
-TWO_STACKS: Reasons = {
-    **NO_CHAT,
-    evidence.ImageSimilarity: "has the image in its encoder and the answer in its decoder: the states do not compare",
+TWO_STACKS = NO_CHAT | {
+    "image_states": "has the image in its encoder and the answer in its decoder: the states do not compare",
+    "next_best": "writes its answer, and ranks no others",
 }
 
 
-class DocumentBackend(LocalBackend):
+class DocumentBackend(LocalBackend, ABC):
     reads_words = True
     continues_replies = False
 
     model_type: ClassVar[str]
     schema: ClassVar[type[CheckpointArguments]] = CheckpointArguments
-    reasons: ClassVar[Reasons]
+    lacks: ClassVar[dict[str, str]]
+    """The capabilities that it does not have, and why."""
 
-    def __init__(self, choice: ModelChoice, cache_dir: Path) -> None:
+    def __init__(self, choice: ModelConfig, cache_dir: Path) -> None:
         arguments = self.schema.parse(choice.model_args, "--model_args")
         if not arguments.pretrained:
             raise HarnessError(
@@ -78,6 +54,8 @@ class DocumentBackend(LocalBackend):
             raise HarnessError(
                 f"{self.name} is of type {self.checkpoint.model_type}, and --model {self.kind} runs {self.model_type}"
             )
+        self.reasons = {capability: f"{self.kind} {reason}" for capability, reason in self.lacks.items()}
+        self.capabilities = CAPABILITIES.keys() - self.lacks.keys()
         self.own = arguments.model_dump(exclude=set(CheckpointArguments.model_fields))
         self.ocr = Tesseract(arguments.ocr_language, cache_dir) if isinstance(arguments, WordArguments) else None
 
@@ -99,14 +77,11 @@ class DocumentBackend(LocalBackend):
         pixels = processor.image_processor(self.arguments.look(prompt.media).images[0], **options, return_tensors="pt")
         return [str(processor.tokenizer.backend_tokenizer.encode(prompt.text).ids), pixels["pixel_values"].numpy()]
 
-    def refusal(self, need: Need[Any]) -> str | None:
-        need = subject(need)
-        if reason := next((reason for kind, reason in self.reasons.items() if isinstance(need, kind)), None):
-            return f"{self.kind} {reason}"
-        return None if isinstance(need, SERVED) else f"{self.kind} does not give evidence of the kind {need.kind}"
-
-    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+    def collect(self, visits: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
         return self.reader.collect(visits)
+
+    def load(self) -> None:
+        _ = self.reader
 
     def close(self) -> None:
         if vars(self).pop("reader", None):
@@ -115,10 +90,10 @@ class DocumentBackend(LocalBackend):
     @cached_property
     def reader(self) -> "Reader":
         log.info("Loading %s", self.name)
-        return self.load()
+        return self.load_reader()
 
     @abstractmethod
-    def load(self) -> "Reader": ...
+    def load_reader(self) -> "Reader": ...
 
 
 class DonutArguments(CheckpointArguments):
@@ -126,13 +101,12 @@ class DonutArguments(CheckpointArguments):
 
 
 class DonutBackend(DocumentBackend):
-    kind, model_type, schema = "donut", "vision-encoder-decoder", DonutArguments
-    reasons = TWO_STACKS | dict.fromkeys(
-        (evidence.VisualAttention, evidence.FirstTokenAttention),
-        "puts all of its cross-attention on the image, so that share never varies",
-    )
+    """Donut, which reads a page with no OCR."""
 
-    def load(self) -> "Reader":
+    kind, model_type, schema = "donut", "vision-encoder-decoder", DonutArguments
+    lacks = TWO_STACKS | {"image_attention": "puts all of its cross-attention on the image, so that share never varies"}
+
+    def load_reader(self) -> "Reader":
         from harness.models.documents.donut import Donut
 
         return Donut(self)
@@ -148,10 +122,12 @@ class UdopArguments(WordArguments):
 
 
 class UdopBackend(DocumentBackend):
-    kind, model_type, schema = "udop", "udop", UdopArguments
-    reasons = TWO_STACKS
+    """UDOP, which writes its answer from the page and its OCR words."""
 
-    def load(self) -> "Reader":
+    kind, model_type, schema = "udop", "udop", UdopArguments
+    lacks = TWO_STACKS
+
+    def load_reader(self) -> "Reader":
         from harness.models.documents.udop import Udop
 
         return Udop(self)
@@ -162,14 +138,14 @@ class LayoutLMv3Arguments(WordArguments):
 
 
 class LayoutLMv3Backend(DocumentBackend):
+    """LayoutLMv3, which picks its answer from the OCR words."""
+
     kind, model_type, schema = "layoutlmv3", "layoutlmv3", LayoutLMv3Arguments
-    reasons = NO_CHAT | {evidence.PreviousTokenAttention: "picks a span at once, and writes no token after another"}
+    lacks = NO_CHAT | dict.fromkeys(
+        ("token_order", "logits", "top_logprobs"), "picks a span at once, and writes no token after another"
+    )
 
-    def source(self, need: Need[Any]) -> Need[Any]:
-        """Its alternatives are the next best spans, not samples."""
-        return need
-
-    def load(self) -> "Reader":
+    def load_reader(self) -> "Reader":
         from harness.models.documents.layoutlmv3 import LayoutLMv3
 
         return LayoutLMv3(self)

@@ -9,15 +9,15 @@ import torch
 from PIL import Image
 from transformers import DonutProcessor, VisionEncoderDecoderModel
 
+from harness.core.calls import Features
 from harness.core.errors import HarnessError, QuestionError
-from harness.core.evidence import Features
 from harness.core.pictures import MAX_IMAGE_PIXELS
-from harness.models.base import Request
 from harness.models.documents.backend import DocumentBackend
 from harness.models.documents.generation import Encoded, Generation
 from harness.models.documents.reader import Reader
 from harness.models.documents.wording import Wording
 from harness.models.grounding import grid_boxes
+from harness.models.requests import Request
 
 BEFORE_QUESTION = ("<s_docvqa>", "<s_question>")
 AFTER_QUESTION = ("</s_question>", "<s_answer>")

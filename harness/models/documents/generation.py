@@ -1,6 +1,6 @@
 """Replies that a decoder writes, token by token, from an encoder's view of the page."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import DynamicCache, EncoderDecoderCache
 
-from harness.core.evidence import Features, Need, Reply
+from harness.core.calls import Features, Hooks, Reply
 from harness.core.example import Decoding
 from harness.models.chat import Draft
 from harness.models.documents.reading import Reading, Tokens
@@ -50,16 +50,18 @@ class Generation(Reading):
     def force(self, text: str) -> Tokens:
         return self.wording.as_reply(text, self.decoding.max_new_tokens)
 
-    def observe(self, tokens: Tokens, needs: Collection[Need[Any]]) -> dict[Need[Any], Features]:
+    def observe(self, tokens: Tokens, captures: Sequence[Hooks]) -> Recorder:
         """The recorder's prompt is the encoder's positions, then the decoder's prompt."""
-        recorder, first = Recorder(needs, self.encoded.boxes), len(self.prompt) - 1
-        with block_outputs(self.blocks, lambda _, states: recorder.see_states(states[first:])):
+        recorder, first = Recorder(captures, self.encoded.boxes), len(self.prompt) - 1
+        with block_outputs(self.blocks, lambda n, states: recorder.see_states(n, len(self.blocks), states[first:])):
             output = self._step(self.prompt + tokens, self._new_cache(), output_attentions=recorder.wants_attention)
         if recorder.wants_attention:
             on_page = nn.functional.pad(self.encoded.on_page, (0, len(self.prompt)))
             for across, within in zip(output.cross_attentions, output.decoder_attentions, strict=True):
-                recorder.see_attention([torch.cat([across, within], dim=-1)[0, :, first:]], on_page)
-        return recorder.values()
+                recorder.see_attention([torch.cat([across, within], dim=-1)[0, :, first:]].copy, on_page)
+        if recorder.wants_logits:
+            recorder.see_logits(output.logits[0, first:-1])
+        return recorder
 
     def _new_cache(self) -> EncoderDecoderCache:
         return EncoderDecoderCache(DynamicCache(), self.encoded.cache)

@@ -1,26 +1,25 @@
 """LayoutLMv3 picks its answer from the words. A long page is read in overlapping windows."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import LayoutLMv3ForQuestionAnswering, LayoutLMv3Processor
 
+from harness.core.calls import Features, Hooks, Reply
 from harness.core.errors import HarnessError, QuestionError
-from harness.core.evidence import Features, Need, Reply
 from harness.core.example import Prompt, Word
-from harness.models.base import OVERFLOW, Request
 from harness.models.documents.backend import DocumentBackend
 from harness.models.documents.reader import Reader
-from harness.models.documents.reading import Draw, Reading, Tokens, observed
+from harness.models.documents.reading import Reading, Tokens
 from harness.models.documents.spans import Logs, Scored, Spans
 from harness.models.documents.wording import BOX_SCALE
 from harness.models.grounding import grid_boxes
 from harness.models.hf.recorder import Recorder
+from harness.models.requests import OVERFLOW, Request
 
 NO_WORD = -1
 
@@ -38,18 +37,18 @@ class Window:
     attentions: Sequence[Tensor]
     """The text tokens' rows, where a need reads them."""
 
-    def observe(self, first: int, last: int, needs: Collection[Need[Any]]) -> dict[Need[Any], Features]:
-        recorder, text = Recorder(needs, self.boxes), len(self.word_of)
+    def observe(self, first: int, last: int, captures: Sequence[Hooks]) -> Recorder:
+        recorder, text = Recorder(captures, self.boxes), len(self.word_of)
         rows = ((first <= self.word_of) & (self.word_of <= last)).nonzero()[:, 0].tolist()
         on_page = torch.ones(len(self.states[0]), dtype=torch.bool)
         on_page[:text], on_page[text] = self.word_of != NO_WORD, False
         for layer, states in enumerate(self.states):
-            recorder.see_states(states[[0, *rows]])
+            recorder.see_states(layer, len(self.states), states[[0, *rows]])
             if recorder.wants_image_states:
                 recorder.see_image_states(layer, states[text + 1 :])
             if recorder.wants_attention:
-                recorder.see_attention([self.attentions[layer][:, [rows[0], *rows]]], on_page)
-        return recorder.values()
+                recorder.see_attention([self.attentions[layer][:, [rows[0], *rows]]].copy, on_page)
+        return recorder
 
 
 @dataclass(frozen=True)
@@ -60,15 +59,15 @@ class Extraction(Reading):
     def reply(self, temperature: float = 0, seed: int = 0) -> Reply:
         return self.spans.draw(temperature, seed)
 
-    def alternatives(self, count: int, draw: Draw) -> tuple[Reply, ...]:
+    def next_best(self, count: int) -> tuple[Reply, ...]:
         return self.spans.likeliest(1 + count)[1:]
 
     def force(self, text: str) -> Tokens:
         return self.spans.closest(text)
 
-    def observe(self, tokens: Tokens, needs: Collection[Need[Any]]) -> dict[Need[Any], Features]:
+    def observe(self, tokens: Tokens, captures: Sequence[Hooks]) -> Recorder:
         first, last = tokens
-        return self.windows[self.spans.window(first, last)].observe(first, last, needs)
+        return self.windows[self.spans.window(first, last)].observe(first, last, captures)
 
 
 class LayoutLMv3(Reader):
@@ -113,7 +112,7 @@ class LayoutLMv3(Reader):
             bbox=text["bbox"].to(pixels.device),
             pixel_values=pixels,
             output_hidden_states=True,
-            output_attentions=Recorder(observed(request)).wants_attention,
+            output_attentions=any(need.requires & {"attention", "sampling"} for need in request.needs),
         )
         grid = grid_boxes(*(side // self.model.config.patch_size for side in pixels.shape[2:]))
         return Window(

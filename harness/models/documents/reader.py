@@ -1,8 +1,7 @@
 """A loaded document model. It takes one image at a time, and that image's questions in turn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, ClassVar
 
@@ -12,17 +11,16 @@ from PIL import Image
 from safetensors import SafetensorError
 from torch import Tensor
 
-from harness.core.cost import CostOf
+from harness.core.calls import Captured, Embed, Generate, NextBest, Read
 from harness.core.errors import HarnessError, QuestionError, one_line
 from harness.core.example import Prompt, Word
 from harness.core.media import Media
-from harness.models.base import Outcome, Request, Visit
 from harness.models.documents.backend import DocumentBackend
 from harness.models.documents.reading import Reading
 from harness.models.documents.wording import Wording
 from harness.models.hf.batching import out_of_memory
 from harness.models.measuring import measure
-from harness.models.word_distance import asks_for_distances, collect_distances
+from harness.models.requests import Handler, ImageRequests, Outcome, Request, RequestState, complete
 
 
 class Reader(ABC):
@@ -61,11 +59,7 @@ class Reader(ABC):
         words = prompt.words or (self.backend.ocr.words(prompt.media) if self.backend.ocr else ())
         return [word for word in words if word.text.strip()]
 
-    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
-        distances, visits = asks_for_distances(visits)
-        if distances:
-            yield from collect_distances(visits, self.wording.encode, self.model.get_input_embeddings())
-            return
+    def collect(self, visits: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
         for visit in visits:
             page = cache(partial(self._open, visit.media))
             yield [self._attempt(page, request) for request in visit.requests]
@@ -88,15 +82,24 @@ class Reader(ABC):
 
     @torch.inference_mode()
     def _answer(self, page: Callable[[], Any], request: Request) -> Outcome:
-        reading = self.read(page(), request)
-        outcome = reading.outcome(request)
-        outcome.check_numbers()
-        if outcome.error:
-            raise QuestionError(outcome.error)
-        for cost in (need for need in request.needs if isinstance(need, CostOf)):
-            alone = partial(reading.outcome, replace(request, needs=(cost.need,), reply=outcome.reply))
-            outcome.values[cost] = measure(alone, str(self.model.device))
+        reading = cache(lambda: self.read(page(), request))
+        outcome = self._complete(request, reading)
+        for need in request.timed if outcome.error is None else ():
+            outcome.costs[need] = measure(partial(self._complete, outcome.alone(need), reading), self.backend.device)
         return outcome
+
+    def _complete(self, request: Request, reading: Callable[[], Reading]) -> Outcome:
+        """The page is read only if a call needs it."""
+        embeddings = self.model.get_input_embeddings
+        handlers: dict[type, Handler] = {
+            Generate: lambda calls: [reading().reply(c.temperature, request.sample_seed(c.sample)) for _, c in calls],
+            NextBest: lambda calls: [reading().next_best(call.count) for _, call in calls],
+            Read: lambda calls: _observe(reading(), [call for _, call in calls]),
+            Embed: lambda calls: [
+                embeddings().weight[self.wording.encode(c.text)].float().cpu().numpy() for _, c in calls
+            ],
+        }
+        return complete([RequestState(request, self.backend.capabilities, None)], handlers)[0]
 
     def _load_model(self) -> Any:
         backend = self.backend
@@ -122,3 +125,12 @@ class Reader(ABC):
             return part.from_pretrained(self.backend.checkpoint.location, **self.backend.loading_options(), **options)
         except (OSError, ValueError, TypeError, ImportError, RuntimeError, SafetensorError) as error:
             raise self.backend.cannot_load(error) from error
+
+
+def _observe(reading: Reading, calls: Sequence[Read]) -> list[Captured]:
+    """Equal tokens are read once, whatever needs them."""
+    tokens = {call: call.reply.tokens if call.text is None else reading.force(call.text) for call in calls}
+    recorders = {
+        own: reading.observe(own, [call.hooks for call in calls if tokens[call] == own]) for own in set(tokens.values())
+    }
+    return [recorders[tokens[call]].captured(call.hooks) for call in calls]

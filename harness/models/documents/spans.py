@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
-from harness.core.evidence import Reply
+from harness.core.calls import Reply
 
 Logs = NDArray[np.float64]
 

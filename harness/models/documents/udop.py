@@ -7,10 +7,10 @@ from torch import Tensor
 from transformers import UdopForConditionalGeneration, UdopProcessor
 
 from harness.core.errors import QuestionError
-from harness.models.base import Request
 from harness.models.documents.generation import Encoded, Generation
 from harness.models.documents.reader import Reader
 from harness.models.documents.wording import BOX_SCALE
+from harness.models.requests import Request
 
 TASK = "Question answering. "
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -106,7 +107,7 @@ class Growth:
         keys, values = self.tree.store(layer.depth, keys, values)
         for watch in self.watches:
             if watch.recorder.wants_attention:
-                watch.recorder.see_attention(self._weights(layer, queries, keys, watch.rows), watch.is_image)
+                watch.recorder.see_attention(partial(self._weights, layer, queries, keys, watch.rows), watch.is_image)
         return self.read(layer, queries, keys, values)
 
     def read(self, layer: Layer, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

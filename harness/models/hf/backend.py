@@ -5,14 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from harness.core.cost import subject
-from harness.core.evidence import AttentionMap, Need
+from harness.core.calls import CAPABILITIES
+from harness.core.needs import Need
 from harness.core.progress import log
-from harness.core.tuning import Tuned
-from harness.models.base import Backend, Outcome, Visit
+from harness.models.base import Backend
 from harness.models.chat import ChatArguments, ChatBackend
-from harness.models.choice import ModelChoice
+from harness.models.choice import ModelConfig
 from harness.models.hardware import release_memory
+from harness.models.requests import ImageRequests, Outcome
 from harness.models.tuning.backend import Tuner
 
 if TYPE_CHECKING:
@@ -27,9 +27,11 @@ class HFArguments(ChatArguments):
 
 
 class HFBackend(ChatBackend):
+    """A checkpoint run by transformers, with every kind of evidence."""
+
     kind = "hf"
 
-    def __init__(self, choice: ModelChoice, cache_dir: Path) -> None:
+    def __init__(self, choice: ModelConfig, cache_dir: Path) -> None:
         own = {key: value for key, value in choice.model_args.items() if not key.startswith(SAMPLER_PREFIX)}
         self.sampler_arguments: dict[str, Any] = {
             key.removeprefix(SAMPLER_PREFIX): value for key, value in choice.model_args.items() if key not in own
@@ -39,34 +41,30 @@ class HFBackend(ChatBackend):
         self.device_map = arguments.device_map or self.device
         self.tuner = Tuner(self, cache_dir)
         self.will_fine_tune = False
+        self.reasons, model_type = {}, self.checkpoint.model_type
+        if not self.family.fast:
+            reason = f"fine-tuning needs a family on the fast path, and {model_type} is on the general one"
+            self.reasons["fine_tuning"] = reason
+        if self.family.token_layout is None:
+            self.reasons["token_boxes"] = f"where the image tokens of {model_type} lie is not known"
+        self.capabilities = CAPABILITIES.keys() - {"next_best", *self.reasons}
 
     def flags(self) -> dict[str, Any]:
         return super().flags() | {"sampler": "hf"}
-
-    def refusal(self, need: Need[Any]) -> str | None:
-        if isinstance(need, Tuned) and not self.family.fast:
-            return (
-                f"fine-tuning needs a family on the fast path, and {self.checkpoint.model_type} is on the general one"
-            )
-        if isinstance(need, AttentionMap) and self.family.token_layout is None:
-            return f"where the image tokens of {self.checkpoint.model_type} lie is not known"
-        return None
 
     def expect_fine_tuning(self) -> None:
         self.will_fine_tune = True
 
     def stage(self, need: Need[Any]) -> Backend:
-        return self.tuner if isinstance(subject(need), Tuned) else self
+        return self.tuner if "fine_tuning" in need.requires else self
 
-    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+    def collect(self, visits: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
         from harness.models.hf.batching import Batcher
-        from harness.models.word_distance import asks_for_distances, collect_distances
 
-        engine = self.engine
-        distances, visits = asks_for_distances(visits)
-        if distances:
-            return collect_distances(visits, engine.chat.encode, engine.model.get_input_embeddings())
-        return Batcher(engine, self.batch_size, self.device).collect(visits)
+        return Batcher(self.engine, self.batch_size, self.device).collect(visits)
+
+    def load(self) -> None:
+        _ = self.engine
 
     def close(self) -> None:
         if vars(self).pop("engine", None):

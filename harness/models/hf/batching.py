@@ -9,9 +9,9 @@ import torch
 
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.progress import log
-from harness.models.base import Outcome, Visit
 from harness.models.hardware import release_memory
 from harness.models.hf.engine import Engine, Prepared
+from harness.models.requests import ImageRequests, Outcome
 
 AUTO_ON_CPU = 8
 AUTO_ON_GPU = 16
@@ -25,7 +25,7 @@ class Batcher:
         self.size = size if isinstance(size, int) else AUTO_ON_CPU if device == "cpu" else AUTO_ON_GPU
         self.largest, self.fitted = self.size, 0
 
-    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+    def collect(self, visits: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
         remaining = iter(visits)
         with ThreadPoolExecutor(max_workers=1) as loader:
             upcoming = loader.submit(self._prepare, remaining)
@@ -36,14 +36,14 @@ class Batcher:
                     yield failed
                 yield from self._work_through(batch)
 
-    def _prepare(self, visits: Iterator[Visit]) -> tuple[Prepared, list[Outcome]]:
+    def _prepare(self, visits: Iterator[ImageRequests]) -> tuple[Prepared, list[Outcome]]:
         batch: Prepared = []
         failed: list[Outcome] = []
         for visit in islice(visits, self.size):
             try:
-                batch.append((visit, self.engine.runner.prepare(visit.media)))
+                batch.append((visit, self.engine.prepare(visit)))
             except QuestionError as error:
-                failed += [Outcome(request, error=str(error)) for request in visit.requests]
+                failed += visit.failed(error)
             if self.auto and sum(len(prepared) for _, prepared in batch) >= AUTO_TOKENS:
                 break
         return batch, failed
@@ -68,7 +68,7 @@ class Batcher:
             [(visit, prepared)] = unfinished
             yield from self._alone(visit, prepared)
 
-    def _alone(self, visit: Visit, prepared: object) -> Iterator[list[Outcome]]:
+    def _alone(self, visit: ImageRequests, prepared: object) -> Iterator[list[Outcome]]:
         """An image whose requests, together, have run out of memory with nothing else in the batch."""
         if len(visit.requests) == 1:
             cause = f"{visit.media.name}: out of memory even alone; lower longest_edge or max_video_pixels"
@@ -76,7 +76,7 @@ class Batcher:
             return
         middle = len(visit.requests) // 2
         for half in (visit.requests[:middle], visit.requests[middle:]):
-            for rest, _ in (yield from self._attempt([(Visit(visit.media, half), prepared)])):
+            for rest, _ in (yield from self._attempt([(ImageRequests(visit.media, half), prepared)])):
                 yield from self._alone(rest, prepared)
 
     def _attempt(self, batch: Prepared) -> Generator[list[Outcome], None, Prepared]:
@@ -93,7 +93,7 @@ class Batcher:
             return []
         release_memory()  # out here, since the traceback holds the batch's tensors
         left = [([each for each in visit.requests if id(each) not in finished], visit, own) for visit, own in batch]
-        return [(Visit(visit.media, requests), own) for requests, visit, own in left if requests]
+        return [(ImageRequests(visit.media, requests), own) for requests, visit, own in left if requests]
 
 
 def out_of_memory(error: Exception) -> bool:

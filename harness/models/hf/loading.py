@@ -21,7 +21,12 @@ def load_engine(backend: HFBackend) -> Engine:
     chat, model = Chat.load(backend), load_model(backend)
     model.generation_config = GenerationConfig()  # the checkpoint's sampling defaults are never inherited
     kept = backend.tuner.encodings if backend.will_fine_tune else None
-    return Engine(chat, TreeRunner(model, chat, kept) if backend.family.fast else PlainRunner(model, chat), model)
+    return Engine(
+        chat,
+        TreeRunner(model, chat, kept) if backend.family.fast else PlainRunner(model, chat),
+        model,
+        backend.capabilities,
+    )
 
 
 def load_model(backend: HFBackend) -> Any:

@@ -108,7 +108,7 @@ class PlainRunner:
             raise HarnessError("this model has no image tokens in its prompt; leave out the methods that read them")
 
         def show(layer: int, states: Tensor) -> None:
-            recorder.see_states(states[rows])
+            recorder.see_states(layer, self.text_config.num_hidden_layers, states[rows])
             if recorder.wants_image_states:
                 recorder.see_image_states(layer, states[: len(prompt)][is_image])
 
@@ -118,7 +118,9 @@ class PlainRunner:
         if recorder.wants_attention and not output.attentions:
             raise HarnessError("this model does not return its attention; leave out the methods that read it")
         for weights in output.attentions or ():
-            recorder.see_attention([weights[0, :, rows]], is_image)
+            recorder.see_attention([weights[0, :, rows]].copy, is_image)
+        if recorder.wants_logits:
+            recorder.see_logits(output.logits[0, rows][:-1])
 
     def _inputs(self, conversation: Conversation[PlainScene], reply: Sequence[int] = ()) -> dict[str, Any]:
         """Other per-token inputs treat the reply as they do the prompt's last token, which is text."""

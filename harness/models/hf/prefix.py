@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.core.calls import Features
 from harness.core.errors import HarnessError
-from harness.core.evidence import Features
 from harness.core.media import Media
 from harness.models.chat import Chat, Layout, Turns
 from harness.models.hf.token_boxes import token_boxes

@@ -1,109 +1,70 @@
-"""Reduces one answer's states and attention to evidence, layer by layer and on the device."""
+"""Shows one answer's pass to the captures that read it, layer by layer and on the device."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from harness.core.evidence import (
-    AttentionMap,
-    Features,
-    FirstTokenAttention,
-    HiddenStates,
-    ImageSimilarity,
-    Need,
-    PreviousTokenAttention,
-    PromptAttention,
-    PromptState,
-    VisualAttention,
-)
-from harness.models.grounding import attention_map
+from harness.core.calls import Captured, Features, Hooks, LayerAttention, LayerStates
 
-ATTENTION_NEEDS = (PromptAttention, VisualAttention, FirstTokenAttention, PreviousTokenAttention, AttentionMap)
-STATE_ROWS = 512  # image tokens converted to float32 at a time
+LOGIT_ROWS = 256  # tokens whose whole distribution exists at one time
 
 
 class Recorder:
-    """A runner calls each `see_` method once per layer, in order."""
+    """A runner calls each `see_` method that it `wants`, once per layer and in order."""
 
-    def __init__(self, needs: Iterable[Need[Any]], boxes: Features | None = None) -> None:
-        """`boxes` are those of the image tokens, for an attention map."""
-        self._layers: dict[Need[Any], list[Tensor]] = {need: [] for need in needs}
-        self._states: list[Tensor] = []
+    def __init__(self, captures: Iterable[Hooks], boxes: Features | None = None) -> None:
+        """`boxes` are those of the image tokens."""
+        self._states: dict[Hooks, dict[int, Tensor]] = {hooks: {} for hooks in captures}
+        self._attention: dict[Hooks, list[Tensor]] = {hooks: [] for hooks in self._states}
+        self._logits: dict[Hooks, list[Tensor]] = {hooks: [] for hooks in self._states}
         self._boxes = boxes
-        self.wants_attention = any(isinstance(need, ATTENTION_NEEDS) for need in self._layers)
-        self.wants_image_states = ImageSimilarity() in self._layers
+        self._requires = {hooks: hooks.requires for hooks in self._states}
+        self.wants_attention, self.wants_image_states = (
+            bool(self._using("attention")),
+            bool(self._using("image_states")),
+        )
+        self.wants_logits = bool(self._using("logits", "top_logprobs"))
 
-    def see_states(self, states: Tensor) -> None:
+    def see_states(self, layer: int, layers: int, states: Tensor) -> None:
         """[1 + answer tokens, width]: a block's output, from the prompt's last token on."""
-        self._states.append(states[1:].float().mean(0))
-        if HiddenStates() in self._layers:
-            self._layers[HiddenStates()].append(self._states[-1])
-        if PromptState() in self._layers:
-            self._layers[PromptState()] = [states[0].float().clone()]
-
-    def see_attention(self, chunks: Iterable[Tensor], is_image: Tensor) -> None:
-        """The same rows in chunks of [heads, rows, tokens]. `is_image` has a flag per prompt token."""
-        first, mean, previous = _reduce(chunks, len(is_image))
-        is_image = is_image.to(mean.device)
-        for need, layers in self._layers.items():
-            match need:
-                case VisualAttention():
-                    layers.append(mean[:, is_image].mean(-1))
-                case FirstTokenAttention():
-                    layers.append(first[:, is_image].sum(-1))
-                case PromptAttention(max_positions):
-                    layers.append(_sum_in_runs(mean.T, max_positions))
-                case PreviousTokenAttention():
-                    layers.append(previous.T)
-                case AttentionMap():
-                    layers.append(mean[:, is_image].mean(0))
+        if using := self._using("states"):
+            own = states.to(torch.float32, copy=True)  # a view would keep the whole batch's alive
+            view = LayerStates(layer, layers, own[1:], own[0])
+            for hooks in using:
+                if (kept := hooks.states(view)) is not None:
+                    self._states[hooks][layer] = kept
 
     def see_image_states(self, layer: int, states: Tensor) -> None:
         """[image tokens, width]. It comes after that layer's `see_states`."""
-        answer = normalize(self._states[layer], dim=0)
-        cosines = [normalize(part.to(answer.device).float(), dim=-1) @ answer for part in states.split(STATE_ROWS)]
-        self._layers[ImageSimilarity()].append(torch.cat(cosines).max())
+        for hooks in self._using("image_states"):
+            if layer in (kept := self._states[hooks]):
+                kept[layer] = hooks.image_states(kept[layer], states)
 
-    def values(self) -> dict[Need[Any], Features]:
-        values = {}
-        for need, layers in self._layers.items():
-            by_position = isinstance(need, PromptAttention | PreviousTokenAttention)
-            values[need] = torch.stack([value.cpu() for value in layers], dim=int(by_position)).numpy()
-        if AttentionMap() in values:
-            if self._boxes is None:
-                raise TypeError("an attention map needs the image tokens' boxes")
-            values[AttentionMap()] = attention_map(values[AttentionMap()].mean(0), self._boxes)
-        return values
+    def see_attention(self, rows: Callable[[], Iterable[Tensor]], is_image: Tensor) -> None:
+        """The same rows as for states, in chunks of [heads, rows, tokens]. `is_image` has a flag per prompt token."""
+        view = LayerAttention.of(rows, is_image)
+        for hooks in self._using("attention"):
+            if (kept := hooks.attention(view)) is not None:
+                self._attention[hooks].append(kept)
 
+    def see_logits(self, rows: Tensor, head: Callable[[Tensor], Tensor] = lambda logits: logits) -> None:
+        """`head` turns the rows that yield the answer's tokens into their logits."""
+        for part in rows.split(LOGIT_ROWS):
+            logprobs = head(part).float().log_softmax(-1)
+            for hooks in self._using("logits", "top_logprobs"):
+                shown = logprobs.topk(min(hooks.top, logprobs.shape[1])).values if hooks.top else logprobs
+                self._logits[hooks].append(hooks.logits(shown).cpu())
 
-class _Rows(NamedTuple):
-    first: Tensor
-    """[heads, prompt]: the row that yields the first token."""
-    mean: Tensor
-    """[heads, prompt]: the mean of the answer's rows."""
-    previous: Tensor
-    """[heads, answer]: each of those rows at the token before its own."""
+    def captured(self, hooks: Hooks) -> Captured:
+        logits = torch.cat(self._logits[hooks]).numpy() if self._logits[hooks] else np.empty(0)
+        return Captured(_stacked(self._states[hooks].values()), _stacked(self._attention[hooks]), logits, self._boxes)
 
-
-def _reduce(chunks: Iterable[Tensor], prompt_length: int) -> _Rows:
-    rows, diagonals = 0, []
-    for chunk in map(Tensor.float, chunks):
-        to_prompt = chunk[..., :prompt_length]
-        if rows == 0:
-            first, total = to_prompt[:, 0], to_prompt[:, 1:].sum(1)
-        else:
-            total += to_prompt.sum(1)
-        diagonals.append(chunk.diagonal(prompt_length - 2 + rows, 1, 2).clone())
-        rows += chunk.shape[1]
-    return _Rows(first, total / (rows - 1), torch.cat(diagonals, dim=1)[:, 1:])
+    def _using(self, *capabilities: str) -> list[Hooks]:
+        return [hooks for hooks, requires in self._requires.items() if not requires.isdisjoint(capabilities)]
 
 
-def _sum_in_runs(values: Tensor, runs: int) -> Tensor:
-    length = len(values)
-    if length <= runs:
-        return values
-    run_of = torch.arange(length, device=values.device) * runs // length
-    return values.new_zeros(runs, values.shape[1]).index_add_(0, run_of, values)
+def _stacked(layers: Iterable[Tensor]) -> NDArray[np.float32]:
+    return np.array([layer.cpu().numpy() for layer in layers])

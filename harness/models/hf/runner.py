@@ -4,7 +4,7 @@ from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from harness.core.evidence import Features
+from harness.core.calls import Features
 from harness.core.media import Media
 from harness.models.chat import Draft, Turns
 from harness.models.hf.recorder import Recorder

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.core.evidence import Features
+from harness.core.calls import Features
 from harness.models.chat import Chat
 from harness.models.grounding import WHOLE, grid_boxes
 

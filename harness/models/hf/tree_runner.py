@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from harness.core.evidence import Features
+from harness.core.calls import Features
 from harness.core.media import Media
 from harness.models.chat import Chat, Draft
 from harness.models.hf.attention import IMPLEMENTATION, BranchPass, Growth, PrefixPass, Watch
@@ -142,10 +142,10 @@ class TreeRunner:
         nodes = [node for tree in trees for node in tree.pending]
         positions = [node.index + tree.position_offset for tree in trees for node in tree.pending]
 
-        def show(_layer: int, states: Tensor) -> None:
+        def show(layer: int, states: Tensor) -> None:
             for growth, own in zip(tree_pass.growths, states.split(tree_pass.sizes()), strict=True):
                 for watch in growth.watches:
-                    watch.recorder.see_states(own[watch.rows])
+                    watch.recorder.see_states(layer, len(self.decoder.layers), own[watch.rows])
 
         watched = any(growth.watches for growth in tree_pass.growths)
         with block_outputs(self.decoder.layers if watched else (), show):
@@ -155,6 +155,9 @@ class TreeRunner:
                 use_cache=False,
                 tree_pass=tree_pass,
             )
+        for growth, states in zip(tree_pass.growths, output.last_hidden_state[0].split(tree_pass.sizes()), strict=True):
+            for watch in (watch for watch in growth.watches if watch.recorder.wants_logits):
+                watch.recorder.see_logits(states[watch.rows][:-1], self.model.get_output_embeddings())
         for node, state in zip(nodes, output.last_hidden_state[0], strict=True):
             node.state = state
         for tree in trees:

@@ -2,45 +2,45 @@
 
 import time
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Collection, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.core.candidates import Candidates
-from harness.core.cost import CostOf, Measurement
+from harness.core.calls import Call, Captured, Features, Generate, Read, Reply, ScoreOptions
 from harness.core.errors import QuestionError, require_extra
-from harness.core.evidence import (
-    GREEDY,
-    Features,
-    FollowUp,
-    Greedy,
-    Internal,
-    Need,
-    Reply,
-    Reprompt,
-    Samples,
-    TokenLogprobs,
-)
 from harness.core.example import Decoding
 from harness.core.media import Media
 from harness.core.progress import log
-from harness.core.tuning import Tuned
-from harness.models.base import Backend, Outcome, Request, Visit
-from harness.models.choice import ModelChoice
+from harness.models.base import Backend
+from harness.models.choice import ModelConfig
 from harness.models.openai.arguments import Address, OpenAIArguments
-from harness.models.openai.completion import Json, Thinker, find_options, image_part, messages, sampling, steps_needed
+from harness.models.openai.completion import (
+    Choice,
+    Json,
+    Thinker,
+    find_options,
+    image_part,
+    messages,
+    sampling,
+    steps_needed,
+)
+from harness.models.requests import ImageRequests, Outcome, Request, RequestState, cannot_make
 
 if TYPE_CHECKING:
     from harness.models.openai.server import Server
 
 
 class OpenAIBackend(Backend):
-    """Only `collect` talks to the server, or reads the key."""
+    """A model behind an OpenAI-compatible server.
 
-    continues_replies = False
+    Only `collect` talks to the server, or reads the key.
+    """
 
-    def __init__(self, choice: ModelChoice, cache_dir: Path) -> None:
+    kind = "openai"
+
+    def __init__(self, choice: ModelConfig, cache_dir: Path) -> None:
         require_extra("openai", "--model openai", "openai")
         arguments = OpenAIArguments.read(choice.model_args)
         self.address = Address.parse(arguments.base_url)
@@ -49,6 +49,10 @@ class OpenAIBackend(Backend):
         self.name = arguments.pretrained
         effort = arguments.further_fields().get("reasoning_effort")
         self._thinker = Thinker(reasons=arguments.thinking or effort not in (None, "none"))
+        with_logprobs = ("logprobs", "top_logprobs", "follow_up")
+        self.capabilities = {"generate", "sampling", "any_temperature", "instructions"}
+        self.capabilities |= set(with_logprobs if arguments.logprobs else ())
+        self.reasons = dict.fromkeys(with_logprobs, "it needs log-probabilities, and logprobs=false is set")
         self._collecting: Generator[list[Outcome], None, None] | None = None
         log.info("Model: %s (openai, at %s)", self.name, self.address.url)
 
@@ -60,7 +64,7 @@ class OpenAIBackend(Backend):
             asking["thinking"] = True
         if further := self.arguments.further_fields():
             asking["further_fields"] = further
-        return {"backend": "openai", "server": self.address.label, **asking, **self.arguments.sight_settings()}
+        return {"server": self.address.label, **asking, **self.arguments.sight_settings()}
 
     def flags(self) -> dict[str, Any]:
         """Never `base_url`: it may be private, and repeating a result must not send images anywhere unasked."""
@@ -69,22 +73,13 @@ class OpenAIBackend(Backend):
         )
         return {"model": "openai", "model_args": arguments}
 
-    def refusal(self, need: Need[Any]) -> str | None:
-        match need:
-            case Greedy() | Samples() | Reprompt():
-                return None
-            case TokenLogprobs() | FollowUp():
-                return None if self.arguments.logprobs else "it needs log-probabilities, and logprobs=false is set"
-            case Internal() | Candidates():
-                return "it needs the model's states or attention, which a server does not show; use --model hf"
-            case Tuned():
-                return "a server does not fine-tune; use --model hf"
-        return f"a server cannot give {need.kind} evidence; use --model hf"
+    def hardware(self) -> str:
+        return "a server"
 
     def box_frame(self, media: Media) -> tuple[int, int] | None:
         return self.arguments.look(media).images[-1].size if self.arguments.boxes == "pixels" else None
 
-    def collect(self, visits: Iterable[Visit]) -> Generator[list[Outcome], None, None]:
+    def collect(self, visits: Iterable[ImageRequests]) -> Generator[list[Outcome], None, None]:
         self._collecting = self._collect(visits)
         return self._collecting
 
@@ -94,121 +89,126 @@ class OpenAIBackend(Backend):
             self._collecting.close()
             self._collecting = None
 
-    def _collect(self, visits: Iterable[Visit]) -> Generator[list[Outcome], None, None]:
-        """Requests run on an event loop in another thread, where Ctrl-C can cancel them. This one encodes images."""
-        from anyio.from_thread import start_blocking_portal
-
+    def _collect(self, visits: Iterable[ImageRequests]) -> Generator[list[Outcome], None, None]:
+        from harness.core.remote import run_concurrently
         from harness.models.openai.server import Server
 
         server = Server(self.address, self.arguments, self._thinker)
-        questioning = ServerQuestions(server)
-        pending: set[Future[Outcome]] = set()
-        with start_blocking_portal() as portal, portal.wrap_async_context_manager(server.connected()):
-            try:
-                for visit in visits:
-                    try:
-                        images = [image_part(image) for image in self.arguments.look(visit.media).images]
-                    except QuestionError as error:
-                        yield [Outcome(request, error=str(error)) for request in visit.requests]
-                        continue
-                    for request in visit.requests:
-                        yield from _finished(pending, block=len(pending) >= self.arguments.concurrency)
-                        pending.add(portal.start_task_soon(questioning.answer, images, request))
-                while pending:
-                    yield from _finished(pending, block=True)
-            finally:
-                for future in pending:
-                    future.cancel()
-        questioning.warn_of_ties()
+        calls = ServerCalls(server, self.capabilities)
+        jobs = (
+            partial(calls.answer, parts, request)
+            for visit in visits
+            for parts in [self._image_parts(visit.media)]
+            for request in visit.requests
+        )
+        yield from run_concurrently(jobs, self.arguments.concurrency, server.connected())
+        calls.warn_of_ties()
 
-
-def _finished(pending: set[Future[Outcome]], *, block: bool) -> Iterator[list[Outcome]]:
-    """What has been answered is handed over before an error stops the run."""
-    done, _ = wait(pending, None if block else 0, FIRST_COMPLETED)
-    pending -= done
-    if outcomes := [future.result() for future in done if future.exception() is None]:
-        yield outcomes
-    for future in done:
-        future.result()
-
-
-class ServerQuestions:
-    """The requests that one question takes, sent in turn so that the server can reuse the image's prefix."""
-
-    def __init__(self, server: "Server") -> None:
-        self.server, self.arguments = server, server.arguments
-        self.follow_ups: Counter[FollowUp] = Counter()
-        self.blind: Counter[FollowUp] = Counter()
-        """The follow-ups on which the server listed none of the options."""
-
-    async def answer(self, images: Sequence[Json], request: Request) -> Outcome:
-        """Each need has requests of its own, so timing them costs no further one."""
-        outcome, seconds = Outcome(request), {}
+    def _image_parts(self, media: Media) -> list[Json] | QuestionError:
         try:
-            for need in sorted(request.needs, key=lambda need: need != GREEDY):
-                if not isinstance(need, CostOf):
-                    start = time.perf_counter()
-                    outcome.values[need] = await self._value(images, outcome, need)
-                    seconds[need] = time.perf_counter() - start
+            return [image_part(image) for image in self.arguments.look(media).images]
         except QuestionError as error:
-            return Outcome(request, error=str(error))
-        for cost in (need for need in request.needs if isinstance(need, CostOf)):
-            outcome.values[cost] = Measurement(seconds=seconds[cost.need], hardware="a server")
-        return outcome
+            return error
+
+
+@dataclass
+class ServerQuestion:
+    images: Sequence[Json]
+    greedy: Choice | None = None
+
+
+class ServerCalls:
+    """The calls that one question takes, sent in turn so that the server can reuse the image's prefix."""
+
+    def __init__(self, server: "Server", capabilities: Collection[str]) -> None:
+        self.server, self.arguments, self.capabilities = server, server.arguments, capabilities
+        self.follow_ups: Counter[tuple[str, ...]] = Counter()
+        self.blind: Counter[tuple[str, ...]] = Counter()
+        """By their options, the follow-ups on which the server listed none of them."""
+
+    async def answer(self, images: Sequence[Json] | QuestionError, request: Request) -> Outcome:
+        """Each need has calls of its own, so timing them costs no further one."""
+        if isinstance(images, QuestionError):
+            return Outcome(request, error=str(images))
+        state = RequestState(request, self.capabilities, ServerQuestion(images))
+        try:
+            while calls := state.pending():
+                start = time.perf_counter()
+                state.supply(calls[0], await self._result(state, calls[0]), time.perf_counter() - start)
+        except QuestionError as error:
+            state.fail(error)
+        return state.timed("a server")
 
     def warn_of_ties(self) -> None:
-        for need, count in (+self.blind).items():
+        for options, count in (+self.blind).items():
             log.warning(
                 "On %d of %d questions the server listed none of %s among the likeliest tokens, so those options tie",
                 count,
-                self.follow_ups[need],
-                ", ".join(need.options),
+                self.follow_ups[options],
+                ", ".join(options),
             )
 
-    async def _value(self, images: Sequence[Json], outcome: Outcome, need: Need[Any]) -> Any:
-        request = outcome.request
-        question, decoding = request.prompt.text, request.prompt.decoding
-        match need:
-            case Greedy():
-                return await self._greedy(messages(images, question), decoding)
-            case Reprompt():
-                return await self._write(
-                    messages(images, need.ask(question)), decoding, sampling(self.arguments, decoding)
-                )
-            case Samples(count, temperature):
-                draws = (sampling(self.arguments, decoding, temperature, request.sample_seed(i)) for i in range(count))
-                return tuple([await self._write(messages(images, question), decoding, fields) for fields in draws])
-            case FollowUp():
-                return await self._follow_up(messages(images, question, outcome.reply.text, need.prompt), need)
-        raise TypeError(f"a server cannot give {need.kind} evidence")
+    async def _result(self, state: RequestState[ServerQuestion], call: Call) -> Any:
+        images, prompt = state.image.images, state.prompt
+        match call:
+            case Generate(None, 0):
+                return await self._greedy(state)
+            case Generate(question, temperature, sample):
+                seed = state.request.sample_seed(sample) if temperature else 0
+                fields = sampling(self.arguments, prompt.decoding, temperature, seed)
+                choice = await self._write(messages(images, question or prompt.text), fields)
+                return choice.reply(prompt.decoding.until)
+            case ScoreOptions(reply, second_turn, options):
+                return await self._follow_up(messages(images, prompt.text, reply.text, second_turn), options)
+            case Read():
+                return await self._likeliest(state, call)
+        raise cannot_make(call)
 
-    async def _greedy(self, conversation: list[Json], decoding: Decoding) -> Reply:
-        wanted = _logprobs(1) if self.arguments.logprobs else {}  # llama.cpp gives none at all for a top 0
-        reply = await self._write(conversation, decoding, sampling(self.arguments, decoding) | wanted)
-        if wanted and reply.logprobs is None:
+    async def _greedy(self, state: RequestState[ServerQuestion]) -> Reply:
+        decoding, listed = state.prompt.decoding, any("top_logprobs" in need.requires for need in state.request.needs)
+        top = self.arguments.top_logprobs if listed else 1  # llama.cpp gives none at all for a top 0
+        fields = sampling(self.arguments, decoding) | (_logprobs(top) if self.arguments.logprobs else {})
+        state.image.greedy = await self._write(messages(state.image.images, state.prompt.text), fields)
+        reply = state.image.greedy.reply(decoding.until)
+        if self.arguments.logprobs and reply.logprobs is None:
             raise QuestionError(
                 "the reply is empty, and the server gave no log-probability for its end; logprobs=false keeps it"
             )
         return reply
 
-    async def _write(self, conversation: list[Json], decoding: Decoding, fields: Json) -> Reply:
+    async def _likeliest(self, state: RequestState[ServerQuestion], call: Read) -> Captured:
+        """A stored reply is asked for again, since a server reads no reply but its own."""
+        import torch
+
+        if state.image.greedy is None and (await self._greedy(state)).text != call.reply.text:
+            raise QuestionError("the server now gives another reply than the stored one; use a new --cache_dir")
+        steps = state.image.greedy.steps[: len(call.reply.logprobs or ())] if state.image.greedy else []
+        listed = [[top.known for top in step.top_logprobs or () if top.known is not None] for step in steps]
+        if min(map(len, listed), default=0) < (top := call.hooks.top or 0):
+            raise QuestionError(
+                f"the server listed fewer than {top} tokens at a step; see top_logprobs in --model_args"
+            )
+        logprobs = torch.tensor([sorted(own, reverse=True)[:top] for own in listed])
+        return Captured(logits=call.hooks.logits(logprobs).numpy())
+
+    async def _write(self, conversation: list[Json], fields: Json) -> Choice:
         """Leading white space ends no reply. A server that may have stopped there is asked again without stops."""
         choice = await self.server.complete(conversation, fields)
         blank = not (choice.message.content or "").strip() and not choice.truncated
         if blank and not self.server.thinker.reasons and any(stop[:1].isspace() for stop in fields.get("stop", ())):
             choice = await self.server.complete(conversation, {name: fields[name] for name in fields if name != "stop"})
-        return choice.reply(decoding.until)
+        return choice
 
-    async def _follow_up(self, conversation: list[Json], need: FollowUp) -> Features:
-        fields = sampling(self.arguments, Decoding(max_new_tokens=steps_needed(need.options)))
+    async def _follow_up(self, conversation: list[Json], options: tuple[str, ...]) -> Features:
+        fields = sampling(self.arguments, Decoding(max_new_tokens=steps_needed(options)))
         choice = await self.server.complete(conversation, fields | _logprobs(self.arguments.top_logprobs))
         if choice.truncated and not choice.steps:
             raise QuestionError("the follow-up ended before any token; if the model reasons, add thinking=true")
         if choice.steps and choice.steps[0].known is None:
             raise QuestionError("the server gave no valid log-probability for the follow-up's first token")
-        sighting = find_options(need.options, choice.steps)
-        self.follow_ups[need] += 1
-        self.blind[need] += sighting.blind
+        sighting = find_options(options, choice.steps)
+        self.follow_ups[options] += 1
+        self.blind[options] += sighting.blind
         return sighting.logprobs()
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
+from harness.core.calls import Features, Reply
 from harness.core.errors import QuestionError
-from harness.core.evidence import Features, Reply
 from harness.core.example import Decoding
 from harness.core.reasoning import UNFINISHED, answer_start
 from harness.models.openai.arguments import OpenAIArguments

@@ -5,9 +5,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.core.tuning import Adapter, Course
-from harness.models.base import Backend, Outcome, Visit
+from harness.core.tuning import Adapter, FineTuneJob
+from harness.models.base import Backend
 from harness.models.hardware import release_memory
+from harness.models.requests import ImageRequests, Outcome
 
 if TYPE_CHECKING:
     from harness.models.hf.backend import HFBackend
@@ -19,18 +20,15 @@ class Tuner(Backend):
     def __init__(self, base: "HFBackend", cache_dir: Path) -> None:
         self.base, self.name, self.cache_dir = base, base.name, cache_dir
 
-    def settings(self) -> dict[str, Any]:
-        return self.base.settings()
+    def identity(self) -> dict[str, Any]:
+        return self.base.identity()
 
-    def flags(self) -> dict[str, Any]:
-        return self.base.flags()
-
-    def fine_tune(self, course: Course, folder: Path) -> Adapter:
+    def fine_tune(self, course: FineTuneJob, folder: Path) -> Adapter:
         from harness.models.tuning.training import train
 
         return train(self.student, course, folder)
 
-    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+    def collect(self, visits: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
         from harness.models.tuning.scoring import collect
 
         return collect(self.student, visits)

@@ -6,25 +6,24 @@ from itertools import chain
 
 import torch
 
-from harness.core.cost import CostOf
+from harness.core.calls import Reply
 from harness.core.errors import QuestionError
-from harness.core.evidence import Reply
 from harness.core.example import Prompt
-from harness.core.tuning import Tuned
-from harness.models.base import Outcome, Request, Visit
+from harness.core.tuning import Tuned, tuned_among
 from harness.models.hf.batching import out_of_memory
 from harness.models.measuring import measure
+from harness.models.requests import ImageRequests, Outcome, Request
 from harness.models.tuning.student import Student
 
 QUESTIONS_AT_ONCE = 16
 
 
-def collect(student: Student, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+def collect(student: Student, visits: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
     """All the requests are for one adapter."""
     remaining = iter(visits)
     if (first := next(remaining, None)) is None:
         return
-    need = next(need for need in first.requests[0].needs if isinstance(need, Tuned))
+    need = tuned_among(first.requests[0].needs)[0]
     with student.adapted(need):
         for visit in chain([first], remaining):
             for start in range(0, len(visit.requests), QUESTIONS_AT_ONCE):
@@ -46,9 +45,8 @@ def _score(student: Student, need: Tuned, requests: Sequence[Request]) -> list[O
         outcome.values[need] = reading.options.cpu().numpy()
         if not reading.options.isfinite().all():
             outcome.error = "the fine-tuned model's numbers overflowed; lower learning_rate"
-        for cost in (each for each in outcome.request.needs if isinstance(each, CostOf)):
-            alone = partial(_options, student, need, pair)
-            outcome.values[cost] = measure(alone, str(student.model.device))
+        if outcome.request.timed:
+            outcome.costs[need] = measure(partial(_options, student, need, pair), str(student.model.device))
     return outcomes
 
 

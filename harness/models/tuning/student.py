@@ -8,7 +8,7 @@ import torch
 from peft import LoraConfig, get_peft_model, set_peft_model_state_dict
 from torch import Tensor, nn
 
-from harness.core.evidence import Reply
+from harness.core.calls import Reply
 from harness.core.example import Prompt
 from harness.core.media import Media
 from harness.core.progress import progress_bar

@@ -15,7 +15,7 @@ from torch import Tensor
 from transformers import EarlyStoppingCallback, PrinterCallback, Trainer, TrainerState, TrainingArguments
 
 from harness.core.errors import CannotFitError, HarnessError, QuestionError, one_line
-from harness.core.tuning import Adapter, Course, Lesson, Recipe
+from harness.core.tuning import Adapter, FineTuneJob, Recipe, TrainingExample
 from harness.models.hf.batching import out_of_memory
 from harness.models.tuning.checkpoints import Checkpoints
 from harness.models.tuning.objective import training_loss, validation_loss
@@ -28,7 +28,7 @@ LOSS_POINTS = 5
 """The training loss is reported as its mean over each of this many equal stretches of steps."""
 
 
-def train(student: Student, course: Course, folder: Path) -> Adapter:
+def train(student: Student, course: FineTuneJob, folder: Path) -> Adapter:
     try:
         checkpoints = Checkpoints(folder)
         if not checkpoints.finished:
@@ -76,7 +76,7 @@ class _Arguments(TrainingArguments):
 class _Trainer(Trainer):
     """A sample is up to `batch_size` questions on one image, which share one pass."""
 
-    def __init__(self, student: Student, course: Course, model: Any, checkpoints: Checkpoints) -> None:
+    def __init__(self, student: Student, course: FineTuneJob, model: Any, checkpoints: Checkpoints) -> None:
         self.student, self.need = student, course.need
         recipe = course.need.recipe
         train, validation = (_by_image(lessons, recipe.batch_size) for lessons in (course.train, course.validation))
@@ -143,14 +143,14 @@ def _arguments(recipe: Recipe, folder: Path, samples: int, passes: int, *, on_cp
     )
 
 
-def _by_image(lessons: Sequence[Lesson], most: int) -> list[list[Lesson]]:
+def _by_image(lessons: Sequence[TrainingExample], most: int) -> list[list[TrainingExample]]:
     images = defaultdict(list)
     for lesson in lessons:
         images[lesson.prompt.media].append(lesson)
     return [own[start : start + most] for own in images.values() for start in range(0, len(own), most)]
 
 
-def _weighted(samples: list[list[Lesson]]) -> Any:
+def _weighted(samples: list[list[TrainingExample]]) -> Any:
     """With this weight, a mean over samples is the mean over questions."""
     weight = len(samples) / sum(map(len, samples))
     return [{"lessons": (lessons, weight)} for lessons in samples]

@@ -7,22 +7,19 @@ from typing import Any
 
 from pydantic import Field, PositiveInt
 
-from harness.core.candidates import Alternatives
 from harness.core.errors import HarnessError, require_extra
-from harness.core.evidence import FollowUp, Greedy, Need, Reprompt, Samples, TokenLogprobs
 from harness.core.progress import log
-from harness.core.tuning import Tuned
-from harness.models.base import Outcome, Visit
 from harness.models.chat import Chat, ChatArguments, ChatBackend
-from harness.models.choice import ModelChoice
+from harness.models.choice import ModelConfig
+from harness.models.requests import ImageRequests, Outcome
 from harness.models.vllm.engine import Engine
 from harness.models.vllm.process import USE_TRANSFORMERS, EngineProcess
+from harness.models.vllm.questioning import VLLM_CAPABILITIES
 
 AUTO_ON_CPU = 4
 AUTO_ON_GPU = 32
 CPU_CACHE_BYTES = 2 << 30
 LONGEST_CONTEXT_THAT_FITS = -1
-COLDEST, HOTTEST = 0.01, 2
 VIDEO_MODEL_TYPES = frozenset({"qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"})
 
 
@@ -34,9 +31,13 @@ class VLLMArguments(ChatArguments):
 
 
 class VLLMBackend(ChatBackend):
-    kind = "vllm"
+    """A checkpoint run by vLLM, which shows nothing of the model's insides."""
 
-    def __init__(self, choice: ModelChoice, cache_dir: Path) -> None:
+    kind = "vllm"
+    capabilities = VLLM_CAPABILITIES
+    reasons = {"any_temperature": f"vLLM samples only at temperatures from 0.01 to 2; {USE_TRANSFORMERS}"}
+
+    def __init__(self, choice: ModelConfig, cache_dir: Path) -> None:
         arguments = VLLMArguments.parse(choice.model_args, "--model_args for vLLM")
         if choice.device and choice.device.partition(":")[0] not in ("cuda", "cpu"):
             raise HarnessError(f"vLLM cannot run on --device {choice.device}; {USE_TRANSFORMERS}")
@@ -47,18 +48,12 @@ class VLLMBackend(ChatBackend):
         self.on_cpu = self.device.startswith("cpu")
         self.takes_video = self.checkpoint.model_type in VIDEO_MODEL_TYPES
 
-    def refusal(self, need: Need[Any]) -> str | None:
-        if isinstance(need, Samples) and not COLDEST <= need.temperature <= HOTTEST:
-            return f"vLLM samples only at temperatures from {COLDEST} to {HOTTEST}; {USE_TRANSFORMERS}"
-        if isinstance(need, Greedy | Samples | Alternatives | Reprompt | TokenLogprobs | FollowUp):
-            return None
-        if isinstance(need, Tuned):
-            return "vLLM does not fine-tune; use --model hf"
-        return "vLLM does not show the model's states or attention; use --model hf"
-
-    def collect(self, visits: Iterable[Visit]) -> Iterator[list[Outcome]]:
+    def collect(self, visits: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
         auto = AUTO_ON_CPU if self.on_cpu else AUTO_ON_GPU
         return self.engine.collect(visits, auto if self.batch_size == "auto" else self.batch_size)
+
+    def load(self) -> None:
+        _ = self.engine
 
     def close(self) -> None:
         if engine := vars(self).pop("engine", None):

@@ -5,23 +5,23 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from harness.core.errors import QuestionError
-from harness.models.base import Outcome, Visit
 from harness.models.chat import Chat
+from harness.models.requests import ImageRequests, Outcome
 from harness.models.vllm.process import Completion, EngineProcess
-from harness.models.vllm.questioning import Questioning
+from harness.models.vllm.questioning import VLLMCalls
 from harness.models.vllm.scene import Scene
 
 ROUND_QUESTIONS = 256
 """The most that a killed run loses."""
 
-Prepared = list[tuple[Visit, Scene]]
+Prepared = list[tuple[ImageRequests, Scene]]
 
 
 class Engine:
     def __init__(self, chat: Chat, process: EngineProcess, *, takes_video: bool) -> None:
         self.chat, self.process, self.takes_video = chat, process, takes_video
 
-    def collect(self, visits: Iterable[Visit], size: int) -> Iterator[list[Outcome]]:
+    def collect(self, visits: Iterable[ImageRequests], size: int) -> Iterator[list[Outcome]]:
         remaining = iter(visits)
         with ThreadPoolExecutor(max_workers=1) as loader:
             upcoming = loader.submit(self._prepare, list(islice(remaining, size)))
@@ -33,16 +33,16 @@ class Engine:
                     yield failed
                 asked = [(scene, request) for visit, scene in batch for request in visit.requests]
                 for start in range(0, len(asked), ROUND_QUESTIONS):
-                    yield Questioning(self.chat, self.process, asked[start : start + ROUND_QUESTIONS]).run()
+                    yield VLLMCalls(self.chat, self.process).run(asked[start : start + ROUND_QUESTIONS])
 
-    def _prepare(self, visits: Sequence[Visit]) -> tuple[Prepared, list[Outcome]]:
+    def _prepare(self, visits: Sequence[ImageRequests]) -> tuple[Prepared, list[Outcome]]:
         batch: Prepared = []
         failed: list[Outcome] = []
         for visit in visits:
             try:
                 batch.append((visit, Scene(self.chat, visit.media, takes_video=self.takes_video)))
             except QuestionError as error:
-                failed += [Outcome(request, error=str(error)) for request in visit.requests]
+                failed += visit.failed(error)
         return batch, failed
 
     def _admit(self, batch: Prepared) -> tuple[Prepared, list[Outcome]]:
@@ -58,7 +58,7 @@ class Engine:
                 scene.check_tokens(trial or self._try_alone(scene))
                 admitted.append((visit, scene))
             except QuestionError as error:
-                failed += [Outcome(request, error=str(error)) for request in visit.requests]
+                failed += visit.failed(error)
         return admitted, failed
 
     def _try_alone(self, scene: Scene) -> Completion:

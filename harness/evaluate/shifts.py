@@ -1,35 +1,22 @@
-"""Where fitted methods are tested: on their own task, on its perturbed test questions, or on another task."""
+"""Distribution shifts: what was fitted on a clean task is tested on its perturbed questions, or on another task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from harness.core.calls import Features
 from harness.core.errors import unknown_name
-from harness.core.evidence import Features
 from harness.core.example import Example
 from harness.core.hashing import digest
 from harness.core.perturbation import Perturbation
 from harness.core.progress import progress_bar
 from harness.data.near_duplicates import SIDE, any_alike, signature
 from harness.data.perturbations import find_perturbations
-from harness.evaluate.answer_set import AnswerSet, Sitting
 from harness.evaluate.config import RunConfig
-from harness.evaluate.folds import Fold, make_folds
+from harness.evaluate.dataset import EvalSet, TaskVariant
 from harness.evidence import Store
 from harness.models import Backend
-
-
-@dataclass(frozen=True)
-class Arena:
-    answer_set: AnswerSet
-    folds: Sequence[Fold]
-    """Fold for fold, those of the task that the methods were fitted on."""
-    left_out: int = 0
-
-    @classmethod
-    def of(cls, answer_set: AnswerSet) -> "Arena":
-        return cls(answer_set, make_folds(answer_set.groups, answer_set.sitting.splits), answer_set.sitting.left_out)
 
 
 def chosen_perturbations(config: RunConfig) -> list[Perturbation]:
@@ -40,11 +27,11 @@ def chosen_perturbations(config: RunConfig) -> list[Perturbation]:
     return [kind.parse({}, name) for name, kind in known.items() if name in config.perturb or "all" in config.perturb]
 
 
-def perturbed(clean: Sitting, perturbation: Perturbation, config: RunConfig, backend: Backend) -> Sitting | str:
+def perturbed(clean: TaskVariant, perturbation: Perturbation, seed: int, backend: Backend) -> TaskVariant | str:
     """The questions that some fold tests, changed; or why none can be."""
-    folds = make_folds([example.group for example in clean.task.examples], clean.splits)
-    tested = [clean.task.examples[row] for row in sorted(row for fold in folds for row in fold.rows("test"))]
-    changed = [perturbation.apply(example, config.seed) for example in tested if not perturbation.lacks(example)]
+    groups = clean.in_some_fold("test")
+    tested = [example for example in clean.task.examples if example.group in groups]
+    changed = [perturbation.apply(example, seed) for example in tested if not perturbation.lacks(example)]
     if not changed:
         return f"no test question has {perturbation.lacks(tested[0])}" if tested else "the test split is empty"
     if not backend.continues_replies and any(example.opening for example in changed):
@@ -52,24 +39,21 @@ def perturbed(clean: Sitting, perturbation: Perturbation, config: RunConfig, bac
     if perturbation.label is not None:  # the gold is another question's
         changed = [replace(example, answers=()) for example in changed]
     task = replace(clean.task, examples=changed, failures=())
-    return Sitting(task, clean.labeller, clean.splits, perturbation, left_out=len(tested) - len(changed))
+    return replace(clean, task=task, perturbation=perturbation, left_out=len(tested) - len(changed))
 
 
-def transfer(source: Arena, target: Arena) -> Arena:
+def transfer(source: EvalSet, target: EvalSet) -> EvalSet:
     """The target's test questions, without those whose image the same fold of the source was fitted on."""
-    store = source.answer_set.evidence.collector.store
-    seen, unseen = (_signatures(arena.answer_set.examples, store) for arena in (source, target))
+    seen, unseen = (_signatures(each.examples, source.collector.store) for each in (source, target))
     kept, tested = [], 0
-    for fitted, fold in zip(source.folds, target.folds, strict=True):
-        rows, known = fold.rows("test"), [*fitted.rows("train"), *fitted.rows("validation")]
-        files = {source.answer_set.examples[row].media.sha256 for row in known}
+    for fold in range(len(source.variant.splits)):
+        rows, known = target.rows(fold, "test"), source.rows(fold, "train", "validation")
+        files = {source.examples[row].media.sha256 for row in known}
         alike = any_alike(unseen[rows], np.unique(seen[known], axis=0))
-        examples = target.answer_set.examples
-        kept += [
-            row for row, same in zip(rows, alike, strict=True) if not same and examples[row].media.sha256 not in files
-        ]
+        copies = alike | np.array([target.examples[row].media.sha256 in files for row in rows], bool)
+        kept += [row for row, copy in zip(rows, copies, strict=True) if not copy]
         tested += len(rows)
-    return replace(Arena.of(target.answer_set.take(sorted(kept))), left_out=tested - len(kept))
+    return replace(target.take(sorted(kept)), variant=replace(target.variant, left_out=tested - len(kept)))
 
 
 def _signatures(examples: Sequence[Example], store: Store) -> Features:
@@ -78,9 +62,8 @@ def _signatures(examples: Sequence[Example], store: Store) -> Features:
     files = {example.media.sha256: example.media for example in examples}
     with progress_bar("Comparing images", len(files), "image") as bar:
         for sha256, media in files.items():
-            key = digest("signature", SIDE, sha256)
-            if (value := store.get(key)) is None:
-                store.put(key, value := signature(media))
-            found[sha256] = value
+            if (entry := store.get(key := digest("signature", SIDE, sha256))) is None:
+                store.put(key, entry := {"features": signature(media).astype(np.float32)})
+            found[sha256] = entry["features"]
             bar.update()
     return np.array([found[example.media.sha256] for example in examples], np.float32).reshape(-1, SIDE**2)

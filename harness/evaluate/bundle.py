@@ -1,0 +1,392 @@
+"""One file with all that a run used, so that methods can be scored on the same answers with no model or data.
+
+It is a zip file of `manifest.json`, and `evidence/KEY` for each entry.
+"""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+from harness.core.errors import CannotFitError, HarnessError, one_line
+from harness.core.evidence import TokenEntropies, TokenLogprobs
+from harness.core.example import Box, Decoding, Example, Failure, Prompt, Split, Word
+from harness.core.files import atomic_writer, check_writable, shareable_path
+from harness.core.hashing import digest, unit_hash
+from harness.core.media import Fixed, Media
+from harness.core.needs import GREEDY, Need, with_dependencies
+from harness.core.progress import log
+from harness.core.schema import Settings
+from harness.data import TaskData
+from harness.evaluate.config import MethodsConfig, RunConfig
+from harness.evaluate.context import RunContext, select_methods, split_by_refusal
+from harness.evaluate.dataset import BOX_FRAME, TaskVariant
+from harness.evidence import Backends, Collector, Store
+from harness.evidence.collector import Missing, Timing
+from harness.models import Backend, ModelConfig
+from harness.models.catalog import check_foreign_flags
+from harness.scoring import Labeller, Labels, find_scorers
+
+BUNDLE_FORMAT = 2
+MANIFEST = "manifest.json"
+EVIDENCE = "evidence/"
+MAX_MEMBER_BYTES = 2 << 30
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+
+
+class Absent(Fixed):
+    def open(self) -> Any:
+        raise FileNotFoundError(0, "a bundle holds no images")
+
+
+class StoredMedia(Settings):
+    name: str
+    sha256: str
+    video: bool
+    until: float | None
+    page: int | None = None
+    loader: int = 1
+
+
+class StoredExample(Settings):
+    id: str
+    group: str
+    media: StoredMedia
+    question: str
+    answers: tuple[str, ...]
+    decoding: Decoding
+    region: Box | None
+    words: tuple[Word, ...]
+    twin: str | None
+    structured: bool
+    columns: dict[str, Any]
+    tags: dict[str, str]
+    instruction: str
+    opening: str
+
+    @classmethod
+    def of(cls, example: Example) -> Self:
+        values = {field.name: getattr(example, field.name) for field in fields(example)}
+        return cls(**values | {"media": {name: getattr(example.media, name) for name in StoredMedia.model_fields}})
+
+    def example(self) -> Example:
+        values: dict[str, Any] = dict(self) | {"media": Media(**dict(self.media), source=Absent())}
+        return Example(**values)
+
+
+class StoredLabels(Settings):
+    """Each step's outputs, by `labelling_key`."""
+
+    identity: dict[str, Any]
+    description: str
+    extracted: dict[str, str | Failure]
+    labels: dict[str, float | Failure]
+    with_boxes: list[str]
+    """The ids of the questions whose replies hold boxes."""
+
+
+class StoredTask(Settings):
+    about: dict[str, Any]
+    """The other fields of `TaskData`."""
+    examples: list[StoredExample]
+    failures: list[Failure]
+    labels: StoredLabels
+    splits: list[dict[str, Split]]
+
+
+class StoredModel(Settings):
+    name: str
+    settings: dict[str, Any]
+    flags: dict[str, Any]
+    reads_words: bool
+    continues_replies: bool
+    stages: dict[str, dict[str, Any]]
+    """For each need that the bundle serves, by `need_key`: the identity of what made it."""
+    errors: dict[str, str]
+    """Why the model did not answer, by the digest of the prompt."""
+    box_frames: dict[str, tuple[int, int]]
+    """By the digest of the media."""
+
+
+class Manifest(Settings):
+    format: int = BUNDLE_FORMAT
+    config: dict[str, Any]
+    model: StoredModel
+    tasks: dict[str, StoredTask]
+
+
+def migrate(manifest: dict[str, Any]) -> None:
+    """Format 1 did not list the splits that its adapters were trained on. They came from a hash of each group."""
+    if manifest["format"] == 1:
+        seed, folds = manifest["config"].get("seed", 0), manifest["config"].get("folds", 1)
+        for task in manifest["tasks"].values():
+            places = {each["group"]: unit_hash("split", seed, each["group"]) for each in task["examples"]}
+            arcs = 5 if folds == 1 else folds
+            task["splits"] = [
+                {group: _split_at((place * arcs - fold) % arcs, arcs) for group, place in places.items()}
+                for fold in range(folds)
+            ]
+
+
+def _split_at(place: float, arcs: int) -> Split:
+    return "test" if place < 1 else "validation" if place - 1 < (arcs - 1) / 4 else "train"
+
+
+def need_key(need: Need[Any]) -> str:
+    """It is the same whatever the adapter."""
+    return digest(need.identity() | {"adapter": None})[:24]
+
+
+def labelling_key(example: Example, text: str) -> str:
+    return digest(example.id, example.question, text)[:24]
+
+
+class _RecordingLabels(Labels):
+    def __init__(self, inner: Labels) -> None:
+        self.inner = inner
+        self.extracted: dict[str, str | Failure] = {}
+        self.labels: dict[str, float | Failure] = {}
+        self.box_frames: dict[str, Any] = {}
+
+    def extract(self, replies: Sequence[tuple[Example, str]]) -> list[str | Failure]:
+        found = self.inner.extract(replies)
+        self.extracted.update((labelling_key(*pair), value) for pair, value in zip(replies, found, strict=True))
+        return found
+
+    def label(self, answers: Sequence[tuple[Example, str]]) -> list[float | Failure]:
+        found = self.inner.label(answers)
+        self.labels.update((labelling_key(*pair), value) for pair, value in zip(answers, found, strict=True))
+        framed = (example for example, _ in answers if BOX_FRAME in example.columns)
+        self.box_frames.update((digest(example.media.identity()), example.columns[BOX_FRAME]) for example in framed)
+        return found
+
+    def reads_boxes(self, example: Example) -> bool:
+        return self.inner.reads_boxes(example)
+
+    def identity(self) -> dict[str, object]:
+        return self.inner.identity()
+
+    def describe(self) -> str:
+        return self.inner.describe()
+
+
+@contextmanager
+def exporting(context: RunContext, path: Path) -> Iterator[RunContext]:
+    if path.is_dir() or (path.exists() and not _is_bundle(path)):
+        raise HarnessError(f"--export {path} exists and is no bundle; name a new file, such as answers.zip")
+    check_writable(path.parent)
+    store, used = context.collector.store, set[str]()
+    store.used = used
+    labellers = {name: _RecordingLabels(variant.labeller) for name, variant in context.tasks.items()}
+    yield replace(
+        context, tasks={name: replace(each, labeller=labellers[name]) for name, each in context.tasks.items()}
+    )
+    tasks = {shareable_path(name): _task(variant, labellers[name]) for name, variant in context.tasks.items()}
+    config = context.config.shareable() | {
+        "tasks": list(tasks),
+        "perturb": context.config.perturb,
+        "cross": context.config.cross,
+    }
+    manifest = Manifest(config=config, model=_model(context, list(labellers.values())), tasks=tasks)
+    with atomic_writer(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(MANIFEST, manifest.model_dump_json(), zipfile.ZIP_DEFLATED)
+        for key in sorted(used):
+            archive.writestr(EVIDENCE + key, store.read_bytes(key))
+    log.warning(
+        "Wrote %s. It holds the text of the questions, gold answers, OCR words and the model's answers, though no "
+        "images: share it only where the data's licence allows",
+        path,
+    )
+
+
+def _is_bundle(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and zipfile.Path(path, MANIFEST).exists()
+
+
+def _task(variant: TaskVariant, noted: _RecordingLabels) -> StoredTask:
+    task = variant.task
+    about = {
+        field.name: getattr(task, field.name)
+        for field in fields(task)
+        if field.name not in ("examples", "failures", "blanks")
+    }
+    labels = StoredLabels(
+        identity=noted.identity(),
+        description=noted.describe(),
+        extracted=noted.extracted,
+        labels=noted.labels,
+        with_boxes=[example.id for example in task.examples if noted.reads_boxes(example)],
+    )
+    return StoredTask(
+        about=about,
+        examples=[*map(StoredExample.of, task.examples)],
+        failures=list(task.failures),
+        labels=labels,
+        splits=list(variant.splits),
+    )
+
+
+def _model(context: RunContext, labellers: Sequence[_RecordingLabels]) -> StoredModel:
+    collector, backend = context.collector, context.collector.backend
+    free = [need for need in (TokenLogprobs(), TokenEntropies()) if not collector.refusal(need)]
+    needs = with_dependencies([GREEDY, *free, *(need for spec in context.methods for need in spec.method.needs())])
+    return StoredModel(
+        name=backend.name,
+        settings=backend.identity(),
+        flags=backend.flags(),
+        reads_words=backend.reads_words,
+        continues_replies=backend.continues_replies,
+        stages={need_key(need): collector.maker(need) for need in map(collector.served_as, needs)},
+        errors={digest(prompt.identity()): cause for prompt, cause in collector.all_errors.items()},
+        box_frames={key: frame for each in labellers for key, frame in each.box_frames.items()},
+    )
+
+
+@contextmanager
+def open_bundle(config: RunConfig, path: Path) -> Iterator[RunContext]:
+    own = {name: getattr(config, name) for name in (*MethodsConfig.model_fields, "cache_dir")}
+    if fixed := sorted(config.model_fields_set - own.keys()):
+        raise HarnessError(f"a bundle fixes the model, the questions and their splits; leave out --{fixed[0]}")
+    try:
+        archive = zipfile.ZipFile(path)
+    except (OSError, *_DAMAGE) as error:
+        raise HarnessError(f"cannot open the bundle {path}: {one_line(error)}") from error
+    with archive:
+        store = _BundleStore(archive, path)
+        manifest = store.manifest()
+        check_foreign_flags(manifest.model.flags, str(path))
+        theirs = {key: value for key, value in manifest.config.items() if key not in {*own, "export"}}
+        config = RunConfig.parse(theirs, str(path)).model_copy(update=own)
+        collector = _BundleCollector(manifest.model, store, config)
+        log.info("Model: %s, from the bundle %s", manifest.model.name, path.name)
+        tasks = {name: _variant(task, config) for name, task in manifest.tasks.items()}
+        yield RunContext(config, collector, tasks, *split_by_refusal(select_methods(config, config.seed), collector))
+
+
+def _variant(stored: StoredTask, config: RunConfig) -> TaskVariant:
+    task = TaskData(**stored.about, examples=[each.example() for each in stored.examples], failures=stored.failures)
+    return TaskVariant(task, _BundleLabels(stored, config), stored.splits)
+
+
+class _BundleStore(Store):
+    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        super().__init__(path)
+        self.archive, self.folder = archive, path
+
+    def manifest(self) -> Manifest:
+        try:
+            fields = json.loads(self._read(MANIFEST))
+            if fields["format"] > BUNDLE_FORMAT:
+                raise HarnessError(f"{self.folder} has bundle format {fields['format']}; upgrade harness to open it")
+            migrate(fields)
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise HarnessError(f"{self.folder} is not a bundle that `harness run --export` wrote") from error
+        return Manifest.parse(fields, f"the bundle {self.folder} is damaged")
+
+    def read_bytes(self, key: str) -> bytes:
+        return self._read(EVIDENCE + key)
+
+    def training_folder(self, key: str) -> Path:
+        raise CannotFitError("the bundle holds no adapter for these questions")
+
+    def write_bytes(self, key: str, content: bytes) -> None:
+        raise HarnessError(f"the bundle {self.folder} lacks evidence that this run needs; export it again")
+
+    def _read(self, name: str) -> bytes:
+        try:
+            if self.archive.getinfo(name).file_size > MAX_MEMBER_BYTES:
+                raise HarnessError(f"{self.folder}: {name} is over the limit of {MAX_MEMBER_BYTES:,} bytes")
+            return self.archive.read(name)
+        except KeyError as error:
+            raise FileNotFoundError(name) from error
+        except _DAMAGE as error:
+            raise HarnessError(f"the bundle {self.folder} is damaged ({one_line(error)}); fetch it again") from error
+
+
+class _BundleModel(Backend):
+    """Only its description."""
+
+    def __init__(self, model: StoredModel) -> None:
+        self.model, self.name = model, model.name
+        self.reads_words, self.continues_replies = model.reads_words, model.continues_replies
+
+    def identity(self) -> dict[str, Any]:
+        return self.model.settings
+
+    def flags(self) -> dict[str, Any]:
+        return self.model.flags
+
+    def box_frame(self, media: Media) -> tuple[int, int] | None:
+        return self.model.box_frames.get(digest(media.identity()))
+
+
+class _BundleCollector(Collector):
+    """It makes nothing, and only repeats why the model failed where it did."""
+
+    can_collect = False
+
+    def __init__(self, model: StoredModel, store: Store, config: RunConfig) -> None:
+        super().__init__(Backends(_BundleModel(model), ModelConfig(), config.cache_dir), store, config.seed)
+        self.model = model
+
+    def served_as(self, need: Need[Any]) -> Need[Any]:
+        return need if need_key(need) in self.model.stages else super().served_as(need)
+
+    def maker(self, need: Need[Any]) -> dict[str, Any]:
+        return self.model.stages.get(need_key(need), self.model.stages[need_key(GREEDY)])
+
+    def refusal(self, need: Need[Any]) -> str | None:
+        lacking = (
+            each for each in with_dependencies([need]) if need_key(self.served_as(each)) not in self.model.stages
+        )
+        return next((f"the bundle holds no {each.kind} evidence with these settings" for each in lacking), None)
+
+    def _make(self, missing: Missing, timing: Timing) -> Iterator[tuple[Prompt, Sequence[Need[Any]]]]:
+        for prompt, needs in list(missing.items()):
+            if (cause := self.model.errors.get(digest(prompt.identity()))) is None:
+                raise HarnessError(f"the bundle lacks some {needs[0].kind} evidence, or it is damaged; fetch it again")
+            self.errors[prompt] = cause
+            yield prompt, needs
+
+
+class _BundleLabels(Labels):
+    """An answer that the bundle has not seen is labelled here, if the same rules can be had."""
+
+    def __init__(self, task: StoredTask, config: RunConfig) -> None:
+        self.stored, self.with_boxes = task.labels, set(task.labels.with_boxes)
+        scorer = find_scorers(config.include_path).get(task.about["scorer"])
+        local = Labeller(scorer) if scorer else None
+        self.local = local if local and local.identity() == self.stored.identity else None
+
+    def extract(self, replies: Sequence[tuple[Example, str]]) -> list[str | Failure]:
+        known = self.stored.extracted
+        return [
+            known[key] if (key := labelling_key(*pair)) in known else self._rules().extract([pair])[0]
+            for pair in replies
+        ]
+
+    def label(self, answers: Sequence[tuple[Example, str]]) -> list[float | Failure]:
+        known = self.stored.labels
+        return [
+            known[key] if (key := labelling_key(*pair)) in known else self._rules().label([pair])[0] for pair in answers
+        ]
+
+    def reads_boxes(self, example: Example) -> bool:
+        return example.id in self.with_boxes
+
+    def identity(self) -> dict[str, object]:
+        return self.stored.identity
+
+    def describe(self) -> str:
+        return self.stored.description
+
+    def _rules(self) -> Labeller:
+        if self.local is None:
+            raise CannotFitError(
+                f"it gives new answers, and the bundle's labels cannot be made here ({self.describe()})"
+            )
+        return self.local

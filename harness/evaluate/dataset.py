@@ -1,0 +1,208 @@
+"""A task's questions with the model's answers and their labels: what every method judges."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from harness.core.errors import CannotFitError
+from harness.core.evidence import AttentionMap
+from harness.core.example import Example, Failure, Prompt, Split
+from harness.core.method import Answers, Method, Scores
+from harness.core.needs import GREEDY, Need, Supervised, replies_in, with_answers, with_dependencies
+from harness.core.perturbation import Perturbation
+from harness.core.progress import log
+from harness.data import TaskData
+from harness.evidence import Collector
+from harness.models import Backend
+from harness.scoring import Labels
+
+BOX_FRAME = "box_frame"
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class TaskVariant:
+    """A task's questions as they are put to the model, clean or perturbed, and who labels the answers."""
+
+    task: TaskData
+    labeller: Labels
+    splits: Sequence[Mapping[str, Split]]
+    """For each fold, by group. They are settled before any question can fail."""
+    perturbation: Perturbation | None = None
+    left_out: int = 0
+
+    def in_some_fold(self, split: Split) -> set[str]:
+        """The groups that are in that split."""
+        return {group for splits in self.splits for group, own in splits.items() if own == split}
+
+    def label(self, answers: Sequence[tuple[Example, str]]) -> list[float | Failure]:
+        if self.perturbation and self.perturbation.label is not None:
+            return [self.perturbation.label] * len(answers)
+        return self.labeller.label(answers)
+
+
+@dataclass(frozen=True)
+class EvalSet:
+    """It holds only the questions on which nothing failed, so all methods see the same ones."""
+
+    variant: TaskVariant
+    collector: Collector
+    examples: Sequence[Example]
+    labels: Scores
+    failures: Sequence[Failure]
+    extracted: Mapping[tuple[str, str], str]
+    """By question id and reply."""
+    labelled_by: dict[str, object]
+    """The labeller's identity when these labels were made."""
+    supervised: dict[Need[Any], Mapping[str, Any] | CannotFitError] = field(default_factory=dict)
+    """By question id, for the questions that some fold trains on."""
+
+    @property
+    def groups(self) -> list[str]:
+        return [example.group for example in self.examples]
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return [example.prompt for example in self.examples]
+
+    def rows(self, fold: int, *splits: Split) -> list[int]:
+        return [row for row, group in enumerate(self.groups) if self.variant.splits[fold][group] in splits]
+
+    def reported(self, fold: int) -> list[int]:
+        """The rows whose confidence in a result comes from this fold. A single split gives them all."""
+        return self.rows(fold, "test") if len(self.variant.splits) > 1 else list(range(len(self.examples)))
+
+    def take(self, rows: Sequence[int]) -> "EvalSet":
+        return replace(self, examples=[self.examples[row] for row in rows], labels=self.labels[list(rows)])
+
+    def view(self, needs: Iterable[Need[Any]] = ()) -> Answers:
+        """The evidence that one method declared, and no other. Features are read from the store now."""
+        return Answers(
+            [each.question for each in self.examples], {need: self.values(need) for need in (GREEDY, *needs)}
+        )
+
+    def values(self, need: Need[Value]) -> list[Value]:
+        if not need.train_only:
+            return read_values(
+                self.collector, self.examples, need, lambda example, text: self.extracted[example.id, text]
+            )
+        if isinstance(known := self.supervised[need], CannotFitError):
+            raise known
+        return [known[example.id] for example in self.examples]
+
+    def collect(self, needs: Sequence[Need[Value] | None], timed: Sequence[Need[Any]] = ()) -> list[Any]:
+        """Evidence that only some method needs, so a failure is that method's alone."""
+        asked = list(zip(self.prompts, needs, strict=True))
+        wants: dict[Prompt, list[Need[Any]]] = {}
+        for prompt, need in asked:
+            wants.setdefault(prompt, []).extend([need] if need else [])
+        if errors := self.collector.collect(wants, [(self.prompts, need) for need in timed]):
+            raise CannotFitError(next(iter(errors.values())))
+        return [need and self.collector.read(prompt, need) for prompt, need in asked]
+
+    def judge(self, answers: Sequence[tuple[Example, str]]) -> Scores:
+        """Labels for other answers than the shared ones."""
+        verdicts = self.variant.label(answers)
+        if failure := next((verdict for verdict in verdicts if isinstance(verdict, Failure)), None):
+            raise CannotFitError(f"another answer to {failure.id} could not be judged: {failure.cause}")
+        return np.array(verdicts, dtype=np.float64)
+
+
+def read_values(
+    collector: Collector, examples: Sequence[Example], need: Need[Value], extract: Callable[[Example, str], str]
+) -> list[Value]:
+    """As a method is shown them, in a run and in a gate: with the answer extracted from each reply."""
+    return [with_answers(collector.read(example.prompt, need), partial(extract, example)) for example in examples]
+
+
+def answer_and_label(variants: Sequence[TaskVariant], methods: Sequence[Method], collector: Collector) -> list[EvalSet]:
+    """All the frozen model's work, before any method is fitted. It is loaded once for all the variants."""
+    declared = with_dependencies(need for method in methods for need in method.needs())
+    supervised = [need for need in declared if isinstance(need, Supervised)]
+    needs = [GREEDY, *(need for need in declared if not need.train_only and "fine_tuning" not in need.requires)]
+    clean = [variant for variant in variants if variant.perturbation is None]
+    wants = {example.prompt: list(needs) for variant in variants for example in variant.task.examples}
+    # Attention maps, for the answers' quality, cost next to nothing once the answers are read again.
+    mapped = any(need.requires & {"states", "attention"} for need in needs) and not collector.refusal(AttentionMap())
+    for variant in clean:
+        trained = variant.in_some_fold("train")
+        for example in variant.task.examples:
+            wants[example.prompt] += [AttentionMap()] if mapped and can_be_grounded(example) else []
+            for need in supervised if example.group in trained else ():
+                wants[example.prompt] += need.prefetch(example)
+    if any("fine_tuning" in need.requires for need in declared):
+        collector.backend.expect_fine_tuning()
+    costed = dict.fromkeys(need for method in methods for need in costed_needs(method) if need in needs)
+    timed = [([example.prompt for example in variant.task.examples], need) for variant in clean for need in costed]
+    errors = collector.collect(wants, timed, "Evidence")
+    eval_sets = [_labelled(variant, collector, needs, errors) for variant in variants]
+    for eval_set in eval_sets:
+        for cause, count in Counter(failure.cause for failure in eval_set.failures).items():
+            log.warning("Failed (%d question%s): %s", count, "s"[: count - 1], cause)
+        if eval_set.variant.perturbation is None:
+            eval_set.supervised.update({need: _from_labels(need, eval_set) for need in supervised})
+    collector.backends.release()
+    return eval_sets
+
+
+def costed_needs(method: Method) -> list[Need[Any]]:
+    """Those that take time whenever the method scores, beyond the greedy answer."""
+    return [need for need in with_dependencies(method.needs_on(train=False)) if need.stored and need != GREEDY]
+
+
+def can_be_grounded(example: Example) -> bool:
+    return example.region is not None and not example.media.video
+
+
+def _labelled(
+    variant: TaskVariant, collector: Collector, needs: Sequence[Need[Any]], errors: Mapping[Prompt, str]
+) -> EvalSet:
+    task, labeller = variant.task, variant.labeller
+    failures = {failure.id: failure for failure in task.failures}
+    failures |= {
+        each.id: Failure(each.id, "answer", errors[each.prompt]) for each in task.examples if each.prompt in errors
+    }
+    extracted: dict[tuple[str, str], str] = {}
+    for need in dict.fromkeys(needs):
+        replies = _replies(collector, [each for each in task.examples if each.id not in failures], need)
+        new = list(
+            {(each.id, text): (each, text) for each, text in replies if (each.id, text) not in extracted}.values()
+        )
+        for (example, text), answer in zip(new, labeller.extract(new) if new else (), strict=True):
+            if isinstance(answer, Failure):
+                failures[example.id] = answer
+            else:
+                extracted[example.id, text] = answer
+    answered = [_with_box_frame(each, collector.backend, labeller) for each in task.examples if each.id not in failures]
+    verdicts = variant.label([(each, extracted[each.id, collector.replies[each.prompt].text]) for each in answered])
+    failures |= {verdict.id: verdict for verdict in verdicts if isinstance(verdict, Failure)}
+    labels = np.array([verdict for verdict in verdicts if not isinstance(verdict, Failure)], dtype=np.float64)
+    kept = [example for example in answered if example.id not in failures]
+    return EvalSet(variant, collector, kept, labels, [*failures.values()], extracted, labeller.identity())
+
+
+def _replies(collector: Collector, examples: Sequence[Example], need: Need[Any]) -> list[tuple[Example, str]]:
+    """A kind whose value is an array is read no further."""
+    if not examples or isinstance(collector.read(examples[0].prompt, need), np.ndarray):
+        return []
+    return [(each, reply.text) for each in examples for reply in replies_in(collector.read(each.prompt, need))]
+
+
+def _with_box_frame(example: Example, backend: Backend, labeller: Labels) -> Example:
+    """Tells the scorer the model's own scale, where the reply holds boxes that are not in thousandths."""
+    frame = backend.box_frame(example.media) if labeller.reads_boxes(example) else None
+    return replace(example, columns={**example.columns, BOX_FRAME: list(frame)}) if frame else example
+
+
+def _from_labels(need: Supervised[Any], eval_set: EvalSet) -> Mapping[str, Any] | CannotFitError:
+    trained = eval_set.variant.in_some_fold("train")
+    train = eval_set.take([row for row, group in enumerate(eval_set.groups) if group in trained])
+    try:
+        return {example.id: value for example, value in zip(train.examples, need.from_labels(train), strict=True)}
+    except CannotFitError as error:
+        return error

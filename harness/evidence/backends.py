@@ -1,0 +1,91 @@
+"""The backends of one run or gate: which of them makes each kind of evidence, where, and which holds memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from harness.core.hashing import digest
+from harness.core.needs import GREEDY, Need, Variant
+from harness.evidence.distributed import OnRay
+from harness.models import Backend, ImageRequests, ModelConfig, Outcome, find_backend
+
+
+class NoModel(Backend):
+    """Makes the evidence that requires nothing of a model, so that every model shares it."""
+
+    kind, name, device, capabilities = "python", "no model", "cpu", ()
+
+    def __init__(self) -> None:
+        pass
+
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
+        """What depends on the image alone is made for its first question."""
+        for image in images:
+            shared: dict[Need[Any], Any] = {}
+            for request in image.requests:
+                needs = tuple(need for need in request.needs if need not in shared)
+                rest = replace(request, needs=needs, timed=tuple(need for need in request.timed if need in needs))
+                [[outcome]] = super().collect([ImageRequests(image.media, [rest])])
+                shared |= {
+                    need: value for need, value in outcome.values.items() if need.per_image and not outcome.error
+                }
+                yield [replace(outcome, request=request)]
+
+
+class Backends:
+    """Only one model holds memory at a time, unless `keep_loaded` is set."""
+
+    def __init__(self, main: Backend, config: ModelConfig, cache_dir: Path, include_path: Sequence[Path] = ()) -> None:
+        self.main, self.config, self.cache_dir, self.include_path = main, config, cache_dir, include_path
+        self.keep_loaded = False
+        self.others: dict[str, Backend] = {}
+        self._no_model = NoModel()
+        self._runners: dict[Backend, Backend] = {}
+        self._loaded: Backend | None = None
+        if config.distributed:
+            stage = self.main.stage(GREEDY)
+            self._runners[stage] = OnRay(stage, config, cache_dir)
+
+    def model_of(self, variant: Variant[Any], asking: Backend) -> Backend:
+        """The second model that a variant names, or else the one that it is asked of."""
+        if variant.model is None:
+            return asking
+        if (key := digest(variant.model, variant.model_args)) not in self.others:
+            sampler = None if variant.model in ("vllm", "openai") else "hf"
+            other = {"model": variant.model, "model_args": dict(variant.model_args), "sampler": sampler}
+            self.others[key] = find_backend(self.config.model_copy(update=other), self.cache_dir, self.include_path)
+        return self.others[key]
+
+    def stage(self, model: Backend, need: Need[Any]) -> Backend:
+        stage = model.stage(need) if need.requires else self._no_model
+        if stage not in self._runners:
+            remote = self.config.distributed and hasattr(stage, "device")  # a server or an adapter has none
+            self._runners[stage] = OnRay(stage, self.config, self.cache_dir) if remote else stage
+        return stage
+
+    def refusal(self, model: Backend, need: Need[Any]) -> str | None:
+        if "fine_tuning" in need.requires and self.config.ray_address is not None:
+            return "fine-tuning runs on one machine; run it on one of the cluster's, without --ray_address"
+        return model.refusal(need) if need.requires else None
+
+    def use(self, stage: Backend) -> Backend:
+        """What runs the stage, here or on Ray, once any other has given back its memory."""
+        runner = self._runners[stage]
+        if runner is not self._loaded and runner is not self._no_model and not self.keep_loaded:
+            self.release()
+            self._loaded = runner
+        return runner
+
+    def release(self) -> None:
+        if self._loaded:
+            self._loaded.close()
+        self._loaded = None
+
+    def close(self) -> None:
+        self._loaded = None
+        for runner in self._runners.values():
+            runner.close()
