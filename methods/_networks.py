@@ -5,7 +5,7 @@ Parameters are drawn from the method's own seed, never from torch's global gener
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Generic, Self, TypeVar
 
@@ -248,20 +248,21 @@ class GridTrial(Generic[Net]):
 
 @torch.inference_mode(False)  # the caller may have turned gradients off, as code that runs a model does
 def train_grid(
-    method: NetworkMethod, network: Net, train: Split, validation: Split
+    method: NetworkMethod, build: Callable[[], Net], train: Split, validation: Split
 ) -> tuple[list[GridTrial[Net]], dict[str, int]]:
     """The trials that did not diverge, and the budget that all used. They start alike and share each batch."""
-    rng, base_rate, network = np.random.default_rng(method.seed % 2**64), train[1].mean(), deepcopy(network)
+    rng, base_rate, network = np.random.default_rng(method.seed % 2**64), train[1].mean(), build()
     with torch.no_grad():
         network.initialise(rng, math.log(base_rate / (1 - base_rate)))
     trials = running = [GridTrial(network, setting) for setting in method.grid]
+    del network  # each trial has its own copy
     size = len(train[1])
     steps = min(size, max(MIN_STEPS_PER_EPOCH, math.ceil(size / method.batch_size)))
     with progress_bar(f"Fitting {method.name}", method.max_epochs, "epoch") as bar:
         for epoch in range(method.max_epochs):
             losses = []
             for step, rows in enumerate(np.array_split(rng.permutation(size), steps)):
-                batch = network.batch([train[0][row] for row in rows])
+                batch = running[0].network.batch([train[0][row] for row in rows])
                 progress = (epoch + step / steps) / method.max_epochs
                 losses.append([trial.step(batch, train[1][rows], progress) for trial in running])
             _validate(running, np.mean(losses, axis=0).tolist(), *validation)

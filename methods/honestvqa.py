@@ -44,7 +44,8 @@ class HonestVqa(NetworkMethod):
 
         rows, held_out = self._rows(train.answers, train.answers[self.needs()[1]]), self._rows(validation.answers)
         standardiser = Standardiser.fit([state for _, states, _ in rows for state in states])
-        trials, budget = train_grid(self, self._head(standardiser), (rows, train.labels), (held_out, validation.labels))
+        splits = (rows, train.labels), (held_out, validation.labels)
+        trials, budget = train_grid(self, lambda: self._head(standardiser), *splits)
         labels, confidences = validation.labels, [trial.probabilities[0] for trial in trials]
         scores = [validation_score(each, labels, tune_threshold(each, labels)) for each in confidences]
         best = trials[index := best_first(scores)[0]]

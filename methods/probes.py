@@ -59,7 +59,7 @@ class Probe(NetworkMethod):
         (need,) = self.needs()
         standardiser = Standardiser.fit(train.answers[need], log=self.log, pad_to=self.pad_to())
         splits = ((split.answers[need], split.labels) for split in (train, validation))
-        trials, budget = train_grid(self, self.network(standardiser), *splits)
+        trials, budget = train_grid(self, lambda: self.network(standardiser), *splits)
         voters = [self.voters(trial.probabilities, validation.labels) for trial in trials]
         scores = [
             validation_score(median_vote(trial.probabilities[members]), validation.labels)
