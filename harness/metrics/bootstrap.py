@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness.metrics.definitions import ERROR_TARGETS, METRICS, Limits, Metric, find_metrics
+from harness.metrics.definitions import ERROR_TARGETS, METRICS, Limits, Metric, MetricError, find_metrics
 from harness.metrics.outcomes import Floats, Outcomes, Rows
 
 TAIL = 0.025
@@ -48,6 +48,15 @@ def estimate(outcomes: Outcomes, seed: int = 0, names: Collection[str | Metric] 
     batches = (counts.take(rows.group, axis=1) for counts in _group_counts(rows, seed))
     values = np.hstack([[metric.resampled(rows, weights) for metric in metrics] for weights in batches])
     return {metric.name: _metric_interval(metric, rows, values[at]) for at, metric in enumerate(metrics)}
+
+
+def try_estimate(outcomes: Outcomes, metric: Metric, seed: int = 0) -> tuple[Interval, str | None]:
+    """For a plugin's metric, which must not cost the others: its interval, and why it has no value if it has none."""
+    try:
+        found = estimate(outcomes, seed, [metric])[metric.name]
+    except MetricError as error:
+        return _UNDEFINED, str(error)
+    return found, f"the metric {metric.name!r} gave NaN" if found.value is None and len(outcomes) else None
 
 
 def paired_difference(a: Outcomes, b: Outcomes, metric: str | Metric, seed: int = 0) -> Interval:

@@ -1,4 +1,4 @@
-"""The same methods across several tables: the overall ranking, and the transfer matrix."""
+"""The same methods across several tables: overall rankings, transfer matrices and perturbation studies."""
 
 import json
 import math
@@ -16,12 +16,10 @@ from harness.report.loading import outcomes_of
 from harness.report.ranking import Ranking, ResultRow, by_code, method_name, row_names, table_titles
 
 Key = TypeVar("Key", bound=Hashable)
-
-
 TaskKey = tuple[str, str]
 """A task's name, and its settings with the fingerprint of its examples."""
 
-MEANS = {"a_acc": "A-Acc", "auroc": "AUROC", "detection_f1": "Det-F1"}
+MEANS = ("a_acc", "auroc", "detection_f1")
 MEAN_RULE = (
     "A mean is unweighted, over the unseen tasks that have test questions, and only for a method that has them all. "
     "Synthetic tasks count only where no real one does."
@@ -39,13 +37,13 @@ class MethodRow:
 
     def mean(self, metric: str, columns: Iterable[int]) -> float | None:
         """`None` if any is missing, so that no method gains by skipping a hard task."""
-        values = [cell.result.metrics[metric].value if (cell := self.cells[at]) else None for at in columns]
-        known = [value for value in values if value is not None]
-        return fmean(known) if known and len(known) == len(values) else None
+        found = [cell.result.metrics.get(metric) if (cell := self.cells[at]) else None for at in columns]
+        known = [each.value for each in found if each and each.value is not None]
+        return fmean(known) if known and len(known) == len(found) else None
 
 
 @dataclass(frozen=True)
-class Score:
+class OverallScore:
     a_acc: Interval
     rank: int | None = None
     tie: bool | None = None
@@ -58,7 +56,7 @@ class Overall:
     rankings: Sequence[Ranking]
     lines: Sequence[MethodRow]
     """Best first."""
-    scores: dict[str, Score]
+    scores: dict[str, OverallScore]
     """By name, for the methods that are in every table."""
     notes: list[str]
 
@@ -82,9 +80,13 @@ class Matrix:
     notes: list[str]
 
 
-def kind(result: Result) -> str:
-    """What sets a row apart from an ordinary method, if anything."""
-    return "own answers" if result.own_answers else "" if result.role == "method" else result.role
+@dataclass(frozen=True)
+class PerturbationStudy:
+    title: str
+    rankings: dict[str, Ranking]
+    """By perturbation. The clean table, if there is one, has no name and comes first."""
+    lines: list[MethodRow]
+    notes: list[str]
 
 
 def grouped(rankings: Iterable[Ranking], key: Callable[[Result], Key]) -> dict[Key, list[Ranking]]:
@@ -154,8 +156,9 @@ def _results(rankings: Iterable[Ranking]) -> list[Result]:
 
 def overalls(rankings: Sequence[Ranking]) -> list[Overall]:
     """Over all models and for each, with real and synthetic data apart. A model and task count once."""
-    ranked = [each for each in rankings if each.is_in_domain and each.contenders and not each.unranked_because]
-    counted = newest(ranked, _model_and_task).values()
+    in_domain = [each for each in rankings if each.is_in_domain]
+    ranked = [each for each in in_domain if each.contenders and not each.unranked_because]
+    counted = newest((each for each in ranked if not _is_corrected(each, in_domain)), _model_and_task).values()
     draws = {each.title: _resampled(each) for each in counted} if len(counted) > 1 else {}
     scopes: list[tuple[str | None, list[Ranking]]] = []
     for _, tables in sorted(grouped(counted, lambda result: result.synthetic).items()):
@@ -169,13 +172,25 @@ def overalls(rankings: Sequence[Ranking]) -> list[Overall]:
     return found
 
 
+def _is_corrected(ranking: Ranking, others: Iterable[Ranking]) -> bool:
+    """Whether the same run was since made on other examples or labels, even if too few are left to rank."""
+    own = ranking.first
+    return any(
+        _model_and_task(other.first) == _model_and_task(own)
+        and other.first.fingerprints.examples != own.fingerprints.examples
+        and _preference(other)[0] > _preference(ranking)[0]
+        and protocol(other.first) == protocol(own)
+        for other in others
+    )
+
+
 def _model_and_task(result: Result) -> tuple[str, str, bool]:
     return result.identity.model, result.identity.task, result.synthetic
 
 
 def _overall_scores(
     rankings: Sequence[Ranking], draws: dict[str, dict[str, Resampled]]
-) -> tuple[list[MethodRow], dict[str, Score]]:
+) -> tuple[list[MethodRow], dict[str, OverallScore]]:
     lines = side_by_side(rankings)
     means = {
         line.name: mean_over_tables([draws[table.title][row.name] for table, row in zip(rankings, rows, strict=True)])
@@ -186,11 +201,11 @@ def _overall_scores(
     lines.sort(key=lambda line: (-values.get(line.name, -1), line.name))
     order = [line.name for line in lines if all(row and row.rank for row in line.cells)]
     groups = sum(map(len, set(map(_tested_groups, rankings))))
-    scores = {name: Score(interval(own.values, groups)) for name, own in means.items()}
+    scores = {name: OverallScore(interval(own.values, groups)) for name, own in means.items()}
     gaps = gaps_to_first([means[name] for name in order], groups)
     for name, (_, low, high) in zip(order, gaps, strict=True):
         rank = 1 + sum(values[other] > values[name] for other in order)
-        scores[name] = Score(scores[name].a_acc, rank, low is not None and high is not None and low <= 0 <= high)
+        scores[name] = OverallScore(scores[name].a_acc, rank, low is not None and high is not None and low <= 0 <= high)
     return lines, scores
 
 
@@ -214,9 +229,13 @@ def matrices(rankings: Sequence[Ranking]) -> list[Matrix]:
 
 def _without_task(result: Result) -> Result:
     name = "Transfer between tasks"
-    changes: dict[str, object] = {"task": name, "fitted_on": name, "task_settings": {}}
-    changes["group_by"] = result.config.get("group_by")
-    return result.model_copy(update={"identity": result.identity.model_copy(update=changes), "synthetic": False})
+    group_by = result.config.get("group_by")
+    retitled = _with_identity(result, task=name, fitted_on=name, task_settings={}, group_by=group_by)
+    return retitled.model_copy(update={"synthetic": False})
+
+
+def _with_identity(result: Result, **changes: object) -> Result:
+    return result.model_copy(update={"identity": result.identity.model_copy(update=changes)})
 
 
 def _pair(result: Result) -> tuple[TaskKey, TaskKey]:
@@ -249,7 +268,28 @@ def _source(name: str, tested: dict[str, Ranking]) -> Source:
     unseen = [at for at, ranking in enumerate(rankings) if ranking.is_crossed and ranking.n]
     averaged = [at for at in unseen if not rankings[at].first.synthetic] or unseen
     lines = sorted(
-        (line for line in side_by_side(rankings) if line.result.identity.method != "oracle"),
+        _without_oracle(rankings),
         key=lambda line: (line.result.role == "bound", line.result.own_answers, -(line.mean("a_acc", averaged) or 0)),
     )
     return Source(name, list(tested), rankings, averaged, lines)
+
+
+def _without_oracle(rankings: Sequence[Ranking]) -> list[MethodRow]:
+    return [line for line in side_by_side(rankings) if line.result.identity.method != "oracle"]
+
+
+def perturbation_studies(rankings: Sequence[Ranking]) -> list[PerturbationStudy]:
+    """One for each model, task and protocol that has perturbed results."""
+    groups = grouped((each for each in rankings if not each.is_crossed), _clean_conditions).values()
+    perturbed = [own for own in groups if any(each.first.identity.perturbation for each in own)]
+    titles, studies = table_titles([_with_identity(own[0].first, perturbation=None) for own in perturbed]), []
+    for title, own in zip(titles, perturbed, strict=True):
+        chosen = dict(sorted(newest(own, lambda result: result.identity.perturbation or "").items()))
+        tables = list(chosen.values())
+        studies.append(PerturbationStudy(title, chosen, _without_oracle(tables), passed_over(tables, len(own))))
+    return studies
+
+
+def _clean_conditions(result: Result) -> str:
+    identity = result.identity
+    return json.dumps([protocol(result), identity.task, identity.task_settings, identity.group_by], sort_keys=True)

@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError
-from harness.core.result import Code, Result
-from harness.metrics import RIGHT, Interval, Outcomes
-from harness.metrics.bootstrap import gaps_to_first, resampled_a_acc
+from harness.core.result import Code, Estimate, Result
+from harness.metrics import METRICS, RIGHT, Interval, Metric, Outcomes, find_metrics
+from harness.metrics.bootstrap import gaps_to_first, resampled_a_acc, try_estimate
 from harness.report.loading import outcomes_of, with_metrics
 
 MIN_QUESTIONS = 30
@@ -32,6 +33,8 @@ class ResultRow:
     """By A-Acc. Equal values share a rank."""
     gap: Interval | None = None
     """Its A-Acc minus that of the first row, paired."""
+    metric_errors: Sequence[str] = ()
+    """Why a plugin's metric has no value here."""
 
     @property
     def tie(self) -> bool | None:
@@ -58,6 +61,8 @@ class Ranking:
     bounds: Sequence[ResultRow]
     groups: int
     unranked_because: str | None
+    metrics: Mapping[str, Metric]
+    """The built-in ones and the plugins'. Every row's result holds them all."""
     set_aside: Sequence[Result] = ()
     """Results on these answers that an earlier code of their method made. They have no row."""
 
@@ -98,13 +103,14 @@ class Ranking:
         return len({failure.id for row in self.rows for failure in row.result.failures})
 
 
-def rank(results: Iterable[Result]) -> list[Ranking]:
-    """One ranking per set of comparable results, whatever their order."""
+def rank(results: Iterable[Result], include_path: Iterable[Path | str] = ()) -> list[Ranking]:
+    """One ranking per set of comparable results, whatever their order, with the plugins' metrics added."""
+    metrics = find_metrics(include_path)
     sets: dict[str, list[Result]] = defaultdict(list)
     for result in sorted(map(_with_sound_intervals, results), key=_listing_order):
         sets[_conditions(result)].append(result)
     titles = table_titles([max(comparable, key=age_order) for comparable in sets.values()])
-    return [_ranking(title, comparable) for title, comparable in zip(titles, sets.values(), strict=True)]
+    return [_ranking(title, own, metrics) for title, own in zip(titles, sets.values(), strict=True)]
 
 
 def age_order(result: Result) -> tuple[float, int, str]:
@@ -160,11 +166,11 @@ def _merit(result: Result) -> tuple[float, float]:
     return -round(a_acc, 12), -auroc
 
 
-def _ranking(title: str, comparable: list[Result]) -> Ranking:
+def _ranking(title: str, comparable: list[Result], metrics: Mapping[str, Metric]) -> Ranking:
     current, outdated = by_code(comparable)
     results = _without_repeats(current)
     _require_same_questions(title, results)
-    rows = [ResultRow(result, name) for result, name in zip(results, row_names(results), strict=True)]
+    rows = [_row(result, name, metrics) for result, name in zip(results, row_names(results), strict=True)]
     bounds = [row for row in rows if row.result.role == "bound"]
     own = [row for row in rows if row.result.role != "bound" and row.result.own_answers]
     contenders = [row for row in rows if row.result.role != "bound" and not row.result.own_answers]
@@ -172,7 +178,16 @@ def _ranking(title: str, comparable: list[Result]) -> Ranking:
     obstacle, groups = _obstacle(outcomes), len(set(outcomes.groups))
     if contenders and not obstacle:
         contenders = _ranked(contenders, groups)
-    return Ranking(title, contenders, own, bounds, groups, obstacle, outdated)
+    return Ranking(title, contenders, own, bounds, groups, obstacle, metrics, outdated)
+
+
+def _row(result: Result, name: str, metrics: Mapping[str, Metric]) -> ResultRow:
+    """A plugin's metric is computed afresh, so that no value outlives an edit of its code."""
+    plugins = [metric for metric in metrics.values() if metric.name not in METRICS]
+    tried = {metric.name: try_estimate(outcomes_of(result), metric, result.identity.seed) for metric in plugins}
+    added = {key: Estimate(**interval._asdict()) for key, (interval, _) in tried.items()}
+    errors = [error for _, error in tried.values() if error]
+    return ResultRow(result.model_copy(update={"metrics": result.metrics | added}), name, metric_errors=errors)
 
 
 def _require_same_questions(title: str, results: list[Result]) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks import claims
 from harness.report import load_results, rank
-from harness.report.site.parts import table_path
+from harness.report.site.pages import table_path
 
 ROOT = Path(__file__).parents[2]
 

@@ -11,10 +11,10 @@ from harness import build_leaderboard
 from harness.metrics import METRICS, estimate
 from harness.report import rank
 from harness.report.comparing import overalls
-from harness.report.layout import QUALITY
 from harness.report.loading import outcomes_of
-from harness.report.site.parts import read_data
-from harness.report.site.table_page import bins, risks
+from harness.report.site.figures import bins, risks
+from harness.report.site.pages import read_papers
+from harness.report.tables import BOUND_DESCRIPTIONS, QUALITY
 from tests.report.results import make_result
 from tests.site.studies import BOUNDS, Table, study, write
 
@@ -137,17 +137,18 @@ def test_the_curves_add_up_to_their_metrics(result):
     assert gap == pytest.approx(metrics["ece"].value)
 
 
-def test_the_glossary_covers_every_metric_and_bound():
-    glossary = read_data("glossary")
-    assert glossary["metrics"].keys() == {*METRICS, *QUALITY, "auroc_with_clean"}
-    assert glossary["bounds"].keys() == BOUNDS.keys()
+def test_the_glossary_covers_every_metric_and_bound(site):
+    terms = {term.text: term.getnext().text for term in read(site / "definitions.html").xpath("//dt")}
+    assert all(terms[metric.heading].startswith(metric.description) for metric in METRICS.values())
+    assert terms.keys() >= {"AUROC with clean", *(QUALITY[name].label for name in QUALITY.keys() - METRICS.keys())}
+    assert {name: terms[name] for name in BOUNDS} == BOUND_DESCRIPTIONS
 
 
 def test_the_papers_figures_are_as_printed(shared_data):
     def figures(row):
         return " ".join(re.findall(r"-?\d+\.\d+|\b\d{3,4}\b", re.sub(r", 20\d\d\w?\)", "", row)))
 
-    for paper, name in zip(read_data("papers"), ("latent-representation-probes", "honestvqa"), strict=True):
+    for paper, name in zip(read_papers(), ("latent-representation-probes", "honestvqa"), strict=True):
         printed = map(figures, (shared_data.parent / "papers" / f"{name}.txt").read_text().splitlines())
         for table in paper["tables"]:
             for row in (row for rows in table["rows"].values() for row in rows):

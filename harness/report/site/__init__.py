@@ -5,24 +5,20 @@ A build writes its own files and touches no other. A hidden list holds the hash 
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from importlib.resources import files
 from pathlib import Path
 
 from filelock import FileLock
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.core.errors import HarnessError
 from harness.core.files import check_writable, read_text, write_atomic
+from harness.report.formats import log_metric_errors
 from harness.report.loading import load_results
-from harness.report.ranking import Ranking, rank
-from harness.report.site.pages import definitions_page, front_pages, papers_page, perturbations_page, transfer_page
-from harness.report.site.parts import WebPage, slug
-from harness.report.site.samples import Log, read_logs, sample_pages
-from harness.report.site.table_page import ranking_page
+from harness.report.ranking import rank
+from harness.report.site.pages import site_files
+from harness.report.site.samples import read_logs
 
-ASSETS = ("site.css", "site.js")
 LIST = ".harness-site"
 _HEADING = "# The files that `harness leaderboard` wrote here, and may replace."
 _ENTRY = re.compile(r"([0-9a-f]{64})  ((?:downloads/|images/)?\w[\w.-]*)")
@@ -30,46 +26,20 @@ _ENTRY = re.compile(r"([0-9a-f]{64})  ((?:downloads/|images/)?\w[\w.-]*)")
 Entry = tuple[str, str]
 
 
-def build_leaderboard(folder: Path | str, output_path: Path | str, *, samples: bool = False) -> Path:
+def build_leaderboard(
+    folder: Path | str, output_path: Path | str, *, samples: bool = False, include_path: Iterable[Path | str] = ()
+) -> Path:
     """Builds the site of the results under `folder`, and returns the path of its `index.html`.
 
-    With `samples`, it also holds questions, answers and images from `--log_samples`.
+    With `samples`, it also holds questions, answers and images from `--log_samples`. `include_path` adds metrics.
     """
     folder, output_path = Path(folder).expanduser(), Path(output_path).expanduser()
     with _locked(output_path):  # while reading too, so that the last build to finish has seen the most
-        rankings = rank(load_results(folder))
+        rankings = rank(load_results(folder), include_path)
+        log_metric_errors(rankings)
         logs = read_logs(folder, rankings) if samples else {}
-        _publish(output_path, _files(_pages(rankings, logs)))
+        _publish(output_path, site_files(rankings, logs))
     return output_path / "index.html"
-
-
-def _pages(rankings: Sequence[Ranking], logs: Mapping[str, Log]) -> list[WebPage]:
-    studies = [page for page in (transfer_page(rankings), perturbations_page(rankings)) if page.sections]
-    return [
-        *front_pages(rankings),
-        *studies,
-        *sample_pages(rankings, logs),
-        papers_page(),
-        definitions_page(rankings),
-        *map(ranking_page, rankings),
-    ]
-
-
-def _files(pages: Sequence[WebPage]) -> dict[str, bytes | Path]:
-    environment = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters["slug"] = slug
-    template = environment.get_template("page.html")
-    tabs: dict[str, str] = {}
-    for page in pages:
-        tabs.setdefault(page.tab, page.path)
-    texts = {name: (files(__package__) / "templates" / name).read_text("utf-8") for name in ASSETS}
-    texts |= {each.path: each.text + "\n" for page in pages for section in page.sections for each in section.downloads}
-    texts |= {page.path: template.render(page=page, tabs=tabs) for page in reversed(pages)}  # the index comes last
-    cards = (card for page in pages for section in page.sections for card in section.cards)
-    images = {card.image.path: card.image.source for card in cards if card.image}
-    return {**images, **{name: text.encode(errors="backslashreplace") for name, text in texts.items()}}
 
 
 @contextmanager
