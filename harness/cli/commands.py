@@ -21,16 +21,19 @@ def run(parser: ArgumentParser, argv: list[str]) -> int:
 
     from harness.core.progress import log
     from harness.evaluate import RunConfig, evaluate
+    from harness.metrics import find_metrics
     from harness.report import build_leaderboard, render
 
     config = RunConfig.from_flags(flags, flags.pop("config", None))
+    find_metrics(config.include_path)  # a clash of names is refused before the run, not after it
     done = evaluate(config)
-    print(render(done.results))
+    print(render(done.results, include_path=config.include_path))
     for skipped in done.skipped:
         print(f"Skipped {skipped.method} on {skipped.task}: {skipped.reason}")
     log.info("Results are in %s", config.output_path)
     try:
-        log.info("Leaderboard: %s", build_leaderboard(config.output_path, config.output_path / "leaderboard"))
+        site = config.output_path / "leaderboard"
+        log.info("Leaderboard: %s", build_leaderboard(config.output_path, site, include_path=config.include_path))
     except HarnessError as error:
         log.error("The leaderboard was not built: %s", error)
         return 3
@@ -99,13 +102,13 @@ def metrics(parser: ArgumentParser, argv: list[str]) -> int:
     add("file", metavar="FILE.csv", help="a table with the columns confidence, correct and optionally group and field")
     add("--threshold", type=float, required=True, metavar="X", help="answer when the confidence is at least X")
     add("--json", action="store_true", help="print {metric: {value, low, high}}")
+    options.add_include_path(parser)
     args = parser.parse_args(argv)
 
-    from harness.metrics import estimate
     from harness.report import read_confidences, render_metrics
 
     outcomes = read_confidences(args.file, args.threshold)
-    print(render_metrics(estimate(outcomes), as_json=args.json))
+    print(render_metrics(outcomes, args.json, args.include_path))
     return 0
 
 
@@ -113,11 +116,12 @@ def report(parser: ArgumentParser, argv: list[str]) -> int:
     add = parser.add_argument
     add("folder", nargs="?", default="runs", metavar="DIR", help="where the result files are (default: runs)")
     add("--format", choices=("table", "md", "csv", "latex", "json"), default="table", help="default: table")
+    options.add_include_path(parser)
     args = parser.parse_args(argv)
 
     from harness.report import load_results, render
 
-    print(render(load_results(args.folder), args.format))
+    print(render(load_results(args.folder), args.format, args.include_path))
     return 0
 
 
@@ -126,11 +130,12 @@ def leaderboard(parser: ArgumentParser, argv: list[str]) -> int:
     add("folder", nargs="?", default="runs", metavar="DIR", help="where the result files are (default: runs)")
     add("--output_path", "-o", required=True, metavar="OUT", help="the site's folder; its entry is index.html")
     add("--samples", action="store_true", help="also publish questions, answers and images from --log_samples")
+    options.add_include_path(parser)
     args = parser.parse_args(argv)
 
     from harness.report import build_leaderboard
 
-    print(build_leaderboard(args.folder, args.output_path, samples=args.samples))
+    print(build_leaderboard(args.folder, args.output_path, samples=args.samples, include_path=args.include_path))
     return 0
 
 

@@ -286,7 +286,7 @@ def _coverage_at(name: str, error: float) -> Metric:
         allowed = answered * (lost <= error * answered + _ROUNDING)
         return _ratio(np.maximum.reduceat(allowed, folds.starts, axis=1).sum(axis=1), weights.sum(axis=1))
 
-    line = f"The share of questions that a threshold, chosen in hindsight, answers with at most {error:.0%} error."
+    line = f"The largest share of questions that a threshold, set in hindsight, answers with at most {error:.0%} error."
     return Metric(name, f"Cov@{error:.0%}", line, resampled, column="main")
 
 

@@ -91,7 +91,11 @@ def metric_column(metric: Metric) -> Column:
 RANK = Column("Rank", "By A-Acc. * is the best, or cannot be told apart from it. ! is worse than chance.", "ascending")
 METHOD = Column("Method", order="text")
 TIME = Column("ms", "Milliseconds per question, beyond the answer itself.", "ascending")
-POOLED = Column("AUROC with clean", "AUROC over the clean and the perturbed questions together.", better="higher")
+POOLED = Column(
+    "AUROC with clean",
+    "AUROC over clean and perturbed questions together. Refusing everything earns 0.5.",
+    better="higher",
+)
 QUALITY = {
     "accuracy": metric_column(METRICS["accuracy"]),
     "token_f1": Column("Token F1", "The overlap of an answer's words with the accepted answer's.", better="higher"),
@@ -165,36 +169,42 @@ def ranking_report(ranking: Ranking, *, narrow: bool = False) -> TextReport:
         *([further_grid(ranking)] if narrow else []),
         quality_grid(ranking),
         cost_grid(ranking),
-        pooled_grid(ranking),
+        _pooled_grid(ranking),
     ]
     return TextReport(ranking.title, _summary(ranking), grid, _notes(ranking), [each for each in extras if each.rows])
 
 
-def ranking_grid(ranking: Ranking, metrics: Sequence[Metric], *, timed: bool = False) -> Grid:
+def ranking_grid(ranking: Ranking, metrics: Sequence[Metric], *, whole: bool = False) -> Grid:
+    """If `whole`, it also holds the time and the AUROC with the clean questions, where the results have them."""
+    pooled = whole and all("auroc_with_clean" in row.result.metrics for row in ranking.rows)
+    timed = whole and any(row.result.cost for row in ranking.rows)
+
     def cells(row: ResultRow) -> list[Cell]:
         instead = "bound" if row.result.role == "bound" else "own" if row.result.own_answers else ""
         return [
             rank_cell(row.rank, row.tie, row.worse_than_chance, instead),
             method_cell(row, strong=bool(row.tie)),
             *_metric_cells(row, metrics),
+            *([interval_cell(row.result.metrics["auroc_with_clean"])] if pooled else []),
             *([time_cell([row.result.cost])] if timed else []),
         ]
 
-    columns = [RANK, METHOD, *map(metric_column, metrics), *([TIME] if timed else [])]
+    columns = [RANK, METHOD, *map(metric_column, metrics), *([POOLED] if pooled else []), *([TIME] if timed else [])]
     return Grid(f"Methods on {task_name(ranking)}", columns, in_blocks(ranking.rows, cells), named_by=1)
 
 
 def further_grid(ranking: Ranking) -> Grid:
     metrics = metrics_in(ranking, "further")
-    rows = {row.name: _metric_cells(row, metrics) for row in ranking.rows}
-    return _extra_grid("Further metrics", map(metric_column, metrics), rows)
+    columns = [Column("Further metrics", order="text"), *map(metric_column, metrics)]
+    blocks = in_blocks(ranking.rows, lambda row: [Cell(row.name), *_metric_cells(row, metrics)])
+    return Grid(f"Further metrics on {task_name(ranking)}", columns, blocks)
 
 
 def quality_grid(ranking: Ranking) -> Grid:
     """Of the shared answers, and of each method's re-ranked ones."""
     held = {row.name: row.result.quality for row in ranking.rows if "base" in row.result.quality}
     rows = {"base": max((own["base"] for own in held.values()), key=len)} if held else {}
-    rows |= {name: own["calibrated"] for name, own in held.items() if "calibrated" in own}
+    rows |= {name: own["calibrated"] for name, own in sorted(held.items()) if "calibrated" in own}
     keys = [key for key in QUALITY if any(key in values for values in rows.values())]
     cells = {name: [interval_cell(values.get(key)) for key in keys] for name, values in rows.items()}
     return _extra_grid("Answer quality", (QUALITY[key] for key in keys), cells)
@@ -206,7 +216,7 @@ def cost_grid(ranking: Ranking) -> Grid:
     return _extra_grid("Cost beyond the answer", (Column(label, order="ascending") for label in labels), rows)
 
 
-def pooled_grid(ranking: Ranking) -> Grid:
+def _pooled_grid(ranking: Ranking) -> Grid:
     pooled = {
         row.name: row.result.metrics.get("auroc_with_clean") for row in (*ranking.contenders, *ranking.own_answers)
     }

@@ -62,7 +62,7 @@ def test_terminal_table(run):
     assert (best["A-Acc"][:5], best["ER"], best["Cover"], silent["R-Acc"]) == ("0.925", "0.425", "0.500", "n/a")
     assert rows[0][2:] + rows[8][1:] == [
         *("A-Acc", "AUROC", "AUROC-within", "Cov@1%", "Cov@5%", "Cov@10%"),
-        *("ER", "Cover", "R-Acc", "A-Prec", "Det-F1", "AURC", "ECE", "Brier", "H-Score"),
+        *("Cover", "ER", "R-Acc", "A-Prec", "AURC", "ECE", "Brier", "H-Score", "Det-F1"),
     ]
     assert max(map(len, lines)) <= 131
 

@@ -35,7 +35,7 @@ def names(table):
 
 def test_sorting_and_filtering_by_keyboard(page, results):
     page.get_by_role("link", name="signs", exact=True).last.press("Enter")
-    table = page.get_by_role("table", name="Methods on signs")
+    table = page.get_by_role("table", name="Further metrics on signs")
     home = [each for each in results if each.config["tasks"] == ["signs"] and not each.identity.perturbation]
     ranked = [each for each in home if each.role != "bound" and not each.own_answers]
     by_brier = [each.identity.method for each in sorted(ranked, key=lambda each: each.metrics["brier"].value)]
@@ -52,9 +52,9 @@ def test_sorting_and_filtering_by_keyboard(page, results):
         table.get_by_role("button", name="R-Acc").click()
         assert names(table)[-1] == "always_abstain"
 
-    page.get_by_label("Filter").first.press_sequentially("TOKEN")
+    page.get_by_label("Filter").nth(1).press_sequentially("TOKEN")
     assert names(table) == ["token_prob"]
-    expect(page.locator("output").first).to_have_text("1 of 9 rows")
+    expect(page.locator("output").nth(1)).to_have_text("1 of 9 rows")
     expect(table.get_by_text("Floors and ceiling")).to_be_hidden()
 
 
@@ -76,6 +76,14 @@ def test_every_tab_fits_a_phone(browser, site):
             page.wait_for_load_state()
             page.evaluate("document.querySelectorAll('details').forEach((each) => each.open = true)")
             assert page.evaluate("document.documentElement.scrollWidth") == 360, tab
+
+
+def test_no_table_scrolls_sideways_on_a_laptop(browser, site):
+    with visit(browser, site, viewport={"width": 1300, "height": 800}) as page:
+        for path in site.glob("table-*.html"):
+            page.goto(path.as_uri())
+            boxes = "[document.documentElement, ...document.querySelectorAll('.scroll')]"
+            assert page.evaluate(f"{boxes}.every((box) => box.scrollWidth <= box.clientWidth)"), path.name
 
 
 def test_tables_and_charts_need_no_script(browser, site):

@@ -12,10 +12,10 @@ from harness.metrics import METRICS, estimate
 from harness.report import rank
 from harness.report.comparing import overalls
 from harness.report.loading import outcomes_of
-from harness.report.site.figures import bins, risks
+from harness.report.site.figures import bins, entropy_maps, risks
 from harness.report.site.pages import read_papers
 from harness.report.tables import BOUND_DESCRIPTIONS, QUALITY
-from tests.report.results import make_result
+from tests.report.results import made, make_result
 from tests.site.studies import BOUNDS, Table, study, write
 
 MARKUP = r"=<script>x</script> & {{7*7}} \input{a} 5%"
@@ -119,6 +119,23 @@ def test_overall_gives_nothing_for_skipping_a_task():
     assert value == pytest.approx((0.9 + 0.8) / 2)
     assert low < value < high
     assert overall.lines[-1].name == "shirker"
+
+
+def test_overall_drops_a_corrected_table_even_if_too_few_rows_are_left_to_rank():
+    tables = [make_result("a", task=task, fitted_on=task, **made(1)) for task in ("signs", "forms", "menus")]
+    shorter = {"labels": (1, 0) * 10, "examples": "f" * 64, "answers": "b" * 64, **made(2)}
+    for rerun, counted in ((make_result("a", **shorter), 2), (make_result("a", limit=20, **shorter), 3)):
+        (overall,) = overalls(rank([*tables, rerun]))
+        assert len(overall.rankings) == counted
+
+
+def test_the_entropy_axis_stops_at_four_nats_and_keeps_every_question():
+    result = Table().result("honestvqa")
+    entropies = [40.0 * (at % 2) for at in range(len(result.questions.id))]
+    (ranking,) = rank([result.model_copy(update={"details": result.details | {"entropy": entropies}})])
+    for chart in entropy_maps(ranking.rows[0]).charts:
+        assert (chart.y.high, chart.y.ticks[4]) == (4, "4+")
+        assert sum(int(shape["text"].split("/")[1]) for shape in chart.shapes if "text" in shape) == result.n
 
 
 def test_two_models_on_the_same_questions_do_not_narrow_the_interval():
