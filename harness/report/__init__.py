@@ -2,13 +2,11 @@
 
 from harness.report.formats import FORMATS, render, render_metrics
 from harness.report.loading import load_results, read_confidences
-from harness.report.ranking import Ranking, ResultRow, rank, row_names
+from harness.report.ranking import rank, row_names
 from harness.report.site import build_leaderboard
 
 __all__ = [
     "FORMATS",
-    "Ranking",
-    "ResultRow",
     "build_leaderboard",
     "load_results",
     "rank",

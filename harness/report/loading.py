@@ -118,15 +118,8 @@ def read_confidences(path: Path | str, threshold: float) -> Outcomes:
     table = read_table(path, required=("confidence", "correct"))
     if not table.rows:
         raise HarnessError(f"{path} has a header but no rows; add one row per question")
-    rows = [
-        (
-            _unit(row, "confidence", path),
-            _unit(row, "correct", path),
-            _name(row, "field", path),
-            _name(row, "group", path),
-        )
-        for row in table.rows
-    ]
+    readers: dict[str, Any] = {"confidence": _unit, "correct": _unit, "field": _name, "group": _name}
+    rows = [tuple(read(row, column, path) for column, read in readers.items()) for row in table.rows]
     confidence, labels, fields, groups = zip(*sorted(rows), strict=True)  # so that row numbers owe nothing to the order
     if "group" not in table.columns:
         log.info("%s has no 'group' column, so the intervals take every row as independent", path)
