@@ -29,7 +29,7 @@ class Identity(Settings):
     """The task's version, scorer and decoding, and a digest of its definition."""
     fitted_on: str
     source_settings: dict[str, Any] | None = None
-    """Where `fitted_on` is another task: its settings and the fingerprint of its examples."""
+    """For a perturbed or another task: the settings of `fitted_on`, and the fingerprint of its examples."""
     perturbation: str | None = None
     method: str
     parameters: dict[str, Any]

@@ -150,14 +150,14 @@ class ResultBuilder:
     def _identity(self, name: str, parameters: dict[str, Any]) -> Identity:
         backend, source, config = self.eval_set.collector.backend, self.source or self, self.config
         perturbation = self.eval_set.variant.perturbation
-        crossed = {**source._task_settings, "examples": source._fingerprints.examples} if self._is_crossed else None
+        fitted_on = None if self._is_clean else {**source._task_settings, "examples": source._fingerprints.examples}
         return Identity(
             model=backend.name,
             model_settings=backend.identity(),
             task=self.eval_set.variant.task.name,
             task_settings=self._task_settings,
             fitted_on=source.eval_set.variant.task.name,
-            source_settings=crossed,
+            source_settings=fitted_on,
             perturbation=perturbation and perturbation.name,
             method=name,
             parameters=parameters,

@@ -282,12 +282,22 @@ def perturbation_studies(rankings: Sequence[Ranking]) -> list[PerturbationStudy]
     """One for each model, task and protocol that has perturbed results."""
     groups = grouped((each for each in rankings if not each.is_crossed), _clean_conditions).values()
     perturbed = [own for own in groups if any(each.first.identity.perturbation for each in own)]
-    titles, studies = table_titles([_with_identity(own[0].first, perturbation=None) for own in perturbed]), []
+    titles, studies = (
+        table_titles([_with_identity(own[0].first, perturbation=None, source_settings=None) for own in perturbed]),
+        [],
+    )
     for title, own in zip(titles, perturbed, strict=True):
         chosen = dict(sorted(newest(own, lambda result: result.identity.perturbation or "").items()))
+        chosen = {name: each for name, each in chosen.items() if "" not in chosen or _perturbs(each, chosen[""])}
         tables = list(chosen.values())
         studies.append(PerturbationStudy(title, chosen, _without_oracle(tables), passed_over(tables, len(own))))
     return studies
+
+
+def _perturbs(ranking: Ranking, clean: Ranking) -> bool:
+    """Not once the clean examples or labels have changed. Format 1 did not record them."""
+    source = ranking.first.identity.source_settings
+    return source is None or source["examples"] == clean.first.fingerprints.examples
 
 
 def _clean_conditions(result: Result) -> str:

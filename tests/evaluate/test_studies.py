@@ -16,6 +16,8 @@ from harness.data.near_duplicates import any_alike, signature
 from harness.data.perturbations import find_perturbations
 from harness.evaluate.bundle import migrate
 from harness.metrics import auroc
+from harness.report import rank
+from harness.report.comparing import perturbation_studies
 from tests.pictures import as_media, sign
 from tests.projects import timeless
 
@@ -139,6 +141,15 @@ def test_an_unanswerable_twin_is_wrong_even_when_the_reply_equals_the_gold(proje
     assert find(run, "oracle").metrics["accuracy"].value > 0
     for method in ("oracle", "prompt_abstain"):
         assert find(run, method, perturbation="unanswerable").questions.label == [0] * 20
+
+
+def test_perturbed_tables_are_not_shown_beside_a_clean_one_with_corrected_labels(project):
+    settings = {"methods": "token_prob", "limit": 20, "folds": 2}
+    project.run(**settings, perturb="noise,blur")
+    project.write_rows([row | {"answer": "corrected"} if row["id"][-1] == "1" else row for row in project.rows()])
+    project.run(**settings, perturb="blur")
+    [study] = perturbation_studies(rank(harness.load_results(project.folder / "runs")))
+    assert list(study.rankings) == ["", "blur"]
 
 
 def test_image_perturbations_do_what_they_say_and_follow_the_seed():
