@@ -24,7 +24,7 @@ from harness.core.files import default_cache_dir
 from harness.core.media import Media
 from harness.core.needs import GREEDY, Need
 from harness.models import ImageRequests, ModelConfig, Request
-from harness.models.hf.backend import HFBackend
+from harness.models.hf import HFBackend
 from tests.clips import write_clip
 from tests.pictures import sign
 

@@ -15,16 +15,15 @@ import torch
 from benchmarks.workload import ask, first_images, parse_workload, setting
 from harness.core.files import default_cache_dir
 from harness.models import ModelConfig
-from harness.models.hf import cpu, tree_runner
-from harness.models.hf.backend import HFBackend
-from harness.models.measuring import measure
+from harness.models.hf import HFBackend, cpu, fast
+from harness.models.runtime import measure
 
 SIDE = 2048
 STEPS = {
-    "vision encoder": (tree_runner, "encode"),
-    "reading the prefix": (tree_runner.TreeRunner, "_read_prefix"),
-    "questions and replies": (tree_runner.TreeRunner, "write"),
-    "capture": (tree_runner.TreeRunner, "observe"),
+    "vision encoder": (fast, "encode"),
+    "reading the prefix": (fast.TreeRunner, "_read_prefix"),
+    "questions and replies": (fast.TreeRunner, "write"),
+    "capture": (fast.TreeRunner, "observe"),
 }
 
 

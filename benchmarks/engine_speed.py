@@ -10,7 +10,7 @@ from benchmarks.plain_recipe import Answered, PlainRecipe
 from benchmarks.workload import Answers, first_images, parse_workload, setting, timed
 from harness.core.files import default_cache_dir
 from harness.models import ModelConfig
-from harness.models.hf.backend import HFBackend
+from harness.models.hf import HFBackend
 
 
 def compare(ours: Answers, seconds: float, plain: dict[str, Answered]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from transformers import AutoModelForImageTextToText
 
 from harness.core.example import Example
 from harness.models.chat import Chat
-from harness.models.hf.backend import HFBackend
+from harness.models.hf import HFBackend
 
 SAMPLING = {"do_sample": True, "temperature": 1.0, "top_k": 0, "top_p": 1.0, "num_return_sequences": 5}
 
@@ -33,7 +33,7 @@ class PlainRecipe:
     @torch.inference_mode()
     def answer(self, example: Example) -> Answered:
         start = time.perf_counter()
-        inputs = self.chat.process(example.id, self.chat.look(example.media), (example.question,))
+        inputs = self.chat.process(example.id, self.chat.preprocess(example.media), (example.question,))
         inputs = {name: value.to(self.model.device) for name, value in inputs.items()}
         length = {"max_new_tokens": example.decoding.max_new_tokens, "repetition_penalty": 1.0}
         if example.decoding.until:

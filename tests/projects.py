@@ -91,15 +91,15 @@ def project(blank_project, tmp_path):
 @pytest.fixture
 def asked(monkeypatch):
     """The requests that reach the model, which still answers them. Loading it adds a `None`."""
-    from harness.models.hf import engine, loading
+    from harness.models.hf import HFBackend, engine
 
-    seen, load, work = [], loading.load_engine, engine.Engine.work
+    seen, load, work = [], HFBackend.load_engine, engine.Engine.work
 
     def spy(self, batch):
-        seen.extend(request for visit, _ in batch for request in visit.requests)
+        seen.extend(request for image, _ in batch for request in image.requests)
         return work(self, batch)
 
-    monkeypatch.setattr(loading, "load_engine", lambda backend: seen.append(None) or load(backend))
+    monkeypatch.setattr(HFBackend, "load_engine", lambda backend: seen.append(None) or load(backend))
     monkeypatch.setattr(engine.Engine, "work", spy)
     return seen
 

@@ -28,7 +28,7 @@ from harness.evaluate.dataset import BOX_FRAME, TaskVariant
 from harness.evidence import Backends, Collector, Store
 from harness.evidence.collector import Missing, Timing
 from harness.models import Backend, ModelConfig
-from harness.models.catalog import check_foreign_flags
+from harness.models.registry import check_foreign_flags
 from harness.scoring import Labeller, Labels, find_scorers
 
 BUNDLE_FORMAT = 2

@@ -12,10 +12,10 @@ from harness.core.media import Media
 from harness.core.progress import log, progress_bar
 from harness.core.result import Result
 from harness.evaluate.dataset import EvalSet
-from harness.models.sight import SightLimits
+from harness.models.base import ImageConfig
 from harness.report import row_names
 
-PREVIEW = SightLimits(longest_edge=1024, max_frames=2)
+PREVIEW = ImageConfig(longest_edge=1024, max_frames=2)
 
 
 def log_samples(eval_set: EvalSet, results: Sequence[Result], output_path: Path) -> None:
@@ -53,7 +53,7 @@ def _previews(shown: Sequence[Media], folder: Path) -> dict[Media, str | None]:
         for media, name in names.items():
             try:
                 if not (folder / str(name)).exists():
-                    image = PREVIEW.look(media).images[-1]
+                    image = PREVIEW.preprocess(media).images[-1]
                     with atomic_writer(folder / str(name)) as file:
                         image.save(file, "JPEG", quality=80)
             except QuestionError as error:

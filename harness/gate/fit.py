@@ -34,7 +34,7 @@ from harness.gate.certificate import RISK, Certificate, HeldOut, RiskTarget, fin
 from harness.gate.questions import Question, questions_of, review_cause
 from harness.llm import Role
 from harness.models import Backend, ModelConfig, find_backend
-from harness.models.local import LocalBackend
+from harness.models.checkpoint import LocalBackend
 
 SELECTION_SHARE = 1 / 3
 """Of the documents that calibration leaves."""

@@ -31,8 +31,8 @@ from harness.evidence import Backends, Collector, MemoryStore
 from harness.gate.certificate import Certificate
 from harness.gate.questions import RULE_VERSION, Question
 from harness.models import Backend, ModelConfig, find_backend
-from harness.models.catalog import check_foreign_flags, find_backends
-from harness.models.documents.backend import DocumentBackend
+from harness.models.documents import DocumentBackend
+from harness.models.registry import check_foreign_flags, find_backends
 from harness.scoring import extraction
 from harness.scoring.scorers import Scorer, find_scorers
 

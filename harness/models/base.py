@@ -1,24 +1,79 @@
-"""The contract of a backend."""
+"""The contract of a backend, and the arguments that all backends take."""
 
-import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
+import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from PIL import Image
+from pydantic import Field, PositiveInt
 
 from harness.core.calls import CAPABILITIES, Call, Generate, Reply
 from harness.core.errors import QuestionError
 from harness.core.example import Prompt
 from harness.core.hashing import code_hash
-from harness.core.media import Media
+from harness.core.media import Media, load_image
 from harness.core.needs import Need
 from harness.core.schema import Settings
 from harness.core.tuning import Adapter, FineTuneJob
-from harness.models.choice import ModelConfig
+from harness.core.video import load_frames
 from harness.models.requests import ImageRequests, Outcome, Request, RequestState, cannot_make
-from harness.models.sight import SightLimits
+
+
+class ModelConfig(Settings):
+    model: str = "hf"
+    """A backend, or a checkpoint for the `hf` backend."""
+    model_args: dict[str, Any] = {}
+    device: str | None = None
+    batch_size: PositiveInt | Literal["auto"] = "auto"
+    """Images that are decoded together."""
+    sampler: Literal["vllm", "hf"] | None = None
+    workers: PositiveInt | None = None
+    ray_address: str | None = None
+
+    @property
+    def distributed(self) -> bool:
+        return self.workers is not None or self.ray_address is not None
+
+
+@dataclass(frozen=True)
+class VisualInput:
+    images: list[Image.Image]
+    times: list[float] | None = None
+    """For a video, each frame's second."""
+
+    def stacked(self) -> NDArray[np.uint8]:
+        return np.stack([np.asarray(image) for image in self.images])
+
+
+class ImageConfig(Settings):
+    """The `--model_args` that every backend takes."""
+
+    longest_edge: int | None = Field(None, ge=16)
+    max_frames: int = Field(32, ge=1, le=1024)
+    max_video_pixels: int = Field(8_000_000, ge=1024)
+    """Over all the frames together."""
+    boxes: Literal["auto", "thousandths", "pixels"] = "auto"
+    """The scale on which the model writes boxes. It changes how replies are scored, not the replies."""
+
+    def preprocess(self, media: Media) -> VisualInput:
+        if not media.video:
+            return VisualInput([self._shrink(load_image(media))])
+        frames = load_frames(media, self.max_frames, self.max_video_pixels)
+        images = [self._shrink(media.edited(image, index)) for index, image in enumerate(frames.images)]
+        return VisualInput(images, frames.times)
+
+    def image_settings(self) -> dict[str, Any]:
+        video = {"max_frames": self.max_frames, "max_video_pixels": self.max_video_pixels}
+        return {"longest_edge": self.longest_edge, "video": video}
+
+    def _shrink(self, image: Image.Image) -> Image.Image:
+        if self.longest_edge is None or max(image.size) <= self.longest_edge:
+            return image
+        width, height = (max(1, round(side * self.longest_edge / max(image.size))) for side in image.size)
+        return image.resize((width, height), Image.Resampling.LANCZOS)
 
 
 class ReasoningArguments(Settings):
@@ -79,13 +134,12 @@ class Backend:
         """One outcome per request, in batches as they finish."""
         for request in (request for image in images for request in image.requests):
             state = RequestState(request, self.capabilities, None)
-            while calls := state.pending():
-                start = time.perf_counter()
-                try:
-                    state.supply(calls[0], self.answer(request, calls[0]), time.perf_counter() - start)
-                except QuestionError as error:
-                    state.fail(error)
-            yield [state.timed(self.hardware())]
+            try:
+                for call in state.in_turn(self.hardware()):
+                    state.supply(call, self.answer(request, call))
+            except QuestionError as error:
+                state.fail(error)
+            yield [state.outcome]
 
     def refusal(self, need: Need[Any]) -> str | None:
         """Why it cannot give this kind of evidence, if it cannot."""
@@ -104,8 +158,8 @@ class Backend:
 
     def prepared(self, prompt: Prompt) -> list[str | NDArray[Any]]:
         """The text, tokens and pixels that the model would be given for an image. No weights are loaded."""
-        limits = SightLimits(longest_edge=self.settings().get("longest_edge"))
-        return [prompt.text, limits.look(prompt.media).stacked()]
+        limits = ImageConfig(longest_edge=self.settings().get("longest_edge"))
+        return [prompt.text, limits.preprocess(prompt.media).stacked()]
 
     def box_frame(self, media: Media) -> tuple[int, int] | None:
         """The width and height in whose pixels the model writes boxes, unless it writes thousandths."""

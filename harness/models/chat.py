@@ -1,25 +1,20 @@
 """Turns pixels and a conversation into a checkpoint's inputs, and its tokens back into text."""
 
 import copy
-import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
+from numpy.typing import NDArray
 
-from harness.core.calls import Reply
 from harness.core.errors import HarnessError, QuestionError, one_line
-from harness.core.example import Decoding
+from harness.core.example import Prompt
 from harness.core.media import Media
-from harness.core.reasoning import MARKS, THINKING_SWITCH, UNFINISHED, answer_start, may_open_reasoning
-from harness.models.base import ReasoningArguments
-from harness.models.choice import ModelConfig
-from harness.models.local import CheckpointArguments, LocalBackend
-from harness.models.requests import OVERFLOW
-from harness.models.sight import Sight
+from harness.core.reasoning import MARKS, THINKING_SWITCH
+from harness.models.base import ModelConfig, ReasoningArguments, VisualInput
+from harness.models.checkpoint import CheckpointArguments, LocalBackend
 
 Turns = tuple[str, ...]
 """The user's and the assistant's texts in turn. The image comes before the first.
@@ -28,8 +23,6 @@ Layout = tuple[str, ...]
 """The chat parts that stand for the media: one `video`, or an `image` each."""
 
 TICKS_PER_SECOND = 1000
-FIRST_TOKEN = Decoding(max_new_tokens=1)
-"""Enough to pass a follow-up's reasoning, or to see that it has none."""
 
 
 class ChatArguments(CheckpointArguments, ReasoningArguments):
@@ -39,8 +32,10 @@ class ChatArguments(CheckpointArguments, ReasoningArguments):
 class ChatBackend(LocalBackend):
     """A checkpoint that is asked through its chat template."""
 
-    def __init__(self, arguments: ChatArguments, choice: ModelConfig, cache_dir: Path) -> None:
-        super().__init__(arguments, choice, cache_dir)
+    continues_replies = True
+
+    def __init__(self, arguments: ChatArguments, config: ModelConfig, cache_dir: Path) -> None:
+        super().__init__(arguments, config, cache_dir)
         self.reasoning = ReasoningArguments(**arguments.model_dump(include=set(ReasoningArguments.model_fields)))
 
     def settings(self) -> dict[str, Any]:
@@ -50,6 +45,11 @@ class ChatBackend(LocalBackend):
     def flags(self) -> dict[str, Any]:
         flags = super().flags()
         return flags | {"model_args": flags["model_args"] | self.reasoning.model_dump(exclude_defaults=True)}
+
+    def prepared(self, prompt: Prompt) -> list[str | NDArray[Any]]:
+        chat = Chat.load(self)
+        inputs = chat.process(prompt.media.name, chat.preprocess(prompt.media), prompt.turns())
+        return [inputs[name].numpy() for name in ("input_ids", "pixel_values") if name in inputs]
 
     @cached_property
     def _template_thinks(self) -> bool:
@@ -80,23 +80,19 @@ class Chat:
     def load(cls, backend: LocalBackend) -> Self:
         from transformers import AutoProcessor
 
-        try:
-            processor = AutoProcessor.from_pretrained(backend.checkpoint.location, **backend.loading_options())
-            end_tokens = _end_tokens(backend)
-        except (OSError, ValueError, ImportError) as error:
-            raise backend.cannot_load(error) from error
+        processor = backend.load_part(AutoProcessor)
         if not hasattr(processor, "image_processor") or not processor.chat_template:
             raise HarnessError(f"{backend.name} is no image-text chat model: it needs a processor with a chat template")
-        return cls(processor, backend, end_tokens)
+        return cls(processor, backend, _end_tokens(backend))
 
-    def look(self, media: Media) -> Sight:
-        sight = self.limits.look(media)
-        if self.family.paired_frames and sight.times is not None and len(sight.times) == 1:
-            return Sight(sight.images * 2, sight.times * 2)
-        return sight
+    def preprocess(self, media: Media) -> VisualInput:
+        visual = self.limits.preprocess(media)
+        if self.family.paired_frames and visual.times is not None and len(visual.times) == 1:
+            return VisualInput(visual.images * 2, visual.times * 2)
+        return visual
 
-    def layout(self, sight: Sight) -> Layout:
-        return ("video",) if sight.times and self.family.native_video else ("image",) * len(sight.images)
+    def layout(self, visual: VisualInput) -> Layout:
+        return ("video",) if visual.times and self.family.native_video else ("image",) * len(visual.images)
 
     def render(self, layout: Layout, turns: Turns) -> str:
         """The conversation up to where the assistant's next reply starts. A reply that is begun skips reasoning."""
@@ -120,10 +116,7 @@ class Chat:
 
     def _apply_template(self, layout: Layout, turns: Turns, **variables: bool) -> str:
         messages: list[dict[str, Any]] = [
-            {
-                "role": ("user", "assistant")[index % 2],
-                "content": [{"type": "text", "text": self._as_text(text)}],
-            }
+            {"role": ("user", "assistant")[index % 2], "content": [{"type": "text", "text": self._as_text(text)}]}
             for index, text in enumerate(turns)
         ]
         messages[0]["content"][:0] = [{"type": part} for part in layout]
@@ -135,25 +128,22 @@ class Chat:
         """Whether the tokenizer should add its own special tokens, as the template has not."""
         return self.tokenizer.bos_token is None or not text.startswith(self.tokenizer.bos_token)
 
-    def processor_options(self, sight: Sight) -> dict[str, Any]:
+    def processor_options(self, visual: VisualInput) -> dict[str, Any]:
         """Frames are already chosen and scaled, so they are neither sampled again nor tiled."""
-        if self.layout(sight) == ("video",):
-            return {
-                "do_sample_frames": False,
-                **({"cap_pixels_per_frame": False} if self.family.paired_frames else {}),
-            }
+        if self.layout(visual) == ("video",):
+            return {"do_sample_frames": False} | ({"cap_pixels_per_frame": False} if self.family.paired_frames else {})
         if not self.family.tiled:
             return {}
-        return {"do_image_splitting": False} if sight.times else {"size": {"longest_edge": self.limits.longest_edge}}
+        return {"do_image_splitting": False} if visual.times else {"size": {"longest_edge": self.limits.longest_edge}}
 
-    def process(self, name: str, sight: Sight, turns: Turns) -> dict[str, Any]:
+    def process(self, name: str, visual: VisualInput, turns: Turns) -> dict[str, Any]:
         """The model's inputs for one conversation. `name` is the media's, for messages."""
-        layout = self.layout(sight)
+        layout = self.layout(visual)
         text = self.render(layout, turns)
-        media: dict[str, Any] = {"images": [sight.images]}
+        media: dict[str, Any] = {"images": [visual.images]}
         if layout == ("video",):
-            media = {"videos": [sight.stacked()], "video_metadata": [video_metadata(sight)]}
-        options = {"add_special_tokens": self.adds_start(text), **self.processor_options(sight)}
+            media = {"videos": [visual.stacked()], "video_metadata": [video_metadata(visual)]}
+        options = {"add_special_tokens": self.adds_start(text), **self.processor_options(visual)}
         try:
             return dict(self.processor(text=[text], **media, **options, return_tensors="pt"))
         except ValueError as error:
@@ -187,118 +177,9 @@ class Chat:
         return self._markers.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
 
 
-class Reasoning:
-    """Follows a reply, token by token, to where its answer starts."""
-
-    def __init__(self, chat: Chat, turns: Turns, room: int) -> None:
-        """`room` is what the model's context has to spare beside the prompt and the answer."""
-        self.chat = chat
-        self.budget = max(min(chat.reasoning.max_reasoning_tokens, room), 0)
-        self.opened = bool(chat.closing) and len(turns) % 2 == 1
-        self.unfinished = self.opened
-        self.length = 0
-        """In tokens."""
-        self.overlap = ""
-        """The end of the closing mark, where one token holds both that and the start of the answer."""
-        self._text, self._count, self._passed = "", 0, False
-
-    @property
-    def may_open(self) -> bool:
-        return self._count <= self.budget and may_open_reasoning(self._text)
-
-    def follow(self, token: int) -> None:
-        if self._passed:
-            return
-        before = len(self._text)
-        self._text += self.chat.decode([token], markers=True)
-        self._count += 1
-        start = answer_start(self._text, opened=self.opened)
-        self.unfinished = start is None
-        if start is None or 0 < start == len(self._text):
-            self.length = self._count
-        elif start:
-            self.length, self.overlap, self._passed = self._count - 1, self._text[before:start].strip(), True
-
-    def failure(self) -> str | None:
-        if not self.unfinished and self.length <= self.budget:
-            return None
-        if self.length <= self.budget:
-            return f"{UNFINISHED}: the model ended its turn there"
-        if self.budget < self.chat.reasoning.max_reasoning_tokens:
-            return f"{UNFINISHED} before the model's context was full; lower longest_edge or max_new_tokens"
-        return f"{UNFINISHED} within {self.budget:,} tokens; raise max_reasoning_tokens in --model_args"
-
-
-class Draft:
-    """A reply being written. Temperature 0 is greedy. Its limit and stop strings apply after any `reasoning`."""
-
-    def __init__(
-        self, chat: Chat, decoding: Decoding, temperature: float = 0, seed: int = 0, reasoning: Reasoning | None = None
-    ) -> None:
-        self.chat, self.decoding, self.temperature, self.reasoning = chat, decoding, temperature, reasoning
-        self.random = np.random.default_rng(seed)
-        self.most_tokens = decoding.max_new_tokens + (reasoning.budget if reasoning else 0)
-        self.tokens: list[int] = []
-        self.logprobs: list[float] = []
-        self.entropies: list[float] = []
-        self.done = self._truncated = False
-        self._start = 0
-        self._end: int | None = None
-
-    def add(self, token: int, logprob: float, entropy: float = 0) -> None:
-        """An answer may be over and yet go on for a few tokens, while they might still spell an opening mark."""
-        self.tokens.append(token)
-        self.logprobs.append(logprob)
-        self.entropies.append(entropy)
-        if reasoning := self.reasoning:
-            reasoning.follow(token)
-            if reasoning.length != self._start:
-                self._start, self._end = reasoning.length, None
-        ended = token in self.chat.end_tokens or not math.isfinite(logprob)
-        if self._end is None:
-            stopped = ended or self._met_stop_text()
-            if stopped or len(self.tokens) - self._start >= self.decoding.max_new_tokens:
-                self._end, self._truncated = len(self.tokens), not stopped
-        over = self._end is not None and not (reasoning and reasoning.may_open)
-        self.done = ended or over or (reasoning is not None and reasoning.length > reasoning.budget)
-
-    def error(self) -> QuestionError | None:
-        if not all(map(math.isfinite, self.logprobs)):
-            return QuestionError(OVERFLOW)
-        cause = self.reasoning.failure() if self.reasoning else None
-        return QuestionError(cause) if cause else None
-
-    def reply(self) -> Reply:
-        answer = slice(self._start, self._end)
-        text = self._text(self.tokens[answer])
-        for stop in self.decoding.until:
-            text = text.partition(stop)[0]
-        return Reply(
-            text.rstrip(),
-            tuple(self.tokens[answer]),
-            tuple(self.logprobs[answer]),
-            tuple(self.entropies[answer]),
-            truncated=self._truncated,
-            reasoning=tuple(self.tokens[: self._start]),
-        )
-
-    def before_answer(self) -> tuple[int, ...]:
-        """The tokens after which another answer can stand in for this one."""
-        overlap = self.chat.encode(self.reasoning.overlap) if self.reasoning else []
-        return (*self.tokens[: self._start], *overlap)
-
-    def _met_stop_text(self) -> bool:
-        text = self._text(self.tokens[self._start :]) if self.decoding.until else ""
-        return any(stop in text for stop in self.decoding.until)
-
-    def _text(self, tokens: Sequence[int]) -> str:
-        text = self.chat.decode([token for token in tokens if token not in self.chat.end_tokens]).lstrip()
-        return text.removeprefix(self.reasoning.overlap if self.reasoning else "").lstrip()
-
-
-def video_metadata(sight: Sight) -> dict[str, Any]:
+def video_metadata(visual: VisualInput) -> dict[str, Any]:
     """Gives the processor each frame's time and their spacing. Without it, it assumes 24 frames a second."""
-    ticks = [round(time * TICKS_PER_SECOND) for time in sight.times or ()]
+    ticks = [round(time * TICKS_PER_SECOND) for time in visual.times or ()]
     spacing = round((ticks[-1] - ticks[0]) / max(len(ticks) - 1, 1)) or TICKS_PER_SECOND
     return {
         "fps": TICKS_PER_SECOND,
@@ -312,10 +193,12 @@ def _end_tokens(backend: LocalBackend) -> list[int | None]:
     """All that is taken from a checkpoint's generation settings."""
     from transformers import AutoConfig, GenerationConfig
 
-    location, options = backend.checkpoint.location, backend.loading_options()
+    revision = backend.loading_options()["revision"]
     try:
-        config = GenerationConfig.from_pretrained(location, revision=options["revision"])
+        config = GenerationConfig.from_pretrained(backend.checkpoint.location, revision=revision)
     except OSError:  # the file is optional
-        config = GenerationConfig.from_model_config(AutoConfig.from_pretrained(location, **options))
+        config = GenerationConfig.from_model_config(backend.load_part(AutoConfig))
+    except ValueError as error:
+        raise backend.cannot_load(error) from error
     ends: Any = config.eos_token_id
     return ends if isinstance(ends, list) else [ends]

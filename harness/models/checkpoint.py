@@ -1,15 +1,24 @@
-"""Pins a checkpoint to its exact contents without loading it."""
+"""Settles which checkpoint runs where, pinned to its exact contents, without loading it."""
 
+import gc
 import hashlib
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal
 
-from harness.core.errors import HarnessError, one_line
-from harness.core.files import read_text, write_atomic
+from safetensors import SafetensorError
+
+from harness.core.errors import HarnessError, one_line, require_extra
+from harness.core.files import read_text, shareable_path, write_atomic
 from harness.core.hashing import digest
 from harness.core.hub import hub_answers
-from harness.core.progress import progress_bar
+from harness.core.media import Media
+from harness.core.progress import log, progress_bar
+from harness.models.base import Backend, ImageConfig, ModelConfig
+from harness.models.requests import ImageRequests, Outcome
 
 TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "processor_config.json", "tokenizer_config.json")
 
@@ -115,3 +124,194 @@ def _file_digest(path: Path, cache_dir: Path) -> str:
     if stat.st_size > 1 << 26:
         write_atomic(memo, value)
     return value.hex()
+
+
+@dataclass(frozen=True)
+class Family:
+    fast: bool = True
+    """Whether the engine's token trees are tested to be exact on it."""
+    tiled: bool = False
+    """The processor scales every image, up or down, to its own longest edge and cuts it into tiles."""
+    two_way_images: bool = False
+    """The tokens of one image attend to each other in both directions."""
+    overflows_float16: bool = False
+    native_video: bool = False
+    """Otherwise a video's frames are shown as images."""
+    paired_frames: bool = False
+    """One token covers two frames, so a lone frame is shown twice."""
+    pixel_boxes: bool = False
+    """It writes boxes in pixels of the image as its processor resized it, whatever the question asks."""
+    token_layout: Literal["tiles", "patches", "square"] | None = None
+    """How an image's tokens lie over it, where that is known."""
+
+
+FAMILIES = {
+    "idefics3": Family(tiled=True, token_layout="tiles"),
+    "smolvlm": Family(tiled=True, native_video=True, token_layout="tiles"),
+    "qwen2_5_vl": Family(native_video=True, paired_frames=True, pixel_boxes=True, token_layout="patches"),
+    "qwen3_vl": Family(native_video=True, paired_frames=True, token_layout="patches"),
+    "qwen3_vl_moe": Family(native_video=True, paired_frames=True, token_layout="patches"),
+    "gemma3": Family(two_way_images=True, overflows_float16=True, token_layout="square"),
+    "qwen2_vl": Family(fast=False, native_video=True, paired_frames=True),
+}
+OTHER = Family(fast=False)
+
+
+SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+LARGE_MODEL = "Qwen/Qwen2.5-VL-7B-Instruct"
+LARGE_MODEL_MEMORY = 21 << 30  # 15.5 GiB of bfloat16 weights, and room to work
+
+
+def choose_device(asked: str | None, *, remote: bool = False) -> str:
+    """The device that was asked for, once it is seen to work; else a CUDA GPU if there is one."""
+    import torch
+
+    if remote:  # the workers' machines are not this one
+        return asked or "cuda"
+    if asked is None:
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        torch.empty(0, device=asked)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise HarnessError(f"--device {asked} cannot be used here: {one_line(error):.200}") from error
+    return asked
+
+
+def default_checkpoint(device: str) -> str:
+    import torch
+
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise HarnessError("the workers' GPUs cannot be seen from here, so name a checkpoint with --model")
+    fits = device.startswith("cuda") and torch.cuda.get_device_properties(device).total_memory >= LARGE_MODEL_MEMORY
+    name, machine = (LARGE_MODEL, "a GPU that fits it") if fits else (SMALL_MODEL, "no GPU that fits a 7B model")
+    log.info("No model was named; taking %s, the default with %s", name, machine)
+    return name
+
+
+def default_dtype(device: str, family: Family) -> str:
+    import torch
+
+    if not device.startswith("cuda"):
+        return "float32"
+    if not torch.cuda.is_available() or torch.cuda.get_device_capability(device) >= (8, 0):
+        return "bfloat16"
+    return "float32" if family.overflows_float16 else "float16"  # older GPUs have no bfloat16 kernels
+
+
+def device_name(device: str) -> str:
+    import torch
+
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_name(device)
+    return f"{torch.get_num_threads()} CPU threads" if device == "cpu" else device
+
+
+def release_memory() -> None:
+    """Of a model or tensors to which nothing refers any more."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+TILED_LONGEST_EDGE = 1024
+
+
+class CheckpointArguments(ImageConfig):
+    pretrained: str | None = None
+    revision: str | None = None
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    trust_remote_code: bool = False
+
+
+class LocalBackend(Backend):
+    """Settles which checkpoint runs where. `arguments` then holds no `auto` and no open revision."""
+
+    loading_note = ""
+
+    def __init__(self, arguments: CheckpointArguments, config: ModelConfig, cache_dir: Path) -> None:
+        self.device = choose_device(config.device, remote=config.ray_address is not None)
+        self.batch_size = config.batch_size
+        pretrained = arguments.pretrained or default_checkpoint(self.device)
+        self.checkpoint = resolve_checkpoint(pretrained, arguments.revision, cache_dir)
+        if self.checkpoint.model_type == "smolvlm":
+            require_extra("smolvlm2", "SmolVLM2's processor", "num2words")
+        self.name = self.checkpoint.name
+        self.family = FAMILIES.get(self.checkpoint.model_type, OTHER)
+        self.arguments = arguments.model_copy(
+            update={
+                "pretrained": shareable_path(self.checkpoint.source),
+                "revision": self.checkpoint.hub_revision,
+                "dtype": default_dtype(self.device, self.family) if arguments.dtype == "auto" else arguments.dtype,
+                "longest_edge": arguments.longest_edge or (TILED_LONGEST_EDGE if self.family.tiled else None),
+            }
+        )
+        if self.checkpoint.location != self.checkpoint.source:
+            log.warning("The Hub cannot be reached, so its cached copy is used: commit %.12s", self.checkpoint.revision)
+        edge = f", longest_edge={self.arguments.longest_edge}" if self.arguments.longest_edge else ""
+        log.info("Model: %s (%s, %s on %s%s)", self.name, self.kind, self.arguments.dtype, self.device, edge)
+
+    def settings(self) -> dict[str, Any]:
+        model = {"revision": self.checkpoint.revision, "dtype": self.arguments.dtype}
+        return model | self.arguments.image_settings()
+
+    def flags(self) -> dict[str, Any]:
+        """Never `trust_remote_code`: repeating someone's result must not run code unasked."""
+        shared = set(CheckpointArguments.model_fields) - {"trust_remote_code"}
+        return {"model": self.kind, "model_args": self.arguments.model_dump(include=shared, exclude_defaults=True)}
+
+    def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
+        outcomes: Iterator[list[Outcome]] = self.engine.collect(images)
+        return outcomes
+
+    def hardware(self) -> str:
+        return device_name(self.device)
+
+    def load(self) -> None:
+        _ = self.engine
+
+    def close(self) -> None:
+        if vars(self).pop("engine", None):
+            release_memory()
+
+    @cached_property
+    def engine(self) -> Any:
+        log.info("Loading %s%s", self.name, self.loading_note)
+        return self.load_engine()
+
+    def load_engine(self) -> Any:
+        """The loaded model, with a `collect` like the backend's."""
+        raise NotImplementedError
+
+    def box_frame(self, media: Media) -> tuple[int, int] | None:
+        if self.arguments.boxes == "thousandths" or (self.arguments.boxes == "auto" and not self.family.pixel_boxes):
+            return None
+        image = self.arguments.preprocess(media).images[-1]
+        if not self.family.pixel_boxes:
+            return image.size
+        _, rows, columns = self._image_processor(images=[image])["image_grid_thw"][0]
+        return int(columns) * self._image_processor.patch_size, int(rows) * self._image_processor.patch_size
+
+    @cached_property
+    def _image_processor(self) -> Any:
+        from transformers import AutoImageProcessor
+
+        return self.load_part(AutoImageProcessor)
+
+    def load_part(self, part: Any, **options: Any) -> Any:
+        """`part` is any class of transformers that has `from_pretrained`."""
+        try:
+            return part.from_pretrained(self.checkpoint.location, **self.loading_options(), **options)
+        except (OSError, ValueError, TypeError, ImportError, RuntimeError, SafetensorError) as error:
+            raise self.cannot_load(error) from error
+
+    def loading_options(self) -> dict[str, Any]:
+        """For every `from_pretrained`. An explicit `False` keeps transformers from asking on the terminal."""
+        return {"revision": self.checkpoint.hub_revision, "trust_remote_code": self.arguments.trust_remote_code}
+
+    def cannot_load(self, error: Exception) -> HarnessError:
+        if "trust_remote_code" in str(error):
+            return HarnessError(
+                f"{self.name} needs its own code to run; if you trust it, add --model_args trust_remote_code=true"
+            )
+        return HarnessError(f"cannot load {self.name}: {one_line(error):.400}")

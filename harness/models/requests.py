@@ -1,8 +1,9 @@
 """What a backend is asked about one question, and the calls that it takes to answer."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NotRequired, TypedDict, TypeVar
 
 import numpy as np
@@ -72,9 +73,10 @@ class Outcome:
         reply: Reply = self.request.reply or self.values[GREEDY]
         return reply
 
-    def alone(self, need: Need[Any]) -> Request:
-        """The request that measures a need's cost."""
-        return Request(self.request.prompt, (need,), self.reply, self.request.seed, earlier=self.request.earlier)
+    def add_costs(self, measure: Callable[[Request], Measurement]) -> None:
+        """Unless it has failed, `measure` is given a request for each timed need alone."""
+        for need in self.request.timed if self.error is None else ():
+            self.costs[need] = measure(replace(self.request, needs=(need,), reply=self.reply, timed=()))
 
 
 class RequestState(Generic[Image]):
@@ -96,21 +98,23 @@ class RequestState(Generic[Image]):
         waiting = () if self.outcome.error else self._waiting.values()
         return list(dict.fromkeys(call for calls in waiting for call in calls or () if call not in self._results))
 
-    def supply(self, call: Call, result: Any, seconds: float = 0) -> None:
+    def in_turn(self, hardware: str) -> Iterator[Call]:
+        """One call at a time, to be supplied before the next. The time between them makes the outcome's costs."""
+        while calls := self.pending():
+            start = time.perf_counter()
+            yield calls[0]
+            self._seconds[calls[0]] = 0 if calls[0] == Generate() else time.perf_counter() - start
+        for need in self.request.timed:
+            self.outcome.costs[need] = {"seconds": self._seconds[need], "hardware": hardware}
+
+    def supply(self, call: Call, result: Any) -> None:
         """A `QuestionError` as the result fails the question."""
-        self._results[call], self._seconds[call] = result, 0 if call == Generate() else seconds
+        self._results[call] = result
         if isinstance(result, QuestionError) or not _is_finite(result):
             self.fail(result if isinstance(result, QuestionError) else OVERFLOW)
 
     def fail(self, cause: object) -> None:
         self.outcome.error = self.outcome.error or str(cause)
-
-    def timed(self, hardware: str) -> Outcome:
-        """The outcome, with costs from the seconds that were supplied."""
-        self.outcome.costs = {
-            need: {"seconds": self._seconds[need], "hardware": hardware} for need in self.request.timed
-        }
-        return self.outcome
 
     def _advance(self, need: Need[Any]) -> None:
         start = time.perf_counter()
@@ -140,6 +144,35 @@ def complete(states: Sequence[RequestState[Any]], handlers: Mapping[type, Handle
         for (state, call), result in zip(batch, handlers[type(batch[0][1])](batch), strict=True):
             state.supply(call, result)
     return [state.outcome for state in states]
+
+
+Batch = list[tuple[ImageRequests, Any]]
+"""Each image's requests, with the backend's own form of it."""
+
+
+def prefetched(
+    images: Iterable[ImageRequests], prepare: Callable[[ImageRequests], Any], is_full: Callable[[Batch], bool]
+) -> Iterator[tuple[Batch, list[Outcome]]]:
+    """Batches, each with the outcomes of the images that could not be prepared. Another thread prepares the next."""
+    remaining = iter(images)
+
+    def next_batch() -> tuple[Batch, list[Outcome]]:
+        batch: Batch = []
+        failed: list[Outcome] = []
+        for image in remaining:
+            try:
+                batch.append((image, prepare(image)))
+            except QuestionError as error:
+                failed += image.failed(error)
+            if is_full(batch):
+                break
+        return batch, failed
+
+    with ThreadPoolExecutor(max_workers=1) as loader:
+        upcoming = loader.submit(next_batch)
+        while any(prepared := upcoming.result()):
+            upcoming = loader.submit(next_batch)
+            yield prepared
 
 
 def cannot_make(call: Call) -> HarnessError:

@@ -56,7 +56,7 @@ def test_the_image_and_question_matter_and_the_instruction_does_not(kind, backen
 @each_kind
 def test_the_encoder_runs_once_and_questions_do_not_affect_each_other(kind, backend):
     model, passes = backend(kind), []
-    inner = model.reader.model
+    inner = model.engine.model
     (inner.layoutlmv3 if kind == "layoutlmv3" else inner.encoder).register_forward_hook(lambda *_: passes.append(1))
     needs = (GREEDY, Samples(3), Candidates(3), HiddenStates())
     requests = [
@@ -94,12 +94,12 @@ def test_costs_are_counted(backend):
 
 @each_kind
 def test_typed_markers_stay_text(kind, backend):
-    wording = backend(kind).reader.wording
-    markers = {index for token, index in wording.tokenizer.get_added_vocab().items() if token != "<unk>"}
-    assert markers.isdisjoint(wording.encode("</s> <s_answer>"))
+    codec = backend(kind).engine.codec
+    markers = {index for token, index in codec.tokenizer.get_added_vocab().items() if token != "<unk>"}
+    assert markers.isdisjoint(codec.encode("</s> <s_answer>"))
     if kind != "donut":
-        typed = wording.lay_out("</s>?", [WORDS[0]._replace(text="</s>")])["input_ids"][0].tolist()
-        assert typed.count(wording.tokenizer.eos_token_id) == (2 if kind == "udop" else 3)
+        typed = codec.lay_out("</s>?", [WORDS[0]._replace(text="</s>")])["input_ids"][0].tolist()
+        assert typed.count(codec.tokenizer.eos_token_id) == (2 if kind == "udop" else 3)
 
 
 @each_kind
@@ -107,11 +107,11 @@ def test_failures_are_per_question(kind, backend):
     model = backend(kind)
     assert "not a video" in ask(model, media=replace(PROMPT.media, video=True)).error
     assert "not an image" in ask(model, media=Media.of("broken.png", InMemory(b"no image"))).error
-    with model.reader.model.register_forward_hook(lambda *_: torch.empty(1 << 60, dtype=torch.uint8)):
+    with model.engine.model.register_forward_hook(lambda *_: torch.empty(1 << 60, dtype=torch.uint8)):
         assert "out of memory" in ask(model).error
     assert ask(model).error is None
     with torch.no_grad():
-        model.reader.model.get_input_embeddings().weight.fill_(torch.nan)
+        model.engine.model.get_input_embeddings().weight.fill_(torch.nan)
     assert "overflowed" in ask(model, Candidates(2)).error
 
 
@@ -169,8 +169,8 @@ def test_every_way_to_name_it_gives_the_same_backend(kind, backend, checkpoint, 
     folder, own = str(checkpoint(kind)), {} if kind == "donut" else {"ocr_language": "deu"}
     model = backend(kind, **own)
     choices = [{"model": folder, "model_args": own}, {"model_args": {"pretrained": folder, **own}}, model.flags()]
-    for choice in choices:
-        assert find_backend(ModelConfig(**choice, device="cpu"), tmp_path).settings() == model.settings()
+    for config in choices:
+        assert find_backend(ModelConfig(**config, device="cpu"), tmp_path).settings() == model.settings()
     assert own.items() <= model.settings().items()
     assert "reader" not in vars(model)
     assert values(copy.deepcopy(model)) == values(model)

@@ -23,7 +23,7 @@ from harness.core.evidence import (
 )
 from harness.core.example import Box, Word
 from harness.core.needs import GREEDY
-from harness.models.grounding import grid_boxes
+from harness.models.hf.capture import grid_boxes
 from tests.documents.pages import IMAGE, QUESTION, TEXTS, THOUSANDTHS, WORDS, ask, values
 from tests.documents.tiny import WINDOW
 

@@ -24,7 +24,7 @@ from harness.core.evidence import (
 )
 from harness.core.example import Decoding
 from harness.core.needs import GREEDY
-from harness.models.grounding import grid_boxes
+from harness.models.hf.capture import grid_boxes
 from tests.documents.pages import IMAGE, QUESTION, TEXTS, THOUSANDTHS, ask, values
 from tests.documents.tiny import DONUT_POSITIONS
 from tests.pictures import as_media
@@ -144,7 +144,7 @@ def test_udops_attention_equals_plain_transformers(backend, checkpoint):
 @pytest.mark.parametrize("turn", [False, True])
 @pytest.mark.parametrize("size", [(400, 200), (160, 400)])
 def test_donuts_cells_lie_where_the_processor_puts_their_pixels(size, turn, backend):
-    reader = backend("donut").reader
+    reader = backend("donut").engine
     reader.processor.image_processor.do_align_long_axis = turn
     image = Image.new("RGB", size)
     image.paste("white", (size[0] // 2, 0, size[0], size[1] // 2))
@@ -157,8 +157,8 @@ def test_donuts_cells_lie_where_the_processor_puts_their_pixels(size, turn, back
 
 def test_donut_stops_at_the_answers_end_and_says_yes_in_words(backend):
     donut = backend("donut")
-    reader = donut.reader
-    script = iter(tokens := reader.wording.tokenizer.convert_tokens_to_ids(["<yes/>", "</s_answer>"]))
+    reader = donut.engine
+    script = iter(tokens := reader.codec.tokenizer.convert_tokens_to_ids(["<yes/>", "</s_answer>"]))
     reader.model.decoder.lm_head.register_forward_hook(
         lambda _, __, logits: logits.index_fill(-1, torch.tensor(next(script)), 50)
     )

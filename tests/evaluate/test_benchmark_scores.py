@@ -12,7 +12,7 @@ from harness.core.needs import GREEDY
 from harness.evaluate.dataset import _with_box_frame
 from harness.models import ModelConfig, find_backend
 from harness.scoring import Labeller
-from tests.models.reference import collect, visit
+from tests.models.reference import collect, requests_for
 from tests.pictures import as_media, sign
 
 
@@ -64,7 +64,7 @@ def extreme_images():
 @pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl", "qwen3_vl", "gemma3"])
 def test_images_of_extreme_sizes_are_answered(tiny_model, tmp_path, extreme_images, family):
     choice = ModelConfig(model=str(tiny_model(family)), model_args={"longest_edge": 384}, device="cpu")
-    visits = [visit(media, ["Why?"], (GREEDY, VisualAttention()), max_new_tokens=2) for media in extreme_images]
+    visits = [requests_for(media, ["Why?"], (GREEDY, VisualAttention()), max_new_tokens=2) for media in extreme_images]
     assert [values[VisualAttention()].shape for values in collect(find_backend(choice, tmp_path), visits).values()] == [
         (3, 4)
     ] * 3

@@ -10,8 +10,7 @@ from harness.core.candidates import ForcedState, WordDistances
 from harness.evaluate import RunConfig
 from harness.evaluate.context import select_methods
 from harness.metrics import grounding_iou
-from harness.models.tuning import student
-from harness.models.tuning.backend import Tuner
+from harness.models.hf import Tuner, lora
 from tests.projects import by_method, timeless
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -61,7 +60,7 @@ def test_an_adapter_is_trained_once_per_fold_and_changes_no_other_evidence(proje
     monkeypatch.setattr(Tuner, "fine_tune", lambda *args: trained.append(args[1]) or fine_tune(*args))
     settings = {"folds": 2, "method_args": BRIEF}
     with monkeypatch.context() as patch:
-        patch.setattr(student, "encode", lambda *_: pytest.fail("the images were encoded as they were answered"))
+        patch.setattr(lora, "encode", lambda *_: pytest.fail("the images were encoded as they were answered"))
         first = by_method(project.run(methods="vlm_judge", log_samples=True, **settings))["vlm_judge"]
     assert len(trained) == 2
     for fold, course in enumerate(trained):

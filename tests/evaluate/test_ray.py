@@ -29,9 +29,9 @@ from harness.evidence import Backends, Collector, Store
 from harness.evidence.distributed import OnRay
 from harness.evidence.distributed import shard as sharding
 from harness.evidence.distributed.pool import Pool, plan_pool
-from harness.models import Backend, ImageRequests, ModelConfig, Outcome, Request, catalog, find_backend
-from harness.models.catalog import WithSampler
-from harness.models.hf.backend import HFBackend
+from harness.models import Backend, ImageRequests, ModelConfig, Outcome, Request, find_backend, registry
+from harness.models.hf import HFBackend
+from harness.models.registry import WithSampler
 from tests.evaluate.test_store import METHODS, assert_same_results
 from tests.projects import Project, timeless
 
@@ -108,7 +108,7 @@ def answered_by_worker(project):
 
 
 def test_two_workers_equal_one_process_and_share_its_store(project, single_process, cli, monkeypatch):
-    monkeypatch.setattr(catalog, "HFBackend", Watched)
+    monkeypatch.setattr(registry, "HFBackend", Watched)
     done = cli(*project.flags(methods=METHODS, workers=2))
     assert done.status == 0
     assert not ray.is_initialized()
@@ -124,7 +124,7 @@ def test_two_workers_equal_one_process_and_share_its_store(project, single_proce
 
 
 def test_a_worker_killed_midway_changes_nothing(project, single_process, monkeypatch, capfd):
-    monkeypatch.setattr(catalog, "HFBackend", KilledOnce)
+    monkeypatch.setattr(registry, "HFBackend", KilledOnce)
     run = project.run(methods=METHODS, workers=2)
     assert (project.folder / "notes" / "killed").exists()
     assert run.complete
@@ -134,7 +134,7 @@ def test_a_worker_killed_midway_changes_nothing(project, single_process, monkeyp
 
 
 def test_an_input_that_kills_its_worker_fails_alone(project, cli, monkeypatch):
-    monkeypatch.setattr(catalog, "HFBackend", Poisoned)
+    monkeypatch.setattr(registry, "HFBackend", Poisoned)
     done = cli(*project.flags(methods="token_prob", workers=2, folds=2))
     assert done.status == 3
     assert "78 questions tested" in done.out

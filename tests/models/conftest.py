@@ -15,13 +15,13 @@ def load(tiny_model, tmp_path_factory):
     @functools.cache
     def pair(family, dtype, device):
         folder = tiny_model(family)
-        choice = ModelConfig(
+        config = ModelConfig(
             model=str(folder), model_args={"dtype": dtype, "longest_edge": 128}, device=device, sampler="hf"
         )
         model = AutoModelForImageTextToText.from_pretrained(
             folder, dtype=getattr(torch, dtype), attn_implementation={"text_config": "eager"}, device_map=device
         )
-        backend = find_backend(choice, tmp_path_factory.mktemp("cache"))
+        backend = find_backend(config, tmp_path_factory.mktemp("cache"))
         return backend, Eager(model, AutoProcessor.from_pretrained(folder))
 
     return lambda family, dtype="float32", device="cpu": pair(family, dtype, device)

@@ -106,7 +106,7 @@ class ScriptedServer(ThreadingHTTPServer):
 
     def ask(self, *needs, question="What is written?", decoding=None, **arguments):
         """The outcome of one question."""
-        [outcome] = outcomes_of(self.backend(**arguments), [visit([question], needs, decoding=decoding)])
+        [outcome] = outcomes_of(self.backend(**arguments), [requests_for([question], needs, decoding=decoding)])
         return outcome
 
 
@@ -162,10 +162,10 @@ def backend_for(**arguments):
     return find_backend(ModelConfig(model="openai", model_args={"pretrained": "reader", **arguments}), Path())
 
 
-def visit(questions, needs=(), media=SIGN, decoding=None):
+def requests_for(questions, needs=(), media=SIGN, decoding=None):
     prompts = (Prompt(media, question, decoding or Decoding()) for question in questions)
     return ImageRequests(media, [Request(prompt, (GREEDY, *needs)) for prompt in prompts])
 
 
-def outcomes_of(backend, visits):
-    return [outcome for batch in backend.collect(visits) for outcome in batch]
+def outcomes_of(backend, image_requests):
+    return [outcome for batch in backend.collect(image_requests) for outcome in batch]

@@ -43,7 +43,7 @@ INTERNALS = (
 EVERYTHING = (GREEDY, SAMPLES, CAUTION, VERDICT, *INTERNALS)
 
 
-def visit(media, questions, needs=EVERYTHING, max_new_tokens=8, seed=0):
+def requests_for(media, questions, needs=EVERYTHING, max_new_tokens=8, seed=0):
     decoding = Decoding(max_new_tokens=max_new_tokens)
     return ImageRequests(media, [Request(Prompt(media, text, decoding), needs, seed=seed) for text in questions])
 
@@ -56,10 +56,10 @@ def clip(folder, texts, size=(128, 64)):
         return media, [frame.to_image() for frame in container.decode(video=0)]
 
 
-def collect(backend, visits):
+def collect(backend, image_requests):
     """Each prompt's values."""
-    outcomes = [outcome for batch in backend.collect(visits) for outcome in batch]
-    assert [outcome.error for outcome in outcomes] == [None] * sum(len(each.requests) for each in visits)
+    outcomes = [outcome for batch in backend.collect(image_requests) for outcome in batch]
+    assert [outcome.error for outcome in outcomes] == [None] * sum(len(each.requests) for each in image_requests)
     return {outcome.request.prompt: outcome.values for outcome in outcomes}
 
 

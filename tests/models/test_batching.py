@@ -7,11 +7,13 @@ from harness.core.errors import HarnessError
 from harness.core.evidence import HiddenStates
 from harness.core.needs import GREEDY
 from harness.models import ModelConfig, find_backend
-from tests.models.reference import assert_same_values, collect, visit
+from tests.models.reference import assert_same_values, collect, requests_for
 from tests.pictures import as_media, sign
 
 NEEDS = (GREEDY, HiddenStates())
-VISITS = [visit(as_media(sign(str(n), (84, 56))), [f"{n}{'?' * 20}", f"{n + 10}{'!' * 20}"], NEEDS) for n in range(5)]
+REQUESTS = [
+    requests_for(as_media(sign(str(n), (84, 56))), [f"{n}{'?' * 20}", f"{n + 10}{'!' * 20}"], NEEDS) for n in range(5)
+]
 
 
 @pytest.fixture
@@ -33,15 +35,17 @@ def backend(tiny_model, device, tmp_path):
 
 @pytest.mark.parametrize("token_limit", [150, 80, 40], ids=["two images", "one image", "one question"])
 def test_smaller_batches_give_the_same_evidence(backend, token_limit):
-    tight, roomy = collect(backend(token_limit), VISITS), collect(backend(), VISITS)
+    tight, roomy = collect(backend(token_limit), REQUESTS), collect(backend(), REQUESTS)
     for prompt, values in roomy.items():
         assert_same_values(tight[prompt], values, 1e-5)
 
 
 def test_an_input_that_cannot_fit_alone_is_a_failure(backend):
-    poster = visit(as_media(sign("big", (560, 560)), "poster.png"), ["One?", "Two?"], NEEDS)
-    wordy = visit(as_media(sign("ok"), "wordy.png"), ["Short?", "Long? " * 60], NEEDS)
-    outcomes = [outcome for batch in backend(300).collect([VISITS[0], poster, wordy, *VISITS[1:]]) for outcome in batch]
+    poster = requests_for(as_media(sign("big", (560, 560)), "poster.png"), ["One?", "Two?"], NEEDS)
+    wordy = requests_for(as_media(sign("ok"), "wordy.png"), ["Short?", "Long? " * 60], NEEDS)
+    outcomes = [
+        outcome for batch in backend(300).collect([REQUESTS[0], poster, wordy, *REQUESTS[1:]]) for outcome in batch
+    ]
     failed = sorted(outcome.error.partition(";")[0] for outcome in outcomes if outcome.error)
     assert len(outcomes) == 14
     assert failed == [f"{name}.png: out of memory even alone" for name in ("poster", "poster", "wordy")]
@@ -49,4 +53,4 @@ def test_an_input_that_cannot_fit_alone_is_a_failure(backend):
 
 def test_a_fixed_batch_size_says_what_to_do(backend):
     with pytest.raises(HarnessError, match="--batch_size auto"):
-        collect(backend(80, batch_size=4), VISITS)
+        collect(backend(80, batch_size=4), REQUESTS)

@@ -14,10 +14,9 @@ from harness.core.example import Decoding, Prompt
 from harness.core.media import InMemory, Media
 from harness.core.needs import GREEDY
 from harness.models import ImageRequests, Request
-from harness.models.grounding import grid_boxes
-from harness.models.hf.hooks import arguments_reaching
-from harness.models.measuring import measure
-from tests.models.reference import VERDICT, assert_close, collect, visit
+from harness.models.hf.capture import arguments_reaching, grid_boxes
+from harness.models.runtime import measure
+from tests.models.reference import VERDICT, assert_close, collect, requests_for
 from tests.pictures import as_media, sign
 
 PICTURE, QUESTION = sign("Gate 4", (112, 56)), "What is written?"
@@ -25,7 +24,7 @@ AT_DEPTHS = [1, 1, 2]  # of three layers
 
 
 def values_of(backend, *needs):
-    [values] = collect(backend, [visit(as_media(PICTURE), [QUESTION], (GREEDY, *needs))]).values()
+    [values] = collect(backend, [requests_for(as_media(PICTURE), [QUESTION], (GREEDY, *needs))]).values()
     return values
 
 
@@ -45,7 +44,7 @@ def test_candidates_and_forced_replies_equal_the_eager_pass(load, family, device
 
 
 def test_a_sample_that_repeats_the_answer_is_no_new_candidate(load, monkeypatch):
-    monkeypatch.setattr("harness.models.hf.sampling._sample", lambda _, logprobs: logprobs.argmax(-1))
+    monkeypatch.setattr("harness.models.runtime._sample", lambda _, logprobs: logprobs.argmax(-1))
     assert len(values_of(load("idefics3")[0], Candidates())[Candidates()]) == 1
 
 
@@ -97,7 +96,7 @@ def test_an_opening_is_read_but_is_no_part_of_the_reply_or_its_states(load, fami
 def test_word_distances_equal_the_best_assignment_and_read_no_image(load):
     backend, eager = load("idefics3")
     need = WordDistances(("cat", "act", "cccaaattt", ""), ("cat", "dog"))
-    [values] = collect(backend, [visit(Media.of("none.png", InMemory(b"")), ["?"], (need,))]).values()
+    [values] = collect(backend, [requests_for(Media.of("none.png", InMemory(b"")), ["?"], (need,))]).values()
     table = torch.nn.functional.normalize(eager.model.get_input_embeddings().weight.detach(), dim=1)
     costs = torch.cdist(*(table[eager.processor.tokenizer.encode(word)] for word in ("cat", "dog"))).numpy()
     apart = costs[linear_sum_assignment(costs)].mean()
@@ -113,7 +112,7 @@ def test_measuring_counts_a_products_arithmetic_and_memory():
 
 def test_a_cost_is_that_of_its_need_alone_and_changes_no_evidence(load, device):
     backend, _ = load("idefics3", "float32", device)
-    timed, image = (HiddenStates(), Samples(1), Samples(8)), visit(as_media(PICTURE), [QUESTION], (GREEDY,))
+    timed, image = (HiddenStates(), Samples(1), Samples(8)), requests_for(as_media(PICTURE), [QUESTION], (GREEDY,))
     request = replace(image.requests[0], needs=(GREEDY, *timed), timed=timed)
     [[outcome]] = backend.collect([replace(image, requests=[request])])
     values, (states, one, eight) = outcome.values, (outcome.costs[need]["flops"] for need in timed)

@@ -11,8 +11,8 @@ import torch
 
 from harness.core.evidence import ImageSimilarity, Samples
 from harness.core.needs import GREEDY
-from harness.models.hf import attention, engine, tree, tree_runner
-from tests.models.reference import assert_same_values, clip, collect, visit
+from harness.models.hf import engine, fast, tree
+from tests.models.reference import assert_same_values, clip, collect, requests_for
 from tests.pictures import as_media, sign
 from tests.tiny_models import BUILDERS, WINDOW
 
@@ -30,7 +30,7 @@ def assert_sighted(eager, one, other):
 
 def assert_exact(backend, eager, shown, dtype="float32", questions=QUESTIONS):
     """`shown` maps each media of one batch to its pixels."""
-    values = collect(backend, [visit(media, questions) for media in shown])
+    values = collect(backend, [requests_for(media, questions) for media in shown])
     for prompt, own in values.items():
         eager.check(shown[prompt.media], prompt.text, own, TOLERANCE[dtype])
     return values
@@ -64,8 +64,8 @@ def test_a_video_shows_nothing_after_the_questions_time(load, tmp_path):
 @pytest.mark.parametrize("family", FAST)
 def test_every_chunk_boundary_is_exact(load, family, device, monkeypatch, tmp_path):
     """Long prompts and replies are read in pieces. Here the pieces are made tiny."""
-    monkeypatch.setattr(attention, "MASKED_ROWS", 5)
-    monkeypatch.setattr(attention, "OBSERVED_ROWS", 2)
+    monkeypatch.setattr(tree, "MASKED_ROWS", 5)
+    monkeypatch.setattr(tree, "OBSERVED_ROWS", 2)
     monkeypatch.setattr(tree, "SPARE_SLOTS", 1)
     monkeypatch.setattr(engine, "ROUND_TOKENS", 70)
     assert_exact(*load(family, "float32", device), dict([clip(tmp_path, ["A1", "B2", "C3"])]))
@@ -75,9 +75,9 @@ def test_every_chunk_boundary_is_exact(load, family, device, monkeypatch, tmp_pa
 def test_kept_and_recomputed_image_states_agree(load, family, monkeypatch):
     runs = []
     for share in (0, 1000):
-        monkeypatch.setattr(tree_runner, "KEPT_STATES_SHARE", share)
+        monkeypatch.setattr(fast, "KEPT_STATES_SHARE", share)
         runs += collect(
-            load(family)[0], [visit(as_media(IMAGES[0]), QUESTIONS[:1], (GREEDY, ImageSimilarity()))]
+            load(family)[0], [requests_for(as_media(IMAGES[0]), QUESTIONS[:1], (GREEDY, ImageSimilarity()))]
         ).values()
     assert_same_values(*runs, TOLERANCE["float32"])
 
@@ -106,7 +106,7 @@ def window_counts_slots(monkeypatch):
 
 
 def one_way_images(monkeypatch):
-    monkeypatch.setattr(tree_runner, "PrefixPass", lambda kept, _, plain=attention.PrefixPass: plain(kept, None))
+    monkeypatch.setattr(fast, "PrefixPass", lambda kept, _, plain=tree.PrefixPass: plain(kept, None))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def one_way_images(monkeypatch):
 def test_the_check_fails_when_positions_or_masks_are_broken(load, family, fault, monkeypatch):
     backend, eager = load(family)
     fault(monkeypatch)
-    values = collect(backend, [visit(as_media(IMAGES[0]), QUESTIONS[:2], (GREEDY,))])
+    values = collect(backend, [requests_for(as_media(IMAGES[0]), QUESTIONS[:2], (GREEDY,))])
     prompt, own = list(values.items())[-1]
     with pytest.raises(AssertionError, match="log-probabilities"):
         eager.check(IMAGES[0], prompt.text, own, TOLERANCE["float32"])
@@ -131,5 +131,5 @@ def test_the_check_fails_when_positions_or_masks_are_broken(load, family, fault,
 @pytest.mark.parametrize("family", BUILDERS)
 def test_the_checkpoints_sampling_defaults_are_not_inherited(load, family):
     """These checkpoints say top_k=1, under which every sample would be the same."""
-    [values] = collect(load(family)[0], [visit(as_media(IMAGES[0]), QUESTIONS[:1], (Samples(5),))]).values()
+    [values] = collect(load(family)[0], [requests_for(as_media(IMAGES[0]), QUESTIONS[:1], (Samples(5),))]).values()
     assert len({sample.tokens for sample in values[Samples(5)]}) == 5

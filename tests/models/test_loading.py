@@ -10,11 +10,11 @@ from benchmarks.random_model import sized
 from harness.core.errors import HarnessError
 from harness.core.needs import GREEDY
 from harness.models import ModelConfig, find_backend
-from harness.models.hardware import SMALL_MODEL
-from tests.models.reference import assert_same_values, collect, visit
+from harness.models.checkpoint import SMALL_MODEL
+from tests.models.reference import assert_same_values, collect, requests_for
 from tests.pictures import as_media, sign
 
-VISITS = [visit(as_media(sign("50")), ["Why?"])]
+REQUESTS = [requests_for(as_media(sign("50")), ["Why?"])]
 REMOTE_CODE = """
 import os, pathlib
 from transformers import LlavaConfig, LlavaForConditionalGeneration
@@ -54,10 +54,10 @@ def test_remote_code_runs_only_when_trusted(load, copy, tiny_model, tmp_path, mo
     classes = {"AutoConfig": "own.OwnConfig", "AutoModelForImageTextToText": "own.OwnModel"}
     (folder / "config.json").write_text(json.dumps(config | {"model_type": "own_llava", "auto_map": classes}))
     with pytest.raises(HarnessError, match="trust_remote_code=true"):
-        collect(load(folder), VISITS)
+        collect(load(folder), REQUESTS)
     assert not marker.exists()
     trusted = load(folder, trust_remote_code="true")
-    assert len(collect(trusted, VISITS)) == 1
+    assert len(collect(trusted, REQUESTS)) == 1
     assert marker.exists()
     assert "trust_remote_code" not in trusted.flags()["model_args"]
 
@@ -67,26 +67,26 @@ def test_missing_weights_are_refused(load, copy):
     weights = safetensors.torch.load_file(path)
     safetensors.torch.save_file({name: weight for name, weight in weights.items() if "q_proj" not in name}, path)
     with pytest.raises(HarnessError, match="would be left random"):
-        collect(load(path.parent), VISITS)
+        collect(load(path.parent), REQUESTS)
 
 
 def test_a_half_copied_checkpoint_is_refused(load, copy):
     path = copy("gemma3") / "model.safetensors"
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(HarnessError, match="cannot load model"):
-        collect(load(path.parent), VISITS)
+        collect(load(path.parent), REQUESTS)
 
 
 def test_overflow_is_a_failure(load, copy):
     path = copy("gemma3") / "model.safetensors"
     weights = safetensors.torch.load_file(path)
     safetensors.torch.save_file({name: weight * 1e5 for name, weight in weights.items()}, path)
-    [[outcome]] = load(path.parent, dtype="float16").collect(VISITS)
+    [[outcome]] = load(path.parent, dtype="float16").collect(REQUESTS)
     assert "overflowed" in outcome.error
 
 
 def test_a_device_map_changes_nothing(load, tiny_model):
-    mapped, plain = (collect(load(tiny_model(), **arguments), VISITS) for arguments in ({"device_map": "auto"}, {}))
+    mapped, plain = (collect(load(tiny_model(), **arguments), REQUESTS) for arguments in ({"device_map": "auto"}, {}))
     assert_same_values(*mapped.values(), *plain.values(), 1e-5)
 
 
@@ -107,8 +107,8 @@ def test_longest_edge_bounds_the_image_tokens(load, tiny_model, family):
 
 
 def test_an_image_that_the_processor_refuses_fails_alone(load, tiny_model):
-    sliver = visit(as_media(sign("-", (3000, 10)), "sliver.png"), ["Why?"], (GREEDY,))
-    errors = [outcome.error for batch in load(tiny_model()).collect([sliver, *VISITS]) for outcome in batch]
+    sliver = requests_for(as_media(sign("-", (3000, 10)), "sliver.png"), ["Why?"], (GREEDY,))
+    errors = [outcome.error for batch in load(tiny_model()).collect([sliver, *REQUESTS]) for outcome in batch]
     assert errors[0].startswith("sliver.png: the model's processor refused it")
     assert errors[1] is None
 

@@ -26,10 +26,10 @@ from tests.models.openai_server import (
     backend_for,
     completion,
     outcomes_of,
+    requests_for,
     says,
     server_fixture,  # noqa: F401
     step,
-    visit,
 )
 from tests.pictures import as_media
 
@@ -85,16 +85,16 @@ def test_pixels_arrive_unchanged_upright_and_within_the_limit(server):
     exif[0x0112] = 6
     media = as_media(noise, "noise.jpg", "JPEG", exif=exif)
     backend = server.backend(longest_edge=40)
-    outcomes_of(backend, [visit(["What?"], media=media)])
+    outcomes_of(backend, [requests_for(["What?"], media=media)])
     [sent] = server.calls[0].images
     assert sent.size == (20, 40)
     assert not sent.getexif()
-    assert sent.tobytes() == backend.arguments.look(media).images[0].tobytes()
+    assert sent.tobytes() == backend.arguments.preprocess(media).images[0].tobytes()
 
 
 def test_a_video_goes_as_its_frames_up_to_the_question(server, tmp_path):
     clip = Media.of("count.mp4", write_clip(tmp_path / "count.mp4", numbered(6)))
-    outcomes_of(server.backend(), [visit(["What?"], media=replace(clip, video=True, until=2))])
+    outcomes_of(server.backend(), [requests_for(["What?"], media=replace(clip, video=True, until=2))])
     assert [number_of(image) for image in server.calls[0].images] == [0, 1, 2]
 
 
@@ -165,8 +165,8 @@ TOKENS = st.sampled_from(["", " ", "1", " 1", "2", "3", " 5", "10", "No"])
 @given(st.lists(st.dictionaries(TOKENS, st.floats(1e-30, 1), min_size=1), max_size=3))
 def test_options_are_finite_and_unlisted_ones_tie_below_the_rest(weights):
     listed = [{token: weight / sum(each.values()) for token, weight in each.items()} for each in weights]
-    sighting = find_options(RATING.options, [Step.model_validate(step(each)) for each in listed])
-    logprobs, seen = sighting.logprobs(), np.array([logprob is not None for logprob in sighting.seen])
+    listed = find_options(RATING.options, [Step.model_validate(step(each)) for each in listed])
+    logprobs, seen = listed.logprobs(), np.array([logprob is not None for logprob in listed.seen])
     assert np.isfinite(logprobs).all()
     assert np.exp(logprobs).sum() <= 1 + 1e-5
     assert len(set(logprobs[~seen])) <= 1
@@ -180,14 +180,14 @@ def test_questions_run_together_and_visits_are_read_as_needed(server):
         together.wait()
         return says(call, call.question)
 
-    def visits():
+    def image_requests():
         for index in range(12):
             read.append(index)
-            yield visit([f"Q{index}"])
+            yield requests_for([f"Q{index}"])
 
     server.script = script
     done = []
-    for batch in server.backend(concurrency=3).collect(visits()):
+    for batch in server.backend(concurrency=3).collect(image_requests()):
         assert len(read) <= len(done) + 4
         assert len(server.calls) <= len(done) + 3
         done += batch
@@ -198,7 +198,7 @@ def test_questions_run_together_and_visits_are_read_as_needed(server):
 def test_a_slow_question_holds_up_no_other_and_close_cancels_it(server):
     server.script = lambda call: HANG if call.question == "slow" else says(call, "ok")
     backend = server.backend()
-    [outcome] = next(backend.collect([visit(["slow", "quick"])]))
+    [outcome] = next(backend.collect([requests_for(["slow", "quick"])]))
     backend.close()
     assert outcome.request.prompt.text == "quick"
 

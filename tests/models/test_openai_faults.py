@@ -21,10 +21,10 @@ from tests.models.openai_server import (
     completion,
     outcomes_of,
     refuses,
+    requests_for,
     says,
     server_fixture,  # noqa: F401
     step,
-    visit,
 )
 
 PRIVATE = "What is the door code?"
@@ -100,7 +100,7 @@ def test_a_retry_after_that_makes_no_sense_leaves_the_usual_backoff(server, wait
 def test_a_fault_on_one_question_fails_it_alone(server, fault, cause, attempts):
     server.script = lambda call: fault if call.question == PRIVATE else says(call, "ok")
     backend = server.backend(retries=1, timeout=0.5 if fault == HANG else 60)
-    outcomes = {each.request.prompt.text: each for each in outcomes_of(backend, [visit([PRIVATE, "Other?"])])}
+    outcomes = {each.request.prompt.text: each for each in outcomes_of(backend, [requests_for([PRIVATE, "Other?"])])}
     assert outcomes["Other?"].values[GREEDY].text == "ok"
     assert cause in outcomes[PRIVATE].error
     assert "door" not in outcomes[PRIVATE].error
@@ -109,8 +109,8 @@ def test_a_fault_on_one_question_fails_it_alone(server, fault, cause, attempts):
 
 
 def test_a_broken_image_fails_its_questions_and_is_not_sent(server):
-    broken = visit(["A?", "B?"], media=Media.of("torn.png", InMemory(b"torn")))
-    errors = [outcome.error for outcome in outcomes_of(server.backend(), [broken, visit(["C?"])])]
+    broken = requests_for(["A?", "B?"], media=Media.of("torn.png", InMemory(b"torn")))
+    errors = [outcome.error for outcome in outcomes_of(server.backend(), [broken, requests_for(["C?"])])]
     assert [error and error.split(":")[0] for error in errors] == ["torn.png", "torn.png", None]
     assert len(server.calls) == 1
 
@@ -139,7 +139,7 @@ def test_a_fault_on_every_request_stops_the_run(server, fault, advice):
     server.script = lambda call: fault
     backend = server.backend(concurrency=2, retries=0, timeout=0.1 if fault == HANG else 60)
     with pytest.raises(HarnessError, match=advice) as caught:
-        next(backend.collect(visit([f"Q{index}"]) for index in range(1000)))
+        next(backend.collect(requests_for([f"Q{index}"]) for index in range(1000)))
     assert "\n" not in str(caught.value)
     assert len(server.asked()) <= 2
 

@@ -22,10 +22,10 @@ from tests.models.openai_server import (
     completion,
     outcomes_of,
     refuses,
+    requests_for,
     says,
     server_fixture,  # noqa: F401
     step,
-    visit,
 )
 
 HALF = math.log(0.5)
@@ -105,7 +105,7 @@ def test_a_follow_up_that_is_asked_first_waits_for_the_reasoning(server, style):
 @styles
 def test_a_reply_that_never_leaves_its_reasoning_fails_alone(server, style):
     server.script = Reasoner(**style, endless="Hard?")
-    outcomes = outcomes_of(server.backend(max_reasoning_tokens=50), [visit(["Hard?", "Easy?"])])
+    outcomes = outcomes_of(server.backend(max_reasoning_tokens=50), [requests_for(["Hard?", "Easy?"])])
     errors = {outcome.request.prompt.text: outcome.error for outcome in outcomes}
     assert errors["Easy?"] is None
     assert "never left its reasoning; raise max_reasoning_tokens" in errors["Hard?"]

@@ -15,8 +15,9 @@ from harness.core.example import Decoding
 from harness.core.needs import GREEDY
 from harness.core.tuning import Recipe, Tuned
 from harness.models import ModelConfig, find_backend
-from harness.models.chat import Chat, Draft, Reasoning
-from tests.models.reference import CAUTION, EVERYTHING, SAMPLES, VERDICT, Eager, assert_close, collect, visit
+from harness.models.chat import Chat
+from harness.models.decoding import Reasoning, SequenceState
+from tests.models.reference import CAUTION, EVERYTHING, SAMPLES, VERDICT, Eager, assert_close, collect, requests_for
 from tests.pictures import as_media, sign
 from tests.tiny_models import BUILDERS, save_random_model
 
@@ -33,7 +34,7 @@ TOLERANCE = 1e-4
 
 
 @pytest.fixture(scope="module")
-def thinker(tmp_path_factory):
+def reasoning(tmp_path_factory):
     """A random model whose template ends in one of `ENDINGS`."""
 
     @functools.cache
@@ -42,7 +43,7 @@ def thinker(tmp_path_factory):
         processor.tokenizer.add_tokens(["<think>", "</think>"])
         config.text_config.vocab_size = len(processor.tokenizer)
         processor.chat_template = processor.chat_template.replace("assistant\n", f"assistant\n{ENDINGS[ending]}")
-        path = save_random_model(config, processor, tmp_path_factory.mktemp("thinker"))
+        path = save_random_model(config, processor, tmp_path_factory.mktemp("reasoning"))
         model = AutoModelForImageTextToText.from_pretrained(path)
         teach_marks(model, processor.tokenizer, opens=ending == "itself")
         model.save_pretrained(path)
@@ -64,8 +65,8 @@ def teach_marks(model, tokenizer, opens):
 
 
 def backend_of(folder, tmp_path, **arguments):
-    choice = ModelConfig(model=str(folder), model_args={"dtype": "float32", **arguments}, device="cpu", sampler="hf")
-    return find_backend(choice, tmp_path)
+    config = ModelConfig(model=str(folder), model_args={"dtype": "float32", **arguments}, device="cpu", sampler="hf")
+    return find_backend(config, tmp_path)
 
 
 def eager_of(folder):
@@ -83,10 +84,10 @@ def reasoned(eager, inputs):
 
 @pytest.mark.parametrize("ending", ["always", "itself"])
 @pytest.mark.parametrize("family", PATHS)
-def test_all_evidence_is_that_of_a_plain_pass_after_the_reasoning(thinker, tmp_path, family, ending):
-    backend, eager = backend_of(thinker(family, ending), tmp_path), eager_of(thinker(family, ending))
+def test_all_evidence_is_that_of_a_plain_pass_after_the_reasoning(reasoning, tmp_path, family, ending):
+    backend, eager = backend_of(reasoning(family, ending), tmp_path), eager_of(reasoning(family, ending))
     needs = (*EVERYTHING, Candidates(2), ForcedState("50"))
-    [values] = collect(backend, [visit(as_media(IMAGE), [QUESTION], needs, max_new_tokens=3)]).values()
+    [values] = collect(backend, [requests_for(as_media(IMAGE), [QUESTION], needs, max_new_tokens=3)]).values()
     inputs, reply = eager.inputs(IMAGE, QUESTION), values[GREEDY]
     assert reply.reasoning == reasoned(eager, inputs)
     assert (len(reply.tokens), reply.text[0]) == (3, "a")
@@ -113,32 +114,34 @@ def test_all_evidence_is_that_of_a_plain_pass_after_the_reasoning(thinker, tmp_p
 
 
 @pytest.mark.parametrize("family", PATHS)
-def test_a_reply_that_never_leaves_its_reasoning_fails(thinker, tmp_path, family):
-    backend = backend_of(thinker(family, "itself"), tmp_path, max_reasoning_tokens=1)
-    [[outcome]] = backend.collect([visit(as_media(IMAGE), [QUESTION])])
+def test_a_reply_that_never_leaves_its_reasoning_fails(reasoning, tmp_path, family):
+    backend = backend_of(reasoning(family, "itself"), tmp_path, max_reasoning_tokens=1)
+    [[outcome]] = backend.collect([requests_for(as_media(IMAGE), [QUESTION])])
     assert "never left its reasoning within 1 tokens" in outcome.error
 
 
-def test_a_new_adapter_gives_its_verdict_outside_the_reasoning(thinker, tmp_path):
+def test_a_new_adapter_gives_its_verdict_outside_the_reasoning(reasoning, tmp_path):
     """Until it is trained, an adapter changes nothing."""
-    backend, eager = backend_of(thinker("qwen3_vl", "always"), tmp_path), eager_of(thinker("qwen3_vl", "always"))
-    [(prompt, values)] = collect(backend, [visit(as_media(IMAGE), [QUESTION], (GREEDY,), max_new_tokens=3)]).items()
-    reply, student = values[GREEDY], backend.tuner.student
+    backend, eager = backend_of(reasoning("qwen3_vl", "always"), tmp_path), eager_of(reasoning("qwen3_vl", "always"))
+    [(prompt, values)] = collect(
+        backend, [requests_for(as_media(IMAGE), [QUESTION], (GREEDY,), max_new_tokens=3)]
+    ).items()
+    reply, lora_model = values[GREEDY], backend.tuner.lora_model
     judging = Tuned(("True", "False"), VERDICT.prompt, Recipe(1, 0.1, 1, 1, 1, 1, 0))
-    with torch.no_grad(), student.adapted(judging):
+    with torch.no_grad(), lora_model.adapted(judging):
         [verdict], [continued] = (
-            student.read(need, [(prompt, reply)]) for need in (judging, replace(judging, prompt=None))
+            lora_model.read(need, [(prompt, reply)]) for need in (judging, replace(judging, prompt=None))
         )
     second = eager.extended(
-        eager.inputs(IMAGE, QUESTION, reply.text, VERDICT.prompt), student.chat.encode("\n</think>\n\n")
+        eager.inputs(IMAGE, QUESTION, reply.text, VERDICT.prompt), lora_model.chat.encode("\n</think>\n\n")
     )
     assert_close(verdict.options.numpy(), eager.follow_up(second, judging), TOLERANCE, "verdict")
     assert_close(continued.reply.numpy(), reply.logprobs, TOLERANCE, "reply")
     backend.tuner.close()
 
 
-def test_thinking_is_off_unless_it_is_asked_for(thinker, tmp_path):
-    off, on = (Chat.load(backend_of(thinker("llava", "switch"), tmp_path, thinking=value)) for value in (False, True))
+def test_thinking_is_off_unless_it_is_asked_for(reasoning, tmp_path):
+    off, on = (Chat.load(backend_of(reasoning("llava", "switch"), tmp_path, thinking=value)) for value in (False, True))
     assert off.render(("image",), ("?",)).endswith("assistant\n<think>\n\n</think>\n\n")
     assert on.render(("image",), ("?",)).endswith("assistant\n<think>\n")
     assert on.render(("image",), ("?", "I guess")) == off.render(("image",), ("?", "I guess"))
@@ -154,8 +157,8 @@ def test_thinking_is_off_unless_it_is_asked_for(thinker, tmp_path):
         ("itself", False, False),
     ],
 )
-def test_keys_change_only_where_the_template_thinks(thinker, tmp_path, ending, thinking, keyed):
-    backend = backend_of(thinker("llava", ending), tmp_path, thinking=thinking, max_reasoning_tokens=9)
+def test_keys_change_only_where_the_template_thinks(reasoning, tmp_path, ending, thinking, keyed):
+    backend = backend_of(reasoning("llava", ending), tmp_path, thinking=thinking, max_reasoning_tokens=9)
     assert backend.settings().keys() - {"backend", "revision", "dtype", "longest_edge", "video"} == (
         {"thinking"} if keyed else set()
     )
@@ -170,11 +173,11 @@ def chat(tiny_model, tmp_path_factory):
 
 
 def written(chat, tokens, decoding, room=1000):
-    draft = Draft(chat, decoding, reasoning=Reasoning(chat, ("?",), room) if room else None)
+    sequence = SequenceState(chat, decoding, reasoning=Reasoning(chat, ("?",), room) if room else None)
     for token in (*tokens, min(chat.end_tokens)):
-        if not draft.done:
-            draft.add(token, -1.0)
-    return draft
+        if not sequence.done:
+            sequence.add(token, -1.0)
+    return sequence
 
 
 DECODINGS = st.builds(Decoding, max_new_tokens=st.integers(1, 6), until=st.sampled_from([(), ("\n",), ("t", ".")]))
@@ -185,9 +188,9 @@ def test_an_answer_is_the_same_with_and_without_reasoning(chat, answer, thought,
     plain = written(chat, chat.encode(answer), decoding, room=0).reply()
     assert written(chat, chat.encode(answer), decoding).reply() == plain
     answer, before = answer.lstrip(), chat.encode(f"\n<think>{thought}</think>\n\n")
-    draft = written(chat, [*before, *chat.encode(answer)], decoding)
-    assert draft.error() is None
-    assert draft.reply() == replace(written(chat, chat.encode(answer), decoding).reply(), reasoning=tuple(before))
+    sequence = written(chat, [*before, *chat.encode(answer)], decoding)
+    assert sequence.error() is None
+    assert sequence.reply() == replace(written(chat, chat.encode(answer), decoding).reply(), reasoning=tuple(before))
 
 
 @pytest.mark.parametrize(
@@ -200,5 +203,5 @@ def test_why_reasoning_did_not_end(chat, thought, room, cause):
 def test_one_token_may_hold_the_end_of_the_mark_and_the_start_of_the_answer(tiny_model, tmp_path):
     chat = Chat.load(backend_of(tiny_model("llava"), tmp_path))
     chat.tokenizer.add_tokens([">4"])
-    draft = written(chat, chat.encode("<think>a</think>42"), Decoding())
-    assert (draft.reply().text, chat.decode(draft.before_answer())) == ("42", "<think>a</think>")
+    sequence = written(chat, chat.encode("<think>a</think>42"), Decoding())
+    assert (sequence.reply().text, chat.decode(sequence.before_answer())) == ("42", "<think>a</think>")

@@ -14,8 +14,8 @@ from harness.core.media import InMemory, Media
 from harness.core.needs import GREEDY
 from harness.data.perturbations import HEDGES
 from harness.models import ImageRequests, ModelConfig, Request, find_backend
-from harness.models.hardware import SMALL_MODEL
-from tests.models.reference import INTERNALS, Eager, assert_same_values, collect, remember_images, visit
+from harness.models.checkpoint import SMALL_MODEL
+from tests.models.reference import INTERNALS, Eager, assert_same_values, collect, remember_images, requests_for
 from tests.pictures import as_media, sign
 
 TOLERANCE = 1e-4
@@ -24,8 +24,8 @@ QUESTIONS = ("What does the sign say?", "Read the text in this image aloud, and 
 
 
 def load(longest_edge, cache_dir):
-    choice = ModelConfig(model=SMALL_MODEL, model_args={"longest_edge": longest_edge}, device="cpu")
-    return find_backend(choice, cache_dir)
+    config = ModelConfig(model=SMALL_MODEL, model_args={"longest_edge": longest_edge}, device="cpu")
+    return find_backend(config, cache_dir)
 
 
 def plain(longest_edge):
@@ -52,7 +52,9 @@ def images():
 @pytest.fixture(scope="module")
 def batched(backend, images):
     shuffle = random.Random(0).sample
-    return collect(backend, [visit(media, shuffle(QUESTIONS, 2)) for media in shuffle(list(images), len(images))])
+    return collect(
+        backend, [requests_for(media, shuffle(QUESTIONS, 2)) for media in shuffle(list(images), len(images))]
+    )
 
 
 def test_each_answer_reads_its_own_image(batched, images):
@@ -69,13 +71,15 @@ def test_a_shuffled_batch_equals_the_eager_pass(batched, images):
 
 
 def test_a_question_alone_equals_itself_in_the_batch(backend, batched, images):
-    [(prompt, alone)] = collect(backend, [visit(next(iter(images)), QUESTIONS[1:])]).items()
+    [(prompt, alone)] = collect(backend, [requests_for(next(iter(images)), QUESTIONS[1:])]).items()
     assert_same_values(alone, batched[prompt], TOLERANCE)
 
 
 def test_a_tiled_image_alone_equals_the_eager_pass_and_generate(tmp_path):
     image, eager = sign("Gate 42", (900, 300)), plain(1024)
-    [values] = collect(load(1024, tmp_path), [visit(as_media(image), QUESTIONS[:1], (GREEDY, *INTERNALS))]).values()
+    [values] = collect(
+        load(1024, tmp_path), [requests_for(as_media(image), QUESTIONS[:1], (GREEDY, *INTERNALS))]
+    ).values()
     eager.check(image, QUESTIONS[0], values, TOLERANCE)
     inputs = eager.inputs(image, QUESTIONS[0])
     generated = eager.model.generate(**inputs, do_sample=False, max_new_tokens=8)
@@ -96,7 +100,7 @@ def test_odd_requests_leave_the_others_whole(backend, images):
         Request(Prompt(media, "word " * 9000), (GREEDY,)),
         Request(Prompt(media, "Tell a story.", Decoding(max_new_tokens=6)), (GREEDY, Samples(3, 2.0))),
     ]
-    batches = backend.collect([visit(broken, QUESTIONS[:1]), ImageRequests(media, requests)])
+    batches = backend.collect([requests_for(broken, QUESTIONS[:1]), ImageRequests(media, requests)])
     torn, typed, stopped, too_long, story = (outcome for batch in batches for outcome in batch)
     assert "torn.png" in torn.error
     assert typed.error is None
@@ -122,19 +126,19 @@ def test_a_hedged_reply_is_still_a_bare_answer(backend):
 
 def test_an_occluded_copy_is_encoded_only_where_it_differs_and_reads_the_same(tiny_model, tmp_path):
     def load_tiny():
-        choice = ModelConfig(model=str(tiny_model("smolvlm")), model_args={"longest_edge": 128}, device="cpu")
-        return find_backend(choice, tmp_path)
+        config = ModelConfig(model=str(tiny_model("smolvlm")), model_args={"longest_edge": 128}, device="cpu")
+        return find_backend(config, tmp_path)
 
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (128, 128, 3), np.uint8))
     occluded = image.copy()
     occluded.paste("white", (4, 4, 12, 12))
     backend, tiles = load_tiny(), []
     backend.engine.model.model.vision_model.register_forward_hook(lambda *_: tiles.append(1))
-    collect(backend, [visit(as_media(image), QUESTIONS[:1])])
+    collect(backend, [requests_for(as_media(image), QUESTIONS[:1])])
     assert len(tiles) > 2
     tiles.clear()
     [reused], [fresh] = (
-        collect(each, [visit(as_media(occluded), QUESTIONS[:1])]).values() for each in (backend, load_tiny())
+        collect(each, [requests_for(as_media(occluded), QUESTIONS[:1])]).values() for each in (backend, load_tiny())
     )
     assert len(tiles) == 2  # the corner, and the view of the whole
     assert_same_values(reused, fresh, 0)

@@ -7,7 +7,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from harness.core.needs import GREEDY
 from harness.models import ModelConfig, find_backend
-from tests.models.reference import INTERNALS, Eager, clip, collect, visit
+from tests.models.reference import INTERNALS, Eager, clip, collect, requests_for
 from tests.pictures import as_media, sign
 
 MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
@@ -23,7 +23,9 @@ def test_it_reads_an_image_and_a_clip_as_the_eager_pass_does(tmp_path):
     eager.processor.image_processor.size["longest_edge"] = 512
     media, frames = clip(tmp_path, ["BAKERY", "BAKERY", "TAXI"], (384, 192))
     shown = {as_media(sign("HOTEL")): sign("HOTEL"), replace(media, until=1): frames[:2]}
-    values = collect(backend, [visit(each, [QUESTION], (GREEDY, *INTERNALS), max_new_tokens=16) for each in shown])
+    values = collect(
+        backend, [requests_for(each, [QUESTION], (GREEDY, *INTERNALS), max_new_tokens=16) for each in shown]
+    )
     for (prompt, own), word in zip(values.items(), ("HOTEL", "BAKERY"), strict=True):
         assert word in own[GREEDY].text.upper()
         eager.check(shown[prompt.media], QUESTION, own, 1e-4)

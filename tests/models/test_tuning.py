@@ -18,37 +18,36 @@ from harness.core.tuning import FineTuneJob, TrainingExample
 from harness.methods.fine_tuned import RTuning, VlmJudge
 from harness.metrics import auroc
 from harness.models import ImageRequests, Request
-from harness.models.tuning import checkpoints, student, training
-from harness.models.tuning.objective import training_loss, validation_loss
-from harness.models.tuning.student import Reading
-from tests.models.reference import assert_close, collect, visit
+from harness.models.hf import lora
+from harness.models.hf.lora import OptionLogprobs, training_loss, validation_loss
+from tests.models.reference import assert_close, collect, requests_for
 from tests.pictures import as_media, sign
 
 QUESTIONS = ("What is written?", "Read it.")
 
 
-def lessons(backend, count, seed):
+def examples(backend, count, seed):
     """The planted rule: answers about reddish images are right, and those about bluish ones wrong."""
     random, truth = np.random.default_rng(seed), {}
     for index in range(count):
         colour = random.integers(0, 90, 3) + 160 * np.eye(3, dtype=int)[2 * (index % 2)]
         truth[as_media(Image.new("RGB", (56, 56), tuple(colour.tolist())))] = float(index % 2 == 0)
-    found = collect(backend, [visit(media, QUESTIONS, (GREEDY,), max_new_tokens=3) for media in truth])
+    found = collect(backend, [requests_for(media, QUESTIONS, (GREEDY,), max_new_tokens=3) for media in truth])
     return [TrainingExample(prompt, values[GREEDY], truth[prompt.media]) for prompt, values in found.items()]
 
 
-def course_of(backend, method, count=4):
-    return FineTuneJob(*method.needs(), lessons(backend, count, seed=1), lessons(backend, max(count // 4, 2), seed=2))
+def job_of(backend, method, count=4):
+    return FineTuneJob(*method.needs(), examples(backend, count, seed=1), examples(backend, max(count // 4, 2), seed=2))
 
 
 def scored(backend, need, asked):
-    visits = [ImageRequests(each.prompt.media, [Request(each.prompt, (need,), each.reply)]) for each in asked]
-    found = collect(backend.stage(need), visits)
+    image_requests = [ImageRequests(each.prompt.media, [Request(each.prompt, (need,), each.reply)]) for each in asked]
+    found = collect(backend.stage(need), image_requests)
     return np.array([found[each.prompt][need] for each in asked])
 
 
 def test_the_losses_follow_a_worked_example():
-    verdict = Reading(torch.tensor([0.3, 0.1]).log(), torch.empty(0))
+    verdict = OptionLogprobs(torch.tensor([0.3, 0.1]).log(), torch.empty(0))
     assert training_loss(verdict, 0.75) == pytest.approx(-0.75 * np.log(0.3) - 0.25 * np.log(0.1))
     assert validation_loss(verdict, 0.75) == pytest.approx(-0.75 * np.log(0.75) - 0.25 * np.log(0.25))
     with_reply = verdict._replace(reply=torch.tensor([-1.0, -3.0]))
@@ -60,18 +59,18 @@ def test_the_losses_follow_a_worked_example():
 def test_an_adapter_scores_as_in_plain_peft_and_touches_nothing_else(load, family, device, tmp_path):
     backend, eager = load(family, "float32", device)
     picture = sign("Gate 4", (112, 56))
-    asking = [visit(as_media(picture), QUESTIONS, (GREEDY, HiddenStates()))]
+    asking = [requests_for(as_media(picture), QUESTIONS, (GREEDY, HiddenStates()))]
     before = collect(backend, asking)
-    course = course_of(backend, VlmJudge(max_epochs=1, learning_rate=0.02, batch_size=2))
+    job = job_of(backend, VlmJudge(max_epochs=1, learning_rate=0.02, batch_size=2))
     with closing(backend.tuner) as tuner:
-        frozen = copy.deepcopy(tuner.student.model.state_dict())
-        adapter = tuner.fine_tune(course, tmp_path)
-        torch.testing.assert_close(tuner.student.model.state_dict(), frozen, rtol=0, atol=0)
+        frozen = copy.deepcopy(tuner.lora_model.model.state_dict())
+        adapter = tuner.fine_tune(job, tmp_path)
+        torch.testing.assert_close(tuner.lora_model.model.state_dict(), frozen, rtol=0, atol=0)
         asked = [TrainingExample(prompt, values[GREEDY], 0) for prompt, values in before.items()]
-        needs = [replace(each, adapter=adapter) for each in (course.need, *RTuning().needs())]
+        needs = [replace(each, adapter=adapter) for each in (job.need, *RTuning().needs())]
         judged, continued = (scored(backend, need, asked) for need in needs)
-        untrained = scored(backend, course.need, asked)
-        config = LoraConfig(r=8, lora_alpha=16, target_modules=tuner.student._targets())
+        untrained = scored(backend, job.need, asked)
+        config = LoraConfig(r=8, lora_alpha=16, target_modules=tuner.lora_model._targets())
     assert not any("visual" in name or "vision" in name for name in adapter.weights)
     assert np.abs(judged - untrained).min() > 0.01
     for prompt, values in collect(backend, asking).items():
@@ -80,7 +79,7 @@ def test_an_adapter_scores_as_in_plain_peft_and_touches_nothing_else(load, famil
     tuned = replace(eager, model=copy.deepcopy(eager.model))
     weights = {name: torch.tensor(array) for name, array in adapter.weights.items()}
     set_peft_model_state_dict(get_peft_model(tuned.model, config), weights)
-    verdict = FollowUp(course.need.prompt, course.need.options)
+    verdict = FollowUp(job.need.prompt, job.need.options)
     for row, (prompt, reply, _) in enumerate(asked):
         second = eager.inputs(picture, prompt.text, reply.text, verdict.prompt)
         assert_close(untrained[row], eager.follow_up(second, verdict), 1e-5, "with no training")
@@ -93,15 +92,15 @@ def test_an_adapter_scores_as_in_plain_peft_and_touches_nothing_else(load, famil
 @pytest.mark.parametrize("kind", [VlmJudge, RTuning])
 def test_a_planted_rule_is_learned_with_each_image_encoded_once(load, kind, device, tmp_path, monkeypatch):
     dtype = "float32" if device == "cpu" else "bfloat16"
-    backend, encoded, add = load("idefics3", dtype, device)[0], [], student.encode
-    monkeypatch.setattr(student, "encode", lambda model, prefix: encoded.append(prefix.media) or add(model, prefix))
-    course, unseen = (
-        course_of(backend, kind(max_epochs=8, learning_rate=0.01, batch_size=4), 16),
-        lessons(backend, 12, 3),
+    backend, encoded, add = load("idefics3", dtype, device)[0], [], lora.encode
+    monkeypatch.setattr(lora, "encode", lambda model, prefix: encoded.append(prefix.media) or add(model, prefix))
+    job, unseen = (
+        job_of(backend, kind(max_epochs=8, learning_rate=0.01, batch_size=4), 16),
+        examples(backend, 12, 3),
     )
     with closing(backend.tuner) as tuner:
-        adapter = tuner.fine_tune(course, tmp_path)
-        right, wrong = scored(backend, replace(course.need, adapter=adapter), unseen).T
+        adapter = tuner.fine_tune(job, tmp_path)
+        right, wrong = scored(backend, replace(job.need, adapter=adapter), unseen).T
     labels = np.array([each.label for each in unseen])
     assert auroc(right - wrong, labels) > 0.95
     assert np.mean((right >= wrong) == labels) >= 0.9
@@ -111,25 +110,26 @@ def test_a_planted_rule_is_learned_with_each_image_encoded_once(load, kind, devi
 
 def test_a_short_training_reports_its_course_and_logs_its_mean(load, tmp_path, monkeypatch):
     backend, logged = load("idefics3")[0], []
-    course = course_of(backend, VlmJudge(max_steps=5, batch_size=2), 8)
-    monkeypatch.setattr(checkpoints.log, "info", lambda _, *values: logged.append(values))
+    job = job_of(backend, VlmJudge(max_steps=5, batch_size=2), 8)
+    monkeypatch.setattr(lora.log, "info", lambda _, *values: logged.append(values))
     with closing(backend.tuner) as tuner:
-        learned = tuner.fine_tune(course, tmp_path).training
+        learned = tuner.fine_tune(job, tmp_path).training
     assert len(learned["train_loss"]) == 5
     assert logged[-1] == pytest.approx((5, np.mean(learned["train_loss"]), *learned["validation_loss"]))
 
 
 def test_training_stops_early_and_keeps_the_best_step(load, tmp_path):
     backend = load("idefics3")[0]
-    course = course_of(backend, VlmJudge(max_epochs=40, learning_rate=0.01, batch_size=2, patience=2))
-    course = replace(course, validation=[each._replace(label=1 - each.label) for each in course.train])
+    job = job_of(backend, VlmJudge(max_epochs=40, learning_rate=0.01, batch_size=2, patience=2))
+    job = replace(job, validation=[each._replace(label=1 - each.label) for each in job.train])
     with closing(backend.tuner) as tuner:
-        adapter = tuner.fine_tune(course, tmp_path)
-        options = torch.tensor(scored(backend, replace(course.need, adapter=adapter), course.validation))
+        adapter = tuner.fine_tune(job, tmp_path)
+        options = torch.tensor(scored(backend, replace(job.need, adapter=adapter), job.validation))
     losses = adapter.training["validation_loss"]
     assert len(losses) == np.argmin(losses) + 3 < 40
     kept = [
-        validation_loss(Reading(own, None), each.label) for own, each in zip(options, course.validation, strict=True)
+        validation_loss(OptionLogprobs(own, None), each.label)
+        for own, each in zip(options, job.validation, strict=True)
     ]
     assert np.mean(kept) == pytest.approx(min(losses), rel=1e-3)
 
@@ -137,8 +137,8 @@ def test_training_stops_early_and_keeps_the_best_step(load, tmp_path):
 @pytest.mark.parametrize("saves", [2, 4])
 def test_an_interrupted_training_goes_on_and_ends_the_same(load, device, tmp_path, monkeypatch, saves):
     backend, steps = load("idefics3", "float32", device)[0], []
-    course = course_of(backend, VlmJudge(max_epochs=4, learning_rate=0.01, batch_size=2, patience=9))
-    seal, step = checkpoints.Checkpoints.on_save, Trainer.training_step
+    job = job_of(backend, VlmJudge(max_epochs=4, learning_rate=0.01, batch_size=2, patience=9))
+    seal, step = lora.Checkpoints.on_save, Trainer.training_step
 
     def interrupted(self, args, state, control, **given):
         seal(self, args, state, control, **given)
@@ -147,28 +147,28 @@ def test_an_interrupted_training_goes_on_and_ends_the_same(load, device, tmp_pat
             raise KeyboardInterrupt
 
     with closing(backend.tuner) as tuner:
-        unbroken = tuner.fine_tune(course, tmp_path / "unbroken")
+        unbroken = tuner.fine_tune(job, tmp_path / "unbroken")
         with monkeypatch.context() as patch:
-            patch.setattr(checkpoints.Checkpoints, "on_save", interrupted)
+            patch.setattr(lora.Checkpoints, "on_save", interrupted)
             with pytest.raises(KeyboardInterrupt):
-                tuner.fine_tune(course, tmp_path / "broken")
+                tuner.fine_tune(job, tmp_path / "broken")
         monkeypatch.setattr(Trainer, "training_step", lambda *args: steps.append(1) or step(*args))
-        resumed = tuner.fine_tune(course, tmp_path / "broken")
+        resumed = tuner.fine_tune(job, tmp_path / "broken")
     assert len(steps) == 16 - 4 * saves
     assert (resumed.id, resumed.training) == (unbroken.id, unbroken.training)
 
 
 def test_recomputing_activations_as_on_a_gpu_trains_the_same_adapter(load, tmp_path, monkeypatch):
-    backend, arguments = load("gemma3")[0], training._arguments
-    course = course_of(backend, RTuning(max_steps=3, batch_size=2))
+    backend, arguments = load("gemma3")[0], lora._arguments
+    job = job_of(backend, RTuning(max_steps=3, batch_size=2))
     with closing(backend.tuner) as tuner:
-        kept = tuner.fine_tune(course, tmp_path / "kept")
+        kept = tuner.fine_tune(job, tmp_path / "kept")
         monkeypatch.setattr(
-            training,
+            lora,
             "_arguments",
             lambda *args, **flags: replace(arguments(*args, **flags), activation_checkpointing=True),
         )
-        recomputed = tuner.fine_tune(course, tmp_path / "recomputed")
+        recomputed = tuner.fine_tune(job, tmp_path / "recomputed")
     assert kept.training["budget"]["steps_run"] == 3
     torch.testing.assert_close(recomputed.weights, kept.weights)
 
@@ -176,4 +176,4 @@ def test_recomputing_activations_as_on_a_gpu_trains_the_same_adapter(load, tmp_p
 def test_divergence_is_named(load, tmp_path):
     backend = load("idefics3")[0]
     with closing(backend.tuner) as tuner, pytest.raises(CannotFitError, match="diverged"):
-        tuner.fine_tune(course_of(backend, VlmJudge(learning_rate=1e30, batch_size=2)), tmp_path)
+        tuner.fine_tune(job_of(backend, VlmJudge(learning_rate=1e30, batch_size=2)), tmp_path)

@@ -16,8 +16,8 @@ CONTEXT.set_forkserver_preload(
         __name__,
         "harness.evaluate",
         "harness.data.sources",
-        "harness.models.hf.loading",
-        "harness.models.tuning.training",
+        "harness.models.hf.engine",
+        "harness.models.hf.lora",
         "transformers.models.qwen2_5_vl.modeling_qwen2_5_vl",
     ]
 )

@@ -16,10 +16,8 @@ from harness.core.example import Decoding, Prompt
 from harness.core.media import InMemory, Media
 from harness.core.needs import GREEDY
 from harness.models import ImageRequests, ModelConfig, Request
-from harness.models.vllm import engine
-from harness.models.vllm.backend import VLLMBackend
-from harness.models.vllm.scene import Scene
-from tests.models.reference import CAUTION, SAMPLES, VERDICT, Eager, assert_close, clip, collect, visit
+from harness.models.vllm import VLLMBackend, VLLMImage
+from tests.models.reference import CAUTION, SAMPLES, VERDICT, Eager, assert_close, clip, collect, requests_for
 from tests.pictures import as_media, sign
 from tests.vllm.conftest import CONTEXT, DEVICE, needs_vllm
 
@@ -57,9 +55,9 @@ def check_reply(reference, inputs, reply, greedy=True):
 
 def check(backend, reference, shown):
     """`shown` pairs each medium with its pixels. All go in one batch."""
-    visits = [visit(media, [QUESTION, "Why?"], NEEDS) for media, _ in shown]
-    found = collect(backend, visits)
-    for each, (_, pixels) in zip(visits, shown, strict=True):
+    image_requests = [requests_for(media, [QUESTION, "Why?"], NEEDS) for media, _ in shown]
+    found = collect(backend, image_requests)
+    for each, (_, pixels) in zip(image_requests, shown, strict=True):
         for request in each.requests:
             question, values = request.prompt.text, found[request.prompt]
             inputs = reference.inputs(pixels, question)
@@ -69,7 +67,7 @@ def check(backend, reference, shown):
                 check_reply(reference, inputs, sample, greedy=False)
             second = reference.inputs(pixels, question, values[GREEDY].text, VERDICT.prompt)
             assert_close(values[VERDICT], reference.follow_up(second, VERDICT), TOLERANCE, "follow-up")
-    firsts = sorted(found[each.requests[0].prompt][GREEDY].logprobs[0] for each in visits)
+    firsts = sorted(found[each.requests[0].prompt][GREEDY].logprobs[0] for each in image_requests)
     assert np.diff(firsts).min() > 2 * TOLERANCE, "the pixels must matter"
 
 
@@ -81,9 +79,11 @@ def clips(folder):
     return [clip(folder, texts) for texts in (["A1", "B2", "C3", "D4", "E5"], ["F6"])]
 
 
-def errors(backend, visits):
+def errors(backend, image_requests):
     return [
-        (outcome.request.prompt.media.name, outcome.error) for batch in backend.collect(visits) for outcome in batch
+        (outcome.request.prompt.media.name, outcome.error)
+        for batch in backend.collect(image_requests)
+        for outcome in batch
     ]
 
 
@@ -111,13 +111,13 @@ def test_qwen3_equals_transformers_on_images_and_video(tiny_model, tmp_path):
 def test_smolvlm_equals_transformers_on_images_and_fails_on_video(tiny_model, tmp_path):
     with closing(start(tiny_model("smolvlm"), tmp_path)) as backend:
         check(backend, eager(tiny_model("smolvlm")), pictures())
-        [(_, error)] = errors(backend, [visit(clip(tmp_path, ["A1"])[0], [QUESTION], NEEDS)])
+        [(_, error)] = errors(backend, [requests_for(clip(tmp_path, ["A1"])[0], [QUESTION], NEEDS)])
         assert "--sampler hf" in error
 
 
 def test_samples_follow_their_seeds_and_not_the_checkpoint_or_the_batch(qwen):
     def draw(questions, seed):
-        asked = visit(as_media(PICTURE), questions, (Samples(8),), seed=seed)
+        asked = requests_for(as_media(PICTURE), questions, (Samples(8),), seed=seed)
         return [sample.tokens for sample in collect(qwen, [asked])[asked.requests[-1].prompt][Samples(8)]]
 
     alone = draw([QUESTION], seed=0)
@@ -144,12 +144,12 @@ def test_a_bad_input_fails_alone(qwen, tmp_path, monkeypatch):
     monkeypatch.setattr(qwen.engine.process, "context", CONTEXT)
     broken = Media.of("broken.png", InMemory(b"no image"))
     long_clip, _ = clip(tmp_path, [f"N{index}" for index in range(12)], (448, 448))
-    visits = [
-        visit(broken, [QUESTION], NEEDS),
-        visit(replace(long_clip, name="long.mp4"), [QUESTION], NEEDS),
-        visit(as_media(PICTURE), ["x" * CONTEXT, "x" * (CONTEXT - 60), QUESTION], (GREEDY, VERDICT)),
+    image_requests = [
+        requests_for(broken, [QUESTION], NEEDS),
+        requests_for(replace(long_clip, name="long.mp4"), [QUESTION], NEEDS),
+        requests_for(as_media(PICTURE), ["x" * CONTEXT, "x" * (CONTEXT - 60), QUESTION], (GREEDY, VERDICT)),
     ]
-    unread, too_many_frames, too_long, too_long_to_follow, fine = errors(qwen, visits)
+    unread, too_many_frames, too_long, too_long_to_follow, fine = errors(qwen, image_requests)
     assert unread[1].startswith("broken.png: not an image")
     assert too_many_frames[1].startswith("long.mp4: prompt and reply exceed vLLM's context")
     assert "max_model_len" in too_long[1]
@@ -161,27 +161,27 @@ def test_a_bad_input_fails_alone(qwen, tmp_path, monkeypatch):
     ("size", "message"), [((56, 56), "prompt tokens differ from transformers'"), ((1000, 4), "vLLM refused it")]
 )
 def test_an_image_that_vllm_reads_otherwise_fails_alone(qwen, monkeypatch, size, message):
-    trial = Scene.trial
+    trial = VLLMImage.trial
 
-    def resized(scene):
-        job = trial(scene)
-        if scene.name == "odd.png":
+    def resized(image):
+        job = trial(image)
+        if image.name == "odd.png":
             job.prompt.update(multi_modal_data={"image": [PICTURE.resize(size)]}, multi_modal_uuids=None)
         return job
 
-    monkeypatch.setattr(Scene, "trial", resized)
+    monkeypatch.setattr(VLLMImage, "trial", resized)
     media = [as_media(sign(f"New {size}", (112, 56))), as_media(PICTURE, "odd.png")]
-    found = dict(errors(qwen, [visit(each, [QUESTION], NEEDS) for each in media]))
+    found = dict(errors(qwen, [requests_for(each, [QUESTION], NEEDS) for each in media]))
     assert found["sign.png"] is None
     assert message in found["odd.png"]
 
 
 def test_outcomes_come_in_bounded_rounds(qwen, monkeypatch):
-    monkeypatch.setattr(engine, "ROUND_QUESTIONS", 2)
-    assert [len(batch) for batch in qwen.collect([visit(as_media(PICTURE), "abcde", (GREEDY,))])] == [2, 2, 1]
+    monkeypatch.setattr("harness.models.vllm.ROUND_QUESTIONS", 2)
+    assert [len(batch) for batch in qwen.collect([requests_for(as_media(PICTURE), "abcde", (GREEDY,))])] == [2, 2, 1]
 
 
 def test_a_killed_engine_is_one_line(qwen):
     qwen.engine.process.child.kill()
     with closing(qwen), pytest.raises(HarnessError, match="its process ended"):
-        errors(qwen, [visit(as_media(PICTURE), [QUESTION], NEEDS)])
+        errors(qwen, [requests_for(as_media(PICTURE), [QUESTION], NEEDS)])

@@ -17,7 +17,7 @@ from harness.core.evidence import Samples
 from harness.core.needs import Capture
 from harness.core.tuning import Tuned
 from harness.evidence import Collector
-from harness.models.hf.backend import HFBackend
+from harness.models.hf import HFBackend
 from harness.models.vllm.process import EngineProcess, child_environment
 from tests.vllm.conftest import CONTEXT, DEVICE, needs_vllm
 

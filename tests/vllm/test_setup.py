@@ -12,10 +12,11 @@ from harness.core.evidence import Samples, TokenLogprobs
 from harness.core.example import Decoding
 from harness.core.needs import GREEDY
 from harness.models import ModelConfig, find_backend
-from harness.models.chat import Chat, Draft
-from harness.models.vllm import backend as vllm_backend
-from harness.models.vllm.process import Completion, child_environment
-from harness.models.vllm.questioning import replayed
+from harness.models import vllm as vllm_backend
+from harness.models.chat import Chat
+from harness.models.decoding import SequenceState
+from harness.models.vllm import replayed
+from harness.models.vllm.process import VLLMOutput, child_environment
 from tests.models.reference import CAUTION, INTERNALS, VERDICT
 
 
@@ -100,11 +101,13 @@ def test_replies_end_where_transformers_ends_them(choose):
     def check(text, ended, until):
         tokens = (*chat.encode(text), *[min(chat.end_tokens)] * ended)
         decoding = Decoding(max_new_tokens=len(tokens), until=tuple(sorted(until)))
-        draft = Draft(chat, decoding)
+        sequence = SequenceState(chat, decoding)
         for index, token in enumerate(tokens):
-            if not draft.done:
-                draft.add(token, -index, 0)
+            if not sequence.done:
+                sequence.add(token, -index)
         steps = [{token: -index} for index, token in enumerate(tokens)]
-        assert replayed(Draft(chat, decoding), Completion(np.empty(0), tokens, steps)).reply() == draft.reply()
+        assert (
+            replayed(SequenceState(chat, decoding), VLLMOutput(np.empty(0), tokens, steps)).reply() == sequence.reply()
+        )
 
     check()

@@ -3,25 +3,94 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 from transformers import LayoutLMv3ForQuestionAnswering, LayoutLMv3Processor
 
 from harness.core.calls import Features, Hooks, Reply
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.example import Prompt, Word
-from harness.models.documents.backend import DocumentBackend
-from harness.models.documents.reader import Reader
-from harness.models.documents.reading import Reading, Tokens
-from harness.models.documents.spans import Logs, Scored, Spans
-from harness.models.documents.wording import BOX_SCALE
-from harness.models.grounding import grid_boxes
-from harness.models.hf.recorder import Recorder
+from harness.models.checkpoint import LocalBackend
+from harness.models.documents.ocr import Tesseract
+from harness.models.documents.reader import BOX_SCALE, EncodedQuestion, Reader, Tokens
+from harness.models.hf.capture import Recorder, grid_boxes
 from harness.models.requests import OVERFLOW, Request
 
 NO_WORD = -1
+
+Logs = NDArray[np.float64]
+
+
+class Scored(NamedTuple):
+    """One window's log-probability that each of its words starts the answer, and that it ends it."""
+
+    words: range
+    starts: Logs
+    ends: Logs
+
+
+class Spans:
+    """A span's tokens are the indices of its first and last word. The arrays are [first word, further words]."""
+
+    def __init__(self, words: Sequence[str], windows: Sequence[Scored], longest: int) -> None:
+        self.words = words
+        scores = np.full((len(windows), len(words), longest), -np.inf)
+        for index, (held, starts, ends) in enumerate(windows):
+            for further in range(min(longest, len(held))):
+                scores[index, held.start : held.stop - further, further] = (
+                    starts[: len(held) - further] + ends[further:]
+                )
+        best = scores.max(0)
+        self._windows = scores.argmax(0)
+        self._joint = best - np.logaddexp.reduce(best, axis=None)
+        self._firsts = np.logaddexp.reduce(self._joint, axis=1)
+
+    def window(self, first: int, last: int) -> int:
+        """The one in which the span scores best."""
+        return int(self._windows[first, last - first])
+
+    def draw(self, temperature: float, seed: int) -> Reply:
+        noise = np.random.default_rng(seed).gumbel(size=self._joint.shape)
+        return self._reply(*self._span(int((self._joint + temperature * noise).argmax())))
+
+    def likeliest(self, count: int) -> tuple[Reply, ...]:
+        return tuple(self._reply(*span) for span in self._ranked(count))
+
+    def closest(self, text: str) -> tuple[int, int]:
+        """By edit distance, whatever the case and spacing. Of equally close spans, the likeliest."""
+        wanted = _plain(text)
+        return min(self._ranked(), key=lambda span: Levenshtein.normalized_distance(_plain(self._text(*span)), wanted))
+
+    def _ranked(self, count: int | None = None) -> list[tuple[int, int]]:
+        order = np.argsort(-self._joint, axis=None, kind="stable")[: np.isfinite(self._joint).sum()]
+        return [self._span(index) for index in order[:count].tolist()]
+
+    def _span(self, index: int) -> tuple[int, int]:
+        first, further = divmod(index, self._joint.shape[1])
+        return first, first + further
+
+    def _text(self, first: int, last: int) -> str:
+        return " ".join(self.words[first : last + 1])
+
+    def _reply(self, first: int, last: int) -> Reply:
+        """Two steps, as if the first word were chosen and then the last."""
+        lasts = self._joint[first] - self._firsts[first]
+        logprobs = (float(self._firsts[first]), float(lasts[last - first]))
+        return Reply(self._text(first, last), (first, last), logprobs, (_entropy(self._firsts), _entropy(lasts)))
+
+
+def _plain(text: str) -> str:
+    return "".join(text.casefold().split())
+
+
+def _entropy(logs: Logs) -> float:
+    possible = logs[np.isfinite(logs)]
+    return float(-np.exp(possible) @ possible)
 
 
 @dataclass(frozen=True)
@@ -52,7 +121,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Extraction(Reading):
+class Extraction(EncodedQuestion):
     spans: Spans
     windows: Sequence[Window]
 
@@ -73,11 +142,11 @@ class Extraction(Reading):
 class LayoutLMv3(Reader):
     architecture, processor_class = LayoutLMv3ForQuestionAnswering, LayoutLMv3Processor
 
-    def __init__(self, backend: DocumentBackend) -> None:
-        super().__init__(backend)
+    def __init__(self, backend: LocalBackend, ocr: Tesseract | None, max_answer_words: int) -> None:
+        super().__init__(backend, ocr)
         if not self.model.config.visual_embed:
             raise HarnessError(f"{backend.name} takes no image; name a checkpoint with visual_embed")
-        self.longest: int = backend.own["max_answer_words"]
+        self.longest = max_answer_words
 
     def read(self, page: Tensor, request: Request) -> Extraction:
         prompt = request.prompt
@@ -91,8 +160,8 @@ class LayoutLMv3(Reader):
         """Windows of whole words. They overlap enough for the longest answer, but by at most half."""
         config = self.model.config
         positions = config.max_position_embeddings - config.pad_token_id - 1  # they are counted from after the pad's id
-        room = positions - self.wording.lay_out(prompt.bare_question, ())["input_ids"].shape[1]
-        sizes = [len(self.wording.encode(word.text)) for word in words]
+        room = positions - self.codec.lay_out(prompt.bare_question, ())["input_ids"].shape[1]
+        sizes = [len(self.codec.encode(word.text)) for word in words]
         if max(sizes) > room:
             raise QuestionError(
                 f"{prompt.media.name}: the question and the longest word exceed the model's {positions} positions"
@@ -104,7 +173,7 @@ class LayoutLMv3(Reader):
             start = stop - min(self.longest - 1, (stop - start) // 2)
 
     def _pass(self, pixels: Tensor, request: Request, words: Sequence[Word], held: range) -> Window:
-        text = self.wording.lay_out(request.prompt.bare_question, words[held.start : held.stop])
+        text = self.codec.lay_out(request.prompt.bare_question, words[held.start : held.stop])
         places = zip(text.sequence_ids(), text.word_ids(), strict=True)
         word_of = torch.tensor([held.start + word if part == 1 else NO_WORD for part, word in places])
         output = self.model(

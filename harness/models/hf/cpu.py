@@ -1,11 +1,14 @@
-"""Speed-ups for float32 on x86 processors.
+"""Speed-ups on the CPU.
 
-torch multiplies such matrices in MKL, which is slow for a few rows and leaves AMD's AVX-512 unused. So oneDNN takes
-the few rows everywhere, and all the work where there is AVX-512.
+torch multiplies float32 matrices on x86 in MKL, which is slow for a few rows and leaves AMD's AVX-512 unused. So oneDNN
+takes the few rows everywhere, and all the work where there is AVX-512.
 """
 
+import hashlib
 import math
 import platform
+from collections import OrderedDict
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
@@ -14,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
+from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 MAX_PACKED_BYTES = 4 << 30
 """A model up to this size keeps a second copy of its matrices, in oneDNN's own layout."""
@@ -22,6 +26,7 @@ MANY_ROWS = 512
 """From here on MKL is the faster, without AVX-512."""
 ROWS_AT_ONCE = 1024
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+KEPT_BYTES = 256 << 20  # of tiles' features
 VISION_ATTENTION = "harness_onednn"
 VISION_MLPS = ("Idefics3VisionMLP", "SmolVLMVisionMLP", "SiglipMLP")
 
@@ -118,3 +123,38 @@ class _Frozen(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         weight = context.layer.weight
         return product(gradients[0], weight.T.contiguous()) if has_avx512() else gradients[0] @ weight, None
+
+
+def reuse_tiles(model: Any) -> None:
+    """For the Idefics3 and SmolVLM classes, on the CPU: a GPU gains more from taking all the tiles together."""
+    if all(parameter.is_cpu for parameter in model.parameters()):
+        model.model.get_image_features = TileEncoder(model.model.get_image_features)
+
+
+class TileEncoder:
+    """Encodes each distinct tile once. An occluded copy of an image shares most of its tiles with the original."""
+
+    def __init__(self, encode: Callable[..., Any]) -> None:
+        self._encode = encode
+        self._recent: OrderedDict[bytes, Tensor] = OrderedDict()
+
+    def __call__(self, pixel_values: Tensor, pixel_attention_mask: Tensor | None = None, **_: Any) -> Any:
+        """[prompts, tiles, channels, height, width]. A tile of zeros is padding."""
+        masks = pixel_attention_mask
+        if masks is None:
+            masks = torch.ones_like(pixel_values[:, :, 0], dtype=torch.bool)
+        features = [
+            torch.cat([self._features(tile, mask) for tile, mask in zip(*own, strict=True) if tile.any()])
+            for own in zip(pixel_values, masks, strict=True)
+        ]
+        return BaseModelOutputWithPooling(pooler_output=features)  # type: ignore[arg-type]
+
+    def _features(self, tile: Tensor, mask: Tensor) -> Tensor:
+        content = b"".join(part.contiguous().view(torch.uint8).numpy().tobytes() for part in (tile, mask))
+        key = hashlib.sha256(content).digest()
+        if (features := self._recent.pop(key, None)) is None:
+            [features] = self._encode(tile[None, None], mask[None, None], return_dict=True).pooler_output
+        self._recent[key] = features
+        if len(self._recent) * features.nbytes > KEPT_BYTES:
+            self._recent.popitem(last=False)
+        return features

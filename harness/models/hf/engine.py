@@ -1,35 +1,68 @@
-"""Opens a batch of images, and makes their questions' calls together, in rounds of bounded size."""
+"""Feeds a runner batches of images that fit in memory, and makes their questions' calls in rounds of bounded size."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence, Sized
-from dataclasses import replace
-from functools import cache
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
+from functools import partial
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Literal, Protocol
 
-import numpy as np
 import torch
 
-from harness.core.calls import Captured, Embed, Features, Generate, Hooks, Read, Reply, ScoreOptions
-from harness.core.errors import QuestionError
-from harness.core.example import Decoding
-from harness.core.needs import Need
-from harness.models.chat import FIRST_TOKEN, Chat, Draft, Reasoning
-from harness.models.hf.recorder import Recorder
-from harness.models.hf.runner import Conversation, Runner
-from harness.models.measuring import measure
-from harness.models.requests import ImageRequests, Measurement, Outcome, Request, RequestState, complete
+from harness.core.calls import Captured, Embed, Features, Generate, Hooks, Read, ScoreOptions
+from harness.core.errors import HarnessError
+from harness.core.media import Media
+from harness.core.progress import log
+from harness.models.chat import Chat
+from harness.models.checkpoint import LocalBackend, release_memory
+from harness.models.decoding import ChatCalls, Conversation, Decoder, State
+from harness.models.hf.capture import Recorder
+from harness.models.requests import (
+    Batch,
+    Image,
+    ImageRequests,
+    Measurement,
+    Outcome,
+    Request,
+    RequestState,
+    complete,
+    prefetched,
+)
+from harness.models.runtime import embeddings, measure, out_of_memory
 
 ROUND_TOKENS = 4096
 """The most that one image's replies may add up to in a round, unless one question needs more."""
+AUTO_ON_CPU = 8
+AUTO_ON_GPU = 16
+AUTO_TOKENS = 32_768  # bounds the pixels that wait in the host's memory
+GROW_AFTER = 8
 
-Prepared = list[tuple[ImageRequests, Any]]
-State = RequestState[Any]
+
+class Runner(Decoder[Image], Protocol[Image]):
+    """What the engine asks of a loaded model."""
+
+    def prepare(self, media: Media) -> Sized:
+        """Decode and resize; the length is in tokens. This runs in another thread, while the model works."""
+
+    def open(self, prepared: Sequence[Any], *, image_states: bool) -> list[Image]:
+        """`image_states` says whether a recorder will ask for the image tokens' states."""
+
+    def rewind(self, cached: Image) -> None:
+        """Forget the conversations so far, and keep the image."""
+
+    def boxes(self, cached: Image) -> Features | None:
+        """[image tokens, 4]: where each looks, if that is known."""
+
+    def observe(self, replies: Sequence[tuple[Conversation[Image], Sequence[int], Recorder]]) -> None:
+        """Read each reply's tokens, and show its recorder the states and attention."""
 
 
-class Engine:
-    def __init__(self, chat: Chat, runner: Runner[Any], model: Any, capabilities: Collection[str]) -> None:
-        self.chat, self.runner, self.model, self.capabilities = chat, runner, model, capabilities
+class Engine(ChatCalls):
+    def __init__(self, chat: Chat, runner: Runner[Any], model: Any, backend: LocalBackend) -> None:
+        super().__init__(chat, runner)
+        self.runner, self.model, self.backend = runner, model, backend
+
+    def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
+        return Batcher(self, self.backend.batch_size, self.backend.device).collect(images)
 
     def prepare(self, image: ImageRequests) -> Sized:
         """Empty where no call will need the image."""
@@ -37,25 +70,25 @@ class Engine:
         return self.runner.prepare(image.media) if needed else ()
 
     @torch.inference_mode()
-    def work(self, batch: Prepared) -> Iterator[list[Outcome]]:
+    def work(self, batch: Batch) -> Iterator[list[Outcome]]:
         needs = {need for image, _ in batch for request in image.requests for need in request.needs}
         image_states = any("image_states" in need.requires for need in needs)
         opened = iter(self.runner.open([own for _, own in batch if len(own)], image_states=image_states))
-        scenes = [next(opened) if len(own) else None for _, own in batch]
-        rounds = (self._rounds(image.requests, scene) for (image, _), scene in zip(batch, scenes, strict=True))
+        caches = [next(opened) if len(own) else None for _, own in batch]
+        rounds = (self._rounds(image.requests, cached) for (image, _), cached in zip(batch, caches, strict=True))
         for parts in zip_longest(*rounds, fillvalue=()):
-            outcomes = _Round(self).run(states := [state for part in parts for state in part])
-            for state in (state for state in states if state.outcome.error is None):
-                state.outcome.costs = {need: self._measure(state, need) for need in state.request.timed}
+            outcomes = self._complete(states := [state for part in parts for state in part])
+            for state in states:
+                state.outcome.add_costs(partial(self._measure, state))
             yield outcomes
-            for scene in (scene for scene in scenes if scene is not None):
-                self.runner.rewind(scene)
+            for cached in (cached for cached in caches if cached is not None):
+                self.runner.rewind(cached)
 
-    def _rounds(self, requests: Sequence[Request], scene: Any) -> Iterator[list[State]]:
+    def _rounds(self, requests: Sequence[Request], cached: Any) -> Iterator[list[State]]:
         reasons = self.chat.closing or self.chat.reasoning.thinking
         states: list[State] = []
         tokens = 0
-        for state in (RequestState(request, self.capabilities, scene) for request in requests):
+        for state in (RequestState(request, self.backend.capabilities, cached) for request in requests):
             replies = 2 + sum(isinstance(call, Generate) and call.temperature > 0 for call in state.pending())
             length = state.prompt.decoding.max_new_tokens + (self.chat.reasoning.max_reasoning_tokens if reasons else 0)
             if tokens and tokens + replies * length > ROUND_TOKENS:
@@ -65,7 +98,7 @@ class Engine:
             tokens += replies * length
         yield states
 
-    def _measure(self, state: State, need: Need[Any]) -> Measurement:
+    def _measure(self, state: State, request: Request) -> Measurement:
         """Collects one kind of evidence again, alone, from where the greedy answer leaves the cache."""
         reply = state.outcome.reply
 
@@ -74,40 +107,20 @@ class Engine:
             self.runner.score([(Conversation(state.image, state.prompt.turns(), reply.reasoning), reply.tokens)])
 
         def collect() -> None:
-            _Round(self).run([RequestState(state.outcome.alone(need), self.capabilities, state.image)])
+            self._complete([RequestState(request, self.backend.capabilities, state.image)])
 
         return measure(collect, str(self.model.device), prepare=answer)
 
-
-class _Round:
-    """Writes the replies, then looks inside them, then asks about them."""
-
-    def __init__(self, engine: Engine) -> None:
-        self.chat, self.runner, self.model = engine.chat, engine.runner, engine.model
-        self._room = cache(self.runner.room)
-
-    def run(self, states: Sequence[State]) -> list[Outcome]:
+    def _complete(self, states: Sequence[State]) -> list[Outcome]:
+        """Writes the replies, then looks inside them, then asks about them."""
         for state in (state for state in states if state.image is not None):
-            room = self._room(Conversation(state.image, state.prompt.turns()))
+            room = self.runner.room(Conversation(state.image, state.prompt.turns()))
             if (excess := state.prompt.decoding.max_new_tokens - room) > 0:
                 state.fail(
                     f"{state.prompt.media.name}: prompt and reply exceed the model's context by {excess:,} tokens; "
                     "lower longest_edge or max_new_tokens"
                 )
         return complete(states, {Generate: self.generate, Read: self.read, ScoreOptions: self.score, Embed: self.embed})
-
-    def generate(self, calls: Sequence[tuple[State, Generate]]) -> list[Reply | QuestionError]:
-        drafts = [
-            self._draft(
-                Conversation(state.image, state.prompt.turns(call.question)),
-                state.prompt.decoding,
-                call.temperature,
-                state.request.sample_seed(call.sample) if call.temperature else 0,
-            )
-            for state, call in calls
-        ]
-        self.runner.write(drafts)
-        return [draft.error() or draft.reply() for _, draft in drafts]
 
     def read(self, calls: Sequence[tuple[State, Read]]) -> list[Captured]:
         """Equal tokens are read once, whatever needs them."""
@@ -124,40 +137,73 @@ class _Round:
         )
         return [recorders[own].captured(call.hooks) for own, (_, call) in zip(passes, calls, strict=True)]
 
-    def score(self, calls: Sequence[tuple[State, ScoreOptions]]) -> list[Features | QuestionError]:
-        """Each conversation is first taken on to where the model is done with any reasoning."""
-        drafts = [
-            self._draft(Conversation(state.image, (state.prompt.text, call.reply.text, call.prompt)), FIRST_TOKEN)
-            for state, call in calls
-        ]
-        self.runner.write(drafts)
-        options = [
-            [] if draft.error() else [*map(self.chat.spellings, call.options)]
-            for (_, call), (_, draft) in zip(calls, drafts, strict=True)
-        ]
-        replies = [
-            (replace(talk, reasoning=draft.before_answer()), tokens)
-            for (talk, draft), own in zip(drafts, options, strict=True)
-            for spellings in own
-            for tokens in spellings
-        ]
-        logprobs = iter(self.runner.score(replies) if replies else ())
-        return [
-            draft.error() or np.array([np.logaddexp.reduce([next(logprobs) for _ in each]) for each in own], np.float32)
-            for (_, draft), own in zip(drafts, options, strict=True)
-        ]
-
     def embed(self, calls: Sequence[tuple[State, Embed]]) -> list[Features]:
-        weights = self.model.get_input_embeddings().weight
-        return [weights[self.chat.encode(call.text)].float().cpu().numpy() for _, call in calls]
+        return [embeddings(self.model, self.chat.encode(call.text)) for _, call in calls]
 
     def _tokens(self, state: State, call: Read) -> tuple[int, ...]:
         if call.text is None:
             return call.reply.tokens
         return self.chat.as_reply(call.text, state.prompt.decoding.max_new_tokens)
 
-    def _draft(
-        self, talk: Conversation[Any], decoding: Decoding, temperature: float = 0, seed: int = 0
-    ) -> tuple[Conversation[Any], Draft]:
-        reasoning = Reasoning(self.chat, talk.turns, self._room(talk) - decoding.max_new_tokens)
-        return talk, Draft(self.chat, decoding, temperature, seed, reasoning)
+
+class Batcher:
+    def __init__(self, engine: Engine, size: int | Literal["auto"], device: str) -> None:
+        self.engine, self.auto = engine, size == "auto"
+        self.size = size if isinstance(size, int) else AUTO_ON_CPU if device == "cpu" else AUTO_ON_GPU
+        self.largest, self.fitted = self.size, 0
+
+    def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
+        for batch, failed in prefetched(images, self.engine.prepare, self._is_full):
+            if failed:
+                yield failed
+            yield from self._work_through(batch)
+
+    def _is_full(self, batch: Batch) -> bool:
+        return len(batch) >= self.size or (self.auto and sum(len(prepared) for _, prepared in batch) >= AUTO_TOKENS)
+
+    def _work_through(self, queue: Batch) -> Iterator[list[Outcome]]:
+        """Out of memory halves the images in a batch, and then the questions of one image."""
+        while queue:
+            batch, queue = queue[: self.size], queue[self.size :]
+            unfinished = yield from self._attempt(batch)
+            self.fitted = 0 if unfinished else self.fitted + 1
+            if not unfinished:
+                if self.fitted % GROW_AFTER == 0:  # one outsize input says little about the others
+                    self.size = min(2 * self.size, self.largest)
+                continue
+            if not self.auto:
+                raise HarnessError(f"out of memory at --batch_size {self.size}; use --batch_size auto")
+            if len(batch) > 1:
+                self.size = len(batch) // 2
+                log.warning("Out of memory; going on with batches of %d", self.size)
+                queue = unfinished + queue
+                continue
+            [(image, prepared)] = unfinished
+            yield from self._alone(image, prepared)
+
+    def _alone(self, image: ImageRequests, prepared: object) -> Iterator[list[Outcome]]:
+        """An image whose requests, together, have run out of memory with nothing else in the batch."""
+        if len(image.requests) == 1:
+            cause = f"{image.media.name}: out of memory even alone; lower longest_edge or max_video_pixels"
+            yield [Outcome(image.requests[0], error=cause)]
+            return
+        middle = len(image.requests) // 2
+        for half in (image.requests[:middle], image.requests[middle:]):
+            for rest, _ in (yield from self._attempt([(ImageRequests(image.media, half), prepared)])):
+                yield from self._alone(rest, prepared)
+
+    def _attempt(self, batch: Batch) -> Generator[list[Outcome], None, Batch]:
+        """Returns what was left when memory ran out."""
+        finished: set[int] = set()
+        try:
+            for outcomes in self.engine.work(batch):
+                finished.update(id(outcome.request) for outcome in outcomes)
+                yield outcomes
+        except (RuntimeError, MemoryError) as error:
+            if not out_of_memory(error):
+                raise
+        else:
+            return []
+        release_memory()  # out here, since the traceback holds the batch's tensors
+        left = [([each for each in image.requests if id(each) not in finished], image, own) for image, own in batch]
+        return [(ImageRequests(image.media, requests), own) for requests, image, own in left if requests]

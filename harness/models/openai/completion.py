@@ -45,7 +45,7 @@ OUT_OF_TOKENS = "raise max_reasoning_tokens, or lower reasoning_effort, in --mod
 
 
 @dataclass
-class Thinker:
+class ReasoningState:
     """What is known so far of how the served model reasons."""
 
     reasons: bool
@@ -192,7 +192,7 @@ class Choice(BaseModel):
         return Reply(text.rstrip(), (), logprobs or None, None, truncated=self.truncated and text == whole)
 
 
-class Completion(BaseModel):
+class ChatCompletion(BaseModel):
     choices: list[Choice] | None = None
     reasoning_tokens: int | None = Field(
         None, validation_alias=AliasPath("usage", "completion_tokens_details", "reasoning_tokens")
@@ -202,7 +202,7 @@ class Completion(BaseModel):
 def read_choice(body: bytes) -> Choice:
     """No cause quotes the body, which may hold the question or its answer."""
     try:
-        completion = Completion.model_validate_json(body)
+        completion = ChatCompletion.model_validate_json(body)
     except ValidationError as error:
         kind = "malformed JSON" if error.errors()[0]["type"] == "json_invalid" else "not a chat completion"
         raise QuestionError(f"the server's reply is {kind}") from None
@@ -236,7 +236,7 @@ def steps_needed(options: Sequence[str]) -> int:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ListedOptions:
     seen: list[float | None]
     """Each option's log-probability, where it was listed."""
     cutoff: float
@@ -252,7 +252,7 @@ class Sighting:
         return np.array([unseen if logprob is None else logprob for logprob in self.seen], np.float32)
 
 
-def find_options(options: Sequence[str], steps: Sequence[Step]) -> Sighting:
+def find_options(options: Sequence[str], steps: Sequence[Step]) -> ListedOptions:
     """Follows the greedy reply for as long as it may still become an option, as a lone space may become " 5"."""
     spellings = [(option, f" {option}") for option in options]
     found: list[list[float]] = [[] for _ in options]
@@ -266,7 +266,7 @@ def find_options(options: Sequence[str], steps: Sequence[Step]) -> Sighting:
         if step.known is None or not any(way.startswith(text) and way != text for ways in spellings for way in ways):
             break
         so_far += step.known
-    return Sighting([float(np.logaddexp.reduce(logprobs)) if logprobs else None for logprobs in found], cutoff)
+    return ListedOptions([float(np.logaddexp.reduce(logprobs)) if logprobs else None for logprobs in found], cutoff)
 
 
 def _end_of_list(logprobs: Sequence[float]) -> float:

@@ -24,7 +24,7 @@ from harness.models.openai.completion import (
     OUT_OF_TOKENS,
     Choice,
     Json,
-    Thinker,
+    ReasoningState,
     image_part,
     messages,
     read_choice,
@@ -96,9 +96,9 @@ def _advice(status: int, message: str) -> str:
 
 
 class Server:
-    def __init__(self, address: Address, arguments: OpenAIArguments, thinker: Thinker) -> None:
+    def __init__(self, address: Address, arguments: OpenAIArguments, reasoning: ReasoningState) -> None:
         check_key(key := os.environ.get("OPENAI_API_KEY", "").strip(), "OPENAI_API_KEY")
-        self.address, self.arguments, self.thinker = address, arguments, thinker
+        self.address, self.arguments, self.reasoning = address, arguments, reasoning
         self._looking = anyio.Lock()
         self._secrets = {key, *address.secrets()}
         self._explained: set[str] = set()
@@ -127,13 +127,13 @@ class Server:
 
         Raises `QuestionError` if this question is at fault, and `HarnessError` if the run cannot go on.
         """
-        thinker, budget = self.thinker, self.arguments.max_reasoning_tokens
-        if not thinker.reasons:
+        reasoning, budget = self.reasoning, self.arguments.max_reasoning_tokens
+        if not reasoning.reasons:
             with suppress(OutputLimitError):
                 choice = await self._ask(conversation, fields)
                 if not choice.shows_reasoning and (choice.truncated or "stop" in fields):
                     await self._look_for_reasoning()
-                if not choice.shows_reasoning and not thinker.reasons:
+                if not choice.shows_reasoning and not reasoning.reasons:
                     return choice
             self._note_reasoning()
         try:
@@ -143,27 +143,27 @@ class Server:
             raise QuestionError(f"{fault.cause}; {fault.advice}") from None
         if not choice.shows_reasoning:
             await self._look_for_reasoning()
-        return choice.after_reasoning(opened=bool(thinker.opened) and not choice.shows_reasoning)
+        return choice.after_reasoning(opened=bool(reasoning.opened) and not choice.shows_reasoning)
 
     def _note_reasoning(self) -> None:
-        if not self.thinker.reasons:
+        if not self.reasoning.reasons:
             log.info("The model reasons, so each request gets %d more tokens", self.arguments.max_reasoning_tokens)
-        self.thinker.reasons = True
+        self.reasoning.reasons = True
 
     async def _look_for_reasoning(self) -> None:
         """Reasoning that is cut short can look like an answer, so one trivial question is let run to its end."""
         async with self._looking:
-            if self.thinker.opened is not None or self.arguments.hosted:
+            if self.reasoning.opened is not None or self.arguments.hosted:
                 return
             fields = sampling(self.arguments, Decoding(max_new_tokens=CHECK_REASONING_TOKENS))
             try:
                 choice = await self._send(_trivial_question(), fields, CHECK_RETRIES)
             except (FaultError, QuestionError) as error:
                 log.warning("Cannot tell whether the model reasons (%s); if it does, add thinking=true", error)
-                self.thinker.opened = False
+                self.reasoning.opened = False
                 return
             text = choice.message.content or ""
-            self.thinker.opened = bool(answer_start(text)) and not text.lstrip().startswith(tuple(MARKS))
+            self.reasoning.opened = bool(answer_start(text)) and not text.lstrip().startswith(tuple(MARKS))
             if choice.shows_reasoning:
                 self._note_reasoning()
 
@@ -197,7 +197,7 @@ class Server:
         """With the template's switch for thinking, unless the server has no such thing."""
         further = self.arguments.further_fields()
         post = partial(self._post, conversation, fields | further, retries)
-        if self.arguments.hosted or not self.thinker.switchable:
+        if self.arguments.hosted or not self.reasoning.switchable:
             return await self._retrier.send(post)
         variables = {THINKING_SWITCH: self.arguments.thinking, **further.get("chat_template_kwargs", {})}
         try:
@@ -205,9 +205,9 @@ class Server:
         except FaultError as fault:
             if fault.status not in (400, 422) or not re.search(f"chat_template|{THINKING_SWITCH}", fault.said):
                 raise
-            if self.thinker.switchable:
+            if self.reasoning.switchable:
                 log.warning("The server refuses chat_template_kwargs, so thinking is left as the server has it")
-            self.thinker.switchable = False
+            self.reasoning.switchable = False
         return await self._retrier.send(post)
 
     async def _post(self, conversation: list[Json], fields: Json, retries: int, **override: Json) -> Choice:

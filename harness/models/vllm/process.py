@@ -35,7 +35,7 @@ class Job(NamedTuple):
     sampling: dict[str, Any]
 
 
-class Completion(NamedTuple):
+class VLLMOutput(NamedTuple):
     prompt_tokens: NDArray[np.int32]
     tokens: tuple[int, ...]
     steps: list[dict[int, float]]
@@ -57,9 +57,9 @@ class EngineProcess:
             )
         self.context: int = self._exchange((options, device.partition(":")[0]))
 
-    def generate(self, jobs: Sequence[Job]) -> list[Completion]:
+    def generate(self, jobs: Sequence[Job]) -> list[VLLMOutput]:
         """Raises `QuestionError` if vLLM refuses any of the prompts."""
-        return [Completion(*fields) for fields in self._exchange(list(map(tuple, jobs)))] if jobs else []
+        return [VLLMOutput(*fields) for fields in self._exchange(list(map(tuple, jobs)))] if jobs else []
 
     def close(self) -> None:
         self.child.terminate()

@@ -35,7 +35,7 @@ def serve(line: Connection) -> None:
 
 
 def _plain(output: Any) -> tuple[Any, ...]:
-    """The fields of a `Completion`, in types that can be read without vLLM."""
+    """The fields of a `VLLMOutput`, in types that can be read without vLLM."""
     (reply,) = output.outputs
     steps = [{token: entry.logprob for token, entry in step.items()} for step in reply.logprobs]
     return np.array(output.prompt_token_ids, np.int32), tuple(reply.token_ids), steps

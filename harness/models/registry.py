@@ -1,5 +1,6 @@
 """From the user's flags to a backend."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,37 +11,33 @@ from harness.core.media import Media
 from harness.core.needs import Need
 from harness.core.progress import log
 from harness.core.registry import named_subclasses, plugin_modules
-from harness.models.base import Backend
+from harness.models.base import Backend, ModelConfig
 from harness.models.chat import ChatArguments
-from harness.models.checkpoint import resolve_checkpoint
-from harness.models.choice import ModelConfig
-from harness.models.documents import backend as documents
-from harness.models.documents.backend import DOCUMENT_BACKENDS
-from harness.models.hf import backend as hf
-from harness.models.hf.backend import HFBackend
-from harness.models.local import CheckpointArguments
-from harness.models.openai import backend as openai
-from harness.models.vllm import backend as vllm
-from harness.models.vllm.backend import VLLMBackend
+from harness.models.checkpoint import CheckpointArguments, resolve_checkpoint
+from harness.models.documents import DOCUMENT_BACKENDS
+from harness.models.hf import HFBackend
+from harness.models.openai import OpenAIBackend
+from harness.models.vllm import VLLMBackend
 
 
 def find_backends(include_path: Iterable[Path | str] = ()) -> dict[str, type[Backend]]:
     """Every built-in, installed and included backend, by the name that `--model` takes."""
-    return named_subclasses(Backend, "backend", [hf, vllm, openai, documents, *plugin_modules(include_path)], "kind")
+    built_in = [sys.modules[each.__module__] for each in (HFBackend, VLLMBackend, OpenAIBackend, *DOCUMENT_BACKENDS)]
+    return named_subclasses(Backend, "backend", [*built_in, *plugin_modules(include_path)], "kind")
 
 
-def find_backend(choice: ModelConfig, cache_dir: Path, include_path: Iterable[Path | str] = ()) -> Backend:
+def find_backend(config: ModelConfig, cache_dir: Path, include_path: Iterable[Path | str] = ()) -> Backend:
     """The backend that the user chose, checked and pinned to its revision, but not loaded."""
     known = find_backends(include_path)
-    if choice.model not in known:
-        choice = _as_checkpoint(choice, known)
-    if choice.model == "hf":
-        choice = _by_model_type(choice, cache_dir)
-    if choice.model == "hf":
-        return _transformers(choice, cache_dir)
-    if choice.sampler not in (None, choice.model if choice.model in ("vllm", "openai") else "hf"):
-        raise HarnessError(f"--model {choice.model} draws its own samples; leave out --sampler")
-    return known[choice.model](choice, cache_dir)
+    if config.model not in known:
+        config = _as_checkpoint(config, known)
+    if config.model == "hf":
+        config = _by_model_type(config, cache_dir)
+    if config.model == "hf":
+        return _transformers(config, cache_dir)
+    if config.sampler not in (None, config.model if config.model in ("vllm", "openai") else "hf"):
+        raise HarnessError(f"--model {config.model} draws its own samples; leave out --sampler")
+    return known[config.model](config, cache_dir)
 
 
 def check_foreign_flags(flags: Mapping[str, Any], where: str) -> None:
@@ -51,35 +48,35 @@ def check_foreign_flags(flags: Mapping[str, Any], where: str) -> None:
         raise HarnessError(f"{where} holds model flags that harness never writes; do not use it")
 
 
-def _as_checkpoint(choice: ModelConfig, known: Iterable[str]) -> ModelConfig:
-    if "/" not in choice.model and not Path(choice.model).is_dir():
-        raise unknown_name("backend", choice.model, known)
-    if "pretrained" in choice.model_args:
+def _as_checkpoint(config: ModelConfig, known: Iterable[str]) -> ModelConfig:
+    if "/" not in config.model and not Path(config.model).is_dir():
+        raise unknown_name("backend", config.model, known)
+    if "pretrained" in config.model_args:
         raise HarnessError("--model and --model_args pretrained=… both name a checkpoint; keep one")
-    return choice.model_copy(update={"model": "hf", "model_args": {**choice.model_args, "pretrained": choice.model}})
+    return config.model_copy(update={"model": "hf", "model_args": {**config.model_args, "pretrained": config.model}})
 
 
-def _by_model_type(choice: ModelConfig, cache_dir: Path) -> ModelConfig:
+def _by_model_type(config: ModelConfig, cache_dir: Path) -> ModelConfig:
     """A document model goes to its own backend. The revision is pinned, so that the Hub is asked only once."""
-    known = {key: value for key, value in choice.model_args.items() if key in CheckpointArguments.model_fields}
+    known = {key: value for key, value in config.model_args.items() if key in CheckpointArguments.model_fields}
     named = CheckpointArguments.parse(known, "--model_args")
     if not named.pretrained:
-        return choice
+        return config
     checkpoint = resolve_checkpoint(named.pretrained, named.revision, cache_dir)
-    kind = next((each.kind for each in DOCUMENT_BACKENDS if each.model_type == checkpoint.model_type), choice.model)
-    arguments = {**choice.model_args, "revision": checkpoint.hub_revision}
-    return choice.model_copy(update={"model": kind, "model_args": arguments})
+    kind = next((each.kind for each in DOCUMENT_BACKENDS if each.model_type == checkpoint.model_type), config.model)
+    arguments = {**config.model_args, "revision": checkpoint.hub_revision}
+    return config.model_copy(update={"model": kind, "model_args": arguments})
 
 
-def _transformers(choice: ModelConfig, cache_dir: Path) -> Backend:
-    main = HFBackend(choice, cache_dir)
-    if (choice.sampler or _default_sampler(main)) == "hf":
+def _transformers(config: ModelConfig, cache_dir: Path) -> Backend:
+    main = HFBackend(config, cache_dir)
+    if (config.sampler or _default_sampler(main)) == "hf":
         if main.sampler_arguments:
             raise HarnessError(f"vllm.{min(main.sampler_arguments)} has no effect without --sampler vllm")
         return main
     same_model = main.arguments.model_dump(include=set(ChatArguments.model_fields))
     arguments = {**same_model, "pretrained": main.checkpoint.source, **main.sampler_arguments}
-    return WithSampler(main, VLLMBackend(choice.model_copy(update={"model_args": arguments}), cache_dir))
+    return WithSampler(main, VLLMBackend(config.model_copy(update={"model_args": arguments}), cache_dir))
 
 
 def _default_sampler(main: HFBackend) -> str:

@@ -1,14 +1,18 @@
-"""Shows one answer's pass to the captures that read it, layer by layer and on the device."""
+"""Looks inside a transformers model's pass, for the captures that read it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness.core.calls import Captured, Features, Hooks, LayerAttention, LayerStates
 
+WHOLE = (0.0, 0.0, 1.0, 1.0)
 LOGIT_ROWS = 256  # tokens whose whole distribution exists at one time
 
 
@@ -22,10 +26,8 @@ class Recorder:
         self._logits: dict[Hooks, list[Tensor]] = {hooks: [] for hooks in self._states}
         self._boxes = boxes
         self._requires = {hooks: hooks.requires for hooks in self._states}
-        self.wants_attention, self.wants_image_states = (
-            bool(self._using("attention")),
-            bool(self._using("image_states")),
-        )
+        self.wants_attention = bool(self._using("attention"))
+        self.wants_image_states = bool(self._using("image_states"))
         self.wants_logits = bool(self._using("logits", "top_logprobs"))
 
     def see_states(self, layer: int, layers: int, states: Tensor) -> None:
@@ -68,3 +70,53 @@ class Recorder:
 
 def _stacked(layers: Iterable[Tensor]) -> NDArray[np.float32]:
     return np.array([layer.cpu().numpy() for layer in layers])
+
+
+@contextmanager
+def block_outputs(blocks: Sequence[nn.Module], see: Callable[[int, Tensor], None]) -> Iterator[None]:
+    """Call `see(layer, states)` after each block. Unlike `hidden_states`, the last has met no final norm."""
+
+    def hook(layer: int, _block: nn.Module, _inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
+        see(layer, (output[0] if isinstance(output, tuple) else output)[0])
+
+    with ExitStack() as stack:
+        for layer, block in enumerate(blocks):
+            stack.enter_context(block.register_forward_hook(partial(hook, layer)))
+        yield
+
+
+class _Reached(Exception):
+    """Carries a module's arguments out of the forward pass."""
+
+
+def arguments_reaching(inner: nn.Module, call: Callable[[], object]) -> dict[str, Any]:
+    """Run `call` only as far as `inner`, and return the keyword arguments that it was about to get."""
+
+    def stop(_module: nn.Module, _args: object, kwargs: dict[str, Any]) -> None:
+        raise _Reached(kwargs)
+
+    with inner.register_forward_pre_hook(stop, with_kwargs=True):
+        try:
+            call()
+        except _Reached as reached:
+            return dict(reached.args[0])
+    raise RuntimeError(f"the forward pass never reached {type(inner).__name__}")
+
+
+def image_token_ids(config: Any) -> Tensor:
+    """The placeholders that image and video features replace."""
+    ids = (getattr(config, name, None) for name in ("image_token_id", "video_token_id"))
+    return torch.tensor([token for token in ids if token is not None], dtype=torch.long)
+
+
+def to_model(inputs: dict[str, Any], model: Any) -> dict[str, Any]:
+    """Inputs on the model's device. Each model casts the pixels itself; other floats must stay exact."""
+    return {name: value.to(model.device) if isinstance(value, Tensor) else value for name, value in inputs.items()}
+
+
+def grid_boxes(rows: int, columns: int, frame: Sequence[float] = WHOLE) -> Features:
+    """[rows × columns, 4]: the cells of `frame` in reading order, each as left, top, right and bottom."""
+    left, top, right, bottom = frame
+    xs, ys = np.linspace(left, right, columns + 1), np.linspace(top, bottom, rows + 1)
+    corners = (*np.meshgrid(xs[:-1], ys[:-1]), *np.meshgrid(xs[1:], ys[1:]))
+    return np.stack([corner.ravel() for corner in corners], axis=1).astype(np.float32)

@@ -16,18 +16,17 @@ from transformers import LogitsProcessorList
 
 from harness.core.errors import HarnessError
 from harness.core.media import Media
-from harness.models.chat import Chat, Draft, Turns
-from harness.models.hf.hooks import block_outputs, image_token_ids, to_model
-from harness.models.hf.recorder import Recorder
-from harness.models.hf.runner import Conversation
-from harness.models.hf.sampling import advance
-from harness.models.sight import Sight
+from harness.models.base import VisualInput
+from harness.models.chat import Chat, Turns
+from harness.models.decoding import Conversation, SequenceState
+from harness.models.hf.capture import Recorder, block_outputs, image_token_ids, to_model
+from harness.models.runtime import advance
 
 
 @dataclass(eq=False)
-class PlainScene:
+class PlainImage:
     name: str
-    sight: Sight
+    visual: VisualInput
     tokens: int
     inputs: dict[Turns, dict[str, Any]] = field(default_factory=dict)
 
@@ -42,31 +41,31 @@ class PlainRunner:
         self.model, self.chat = model, chat
         self.text_config = model.config.get_text_config()
 
-    def prepare(self, media: Media) -> PlainScene:
-        sight = self.chat.look(media)
-        return PlainScene(media.name, sight, self.chat.process(media.name, sight, ("?",))["input_ids"].shape[1])
+    def prepare(self, media: Media) -> PlainImage:
+        visual = self.chat.preprocess(media)
+        return PlainImage(media.name, visual, self.chat.process(media.name, visual, ("?",))["input_ids"].shape[1])
 
-    def open(self, prepared: Sequence[PlainScene], *, image_states: bool) -> list[PlainScene]:
-        return [replace(scene, inputs={}) for scene in prepared]
+    def open(self, prepared: Sequence[PlainImage], *, image_states: bool) -> list[PlainImage]:
+        return [replace(cached, inputs={}) for cached in prepared]
 
-    def rewind(self, scene: PlainScene) -> None:
-        scene.inputs.clear()
+    def rewind(self, cached: PlainImage) -> None:
+        cached.inputs.clear()
 
-    def boxes(self, scene: PlainScene) -> None:
+    def boxes(self, cached: PlainImage) -> None:
         return None
 
-    def room(self, conversation: Conversation[PlainScene]) -> int:
+    def room(self, conversation: Conversation[PlainImage]) -> int:
         context = getattr(self.text_config, "max_position_embeddings", self.chat.tokenizer.model_max_length)
         return int(context - self._inputs(conversation)["input_ids"].shape[1])
 
-    def write(self, drafts: Sequence[tuple[Conversation[PlainScene], Draft]]) -> None:
+    def write(self, sequences: Sequence[tuple[Conversation[PlainImage], SequenceState]]) -> None:
         by_conversation = defaultdict(list)
-        for conversation, draft in drafts:
-            by_conversation[conversation].append(draft)
+        for conversation, sequence in sequences:
+            by_conversation[conversation].append(sequence)
         for conversation, own in by_conversation.items():
             self._generate(conversation, own)
 
-    def score(self, replies: Sequence[tuple[Conversation[PlainScene], Sequence[int]]]) -> list[float]:
+    def score(self, replies: Sequence[tuple[Conversation[PlainImage], Sequence[int]]]) -> list[float]:
         scores, known = [], {}
         for conversation, tokens in replies:
             if (key := (conversation, tuple(tokens[:-1]))) not in known:
@@ -75,33 +74,33 @@ class PlainRunner:
             scores.append(float(known[key][range(len(tokens)), list(tokens)].sum()))
         return scores
 
-    def observe(self, replies: Sequence[tuple[Conversation[PlainScene], Sequence[int], Recorder]]) -> None:
+    def observe(self, replies: Sequence[tuple[Conversation[PlainImage], Sequence[int], Recorder]]) -> None:
         with self._eager():
             for conversation, tokens, recorder in replies:
                 self._observe(conversation, tokens, recorder)
 
-    def _generate(self, conversation: Conversation[PlainScene], drafts: Sequence[Draft]) -> None:
-        """`generate` keeps the cache and positions. The drafts choose, and it is left one token to take."""
+    def _generate(self, conversation: Conversation[PlainImage], sequences: Sequence[SequenceState]) -> None:
+        """`generate` keeps the cache and positions. The sequences choose, and it is left one token to take."""
         end = min(self.chat.end_tokens)
 
         def force(_input_ids: Tensor, logits: Tensor) -> Tensor:
-            rows = [row for row, draft in enumerate(drafts) if not draft.done]
-            advance([drafts[row] for row in rows], logits, rows)
+            rows = [row for row, sequence in enumerate(sequences) if not sequence.done]
+            advance([sequences[row] for row in rows], logits, rows)
             forced = torch.full_like(logits, -torch.inf)
-            forced[range(len(drafts)), [end if draft.done else draft.tokens[-1] for draft in drafts]] = 0
+            forced[range(len(sequences)), [end if sequence.done else sequence.tokens[-1] for sequence in sequences]] = 0
             return forced
 
         self.model.generate(
             **self._inputs(conversation),
             do_sample=True,
-            num_return_sequences=len(drafts),
-            max_new_tokens=max(draft.most_tokens for draft in drafts),
+            num_return_sequences=len(sequences),
+            max_new_tokens=max(sequence.most_tokens for sequence in sequences),
             eos_token_id=end,
             pad_token_id=end,
             logits_processor=LogitsProcessorList([force]),
         )
 
-    def _observe(self, conversation: Conversation[PlainScene], tokens: Sequence[int], recorder: Recorder) -> None:
+    def _observe(self, conversation: Conversation[PlainImage], tokens: Sequence[int], recorder: Recorder) -> None:
         prompt = self._inputs(conversation)["input_ids"][0].cpu()
         is_image, rows = torch.isin(prompt, image_token_ids(self.model.config)), slice(len(prompt) - 1, None)
         if not is_image.any() and (recorder.wants_attention or recorder.wants_image_states):
@@ -122,12 +121,12 @@ class PlainRunner:
         if recorder.wants_logits:
             recorder.see_logits(output.logits[0, rows][:-1])
 
-    def _inputs(self, conversation: Conversation[PlainScene], reply: Sequence[int] = ()) -> dict[str, Any]:
+    def _inputs(self, conversation: Conversation[PlainImage], reply: Sequence[int] = ()) -> dict[str, Any]:
         """Other per-token inputs treat the reply as they do the prompt's last token, which is text."""
-        scene, turns, reply = conversation.scene, conversation.turns, [*conversation.reasoning, *reply]
-        if turns not in scene.inputs:
-            scene.inputs[turns] = self.chat.process(scene.name, scene.sight, turns)
-        inputs = dict(scene.inputs[turns])
+        cached, turns, reply = conversation.image, conversation.turns, [*conversation.reasoning, *reply]
+        if turns not in cached.inputs:
+            cached.inputs[turns] = self.chat.process(cached.name, cached.visual, turns)
+        inputs = dict(cached.inputs[turns])
         ids = inputs["input_ids"]
         for name, value in inputs.items():
             if isinstance(value, Tensor) and value.shape[:2] == ids.shape:

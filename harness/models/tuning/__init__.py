@@ -1,1 +1,0 @@
-"""LoRA fine-tuning of the language model, and scoring under the adapters."""
