@@ -92,7 +92,7 @@ def test_all_runs_what_a_server_can_serve_and_a_second_run_asks_nothing(cli, fla
 
 @pytest.mark.parametrize(
     ("method", "extra", "reason"),
-    [("concat_hidden", "", "states or attention"), ("p_true", "logprobs=false", "logprobs=false")],
+    [("concat_hidden", "", "cannot give the model's states"), ("p_true", "logprobs=false", "logprobs=false")],
 )
 def test_a_method_that_cannot_be_served_is_an_error_when_named(cli, flags, server, method, extra, reason):
     finished = cli(*flags(method, extra))
