@@ -1,6 +1,7 @@
 import functools
 import logging
 import shutil
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ pytest_plugins = ["tests.projects"]
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C, as its children would
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

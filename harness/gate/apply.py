@@ -28,6 +28,7 @@ from harness.gate.questions import OTHER, Question, review_cause
 from harness.gate.storage import OpenedGate, open_gate
 from harness.scoring import Labeller
 
+FIRST_DOCUMENTS = 8
 QUESTIONS_AT_ONCE = 256
 """About so many have their evidence in memory at one time."""
 UNCERTIFIED = "the gate was not certified on this question"
@@ -258,10 +259,11 @@ class Gate:
 
 
 def _batches(jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
-    batch, questions = [], 0
+    """They start small, so that decisions come soon, and grow, so that the model seldom waits for the next."""
+    batch, questions, documents = [], 0, FIRST_DOCUMENTS
     for job in jobs:
         batch.append(job)
-        if (questions := questions + len(job.decisions)) >= QUESTIONS_AT_ONCE:
+        if (questions := questions + len(job.decisions)) >= QUESTIONS_AT_ONCE or len(batch) == documents:
             yield batch
-            batch, questions = [], 0
+            batch, questions, documents = [], 0, 2 * len(batch)
     yield batch

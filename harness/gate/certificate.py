@@ -16,7 +16,7 @@ from harness.core.schema import Settings
 from harness.metrics.risk import Documents, certify, documents_needed, lowest_target
 from harness.report.escaping import for_terminal
 
-RISK = 0.05
+DELTA = 0.05
 """δ: the chance that a certificate is false."""
 MOST_QUANTILES = 500
 FALSE_ALARM = 0.001
@@ -143,7 +143,7 @@ def find_thresholds(held: HeldOut, fields: Sequence[str], target: RiskTarget) ->
     thresholds: dict[str, float | None] = {}
     errors = []
     for part in parts:
-        among, delta = np.isin(held.field, part), RISK / len(parts)
+        among, delta = np.isin(held.field, part), DELTA / len(parts)
         selection, calibration = (held.documents(among, rows) for rows in (~held.calibrates, held.calibrates))
         thresholds |= dict.fromkeys(part, threshold := certify(selection, calibration, target.max_error, delta))
         if threshold is None:

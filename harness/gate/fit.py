@@ -30,7 +30,7 @@ from harness.evaluate.fit import Fitted, fit_method
 from harness.evaluate.results import versions
 from harness.evidence import Backends, Collector, MemoryStore, Store
 from harness.gate import storage
-from harness.gate.certificate import RISK, Certificate, HeldOut, RiskTarget, find_thresholds
+from harness.gate.certificate import DELTA, Certificate, HeldOut, RiskTarget, find_thresholds
 from harness.gate.questions import Question, questions_of, review_cause
 from harness.llm import Role
 from harness.models import Backend, ModelConfig, find_backend
@@ -118,7 +118,7 @@ def _certify(
     task, counts = eval_set.variant.task, Counter(eval_set.variant.splits[0][group] for group in set(eval_set.groups))
     return Certificate(
         max_error=config.max_error,
-        confidence=1 - RISK,
+        confidence=1 - DELTA,
         per_field=config.per_field,
         thresholds=thresholds,
         documents={"train": counts["train"], "selection": counts["validation"], "calibration": counts["test"]},

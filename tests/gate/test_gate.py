@@ -265,7 +265,7 @@ def test_another_model_other_settings_or_a_changed_gate_is_refused(office, fitte
         ({"method": "vlm_judge"}, "cannot use vlm_judge"),
         ({"method": "prompt_abstain"}, "cannot use prompt_abstain"),
         ({"method": "fast"}, "one method"),
-        ({"folds": 5}, "no setting 'folds'"),
+        ({"folds": 5}, "unknown key 'folds'"),
         ({"output_path": "scans"}, "something else than a gate"),
     ],
 )
