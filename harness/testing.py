@@ -12,7 +12,7 @@ import numpy as np
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.method import Answers, Labelled, Method, Scores
-from harness.core.needs import GREEDY
+from harness.core.needs import GREEDY, with_dependencies
 from harness.core.synthetic import FIELDS, WORDS, SyntheticModel, SyntheticQuestion
 from harness.methods.verbal import RATING_PROMPT, VERDICT_PROMPT
 from harness.metrics import auroc
@@ -32,6 +32,8 @@ class SyntheticEvidence(SyntheticModel):
 
     def split(self, method: Method, size: int, seed: int, *, train: bool = False) -> Labelled:
         """`size` questions with the evidence that `method` needs. Its arrays are read-only."""
+        for need in with_dependencies(method.needs()):
+            need.identity()  # it fails here as it would in a run
         random = np.random.default_rng(seed)
         labels = (random.permutation(size) % 2 == 0).astype(np.float64)
         labels.flags.writeable = False

@@ -1,11 +1,13 @@
 """All that a kind of evidence can ask of a loaded model, and what it gets back. Backends know only these."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from harness.core.errors import HarnessError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -152,6 +154,8 @@ class LayerAttention(NamedTuple):
 class Hooks(Protocol):
     """The part of a `Capture` that a backend runs. It calls only the hooks that `requires` names."""
 
+    kind: ClassVar[str]
+
     @property
     def requires(self) -> set[str]: ...
 
@@ -178,3 +182,16 @@ class Captured(NamedTuple):
     """[answer tokens, …]"""
     boxes: Features | None = None
     """[image tokens, 4]: left, top, right and bottom in fractions of the image, where that is known."""
+
+    @classmethod
+    def of(cls, hooks: Hooks, kept: Mapping[str, Sequence["Tensor"]], boxes: Features | None) -> "Captured":
+        """`kept` is by hook: a tensor for each layer, or for each stretch of tokens."""
+
+        def joined(hook: str, join: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
+            parts = [(part.float() if part.is_floating_point() else part).numpy(force=True) for part in kept[hook]]
+            try:
+                return join(parts) if parts else np.empty(0)
+            except ValueError as error:
+                raise HarnessError(f"{hooks.kind}.{hook} must return the same shape each time") from error
+
+        return cls(joined("states", np.stack), joined("attention", np.stack), joined("logits", np.concatenate), boxes)

@@ -176,6 +176,9 @@ class Marked(Supervised[CandidateLabels]):
     def after(self) -> tuple[Candidates]:
         return (self.candidates,)
 
+    def settings(self) -> dict[str, Any]:
+        return asdict(self)  # bundles name it so
+
     def prefetch(self, example: Example) -> tuple[ForcedState]:
         return (ForcedState(example.answers[0]),)
 

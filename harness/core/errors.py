@@ -41,6 +41,12 @@ def blaming(place: str) -> Iterator[None]:
         raise HarnessError(f"{place}: {error}") from error
 
 
+def out_of_memory(error: Exception) -> bool:
+    """torch's allocators raise a `RuntimeError`."""
+    said = any(words in str(error) for words in ("can't allocate memory", "out of memory", "ALLOC_FAILED"))
+    return said or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+
+
 def one_line(error: BaseException) -> str:
     """Another library's error as a single line."""
     return " ".join(str(error).split()) or type(error).__name__

@@ -50,7 +50,7 @@ class TokenEntropies(Computed[Features]):
 def _promised(values: Sequence[float] | None, name: str) -> Features:
     if not values:
         raise HarnessError(f"the backend gave a reply without the {name} that it promised")
-    return np.array(values, np.float32)
+    return as_features(values)
 
 
 @dataclass(frozen=True)

@@ -76,10 +76,6 @@ class Prompt:
         """At full size, as a viewer shows it, and after any perturbation."""
         return load_image(self.media)
 
-    def without_annotations(self) -> "Prompt":
-        """A dataset's words are often what its gold answers were made from."""
-        return replace(self, words=())
-
     @property
     def bare_question(self) -> str:
         return self.text.removesuffix(self.instruction)

@@ -46,7 +46,7 @@ def _hash(item: Any) -> str:
     module = sys.modules.get(item.__module__)
     path = Path(getattr(module, "__file__", None) or "")
     if path.suffix != ".py" or not path.is_file():  # typed in a notebook, or compiled
-        parts = vars(item).values() if inspect.isclass(item) else [item]
+        parts = map(inspect.unwrap, filter(callable, vars(item).values())) if inspect.isclass(item) else [item]
         return digest([marshal.dumps(part.__code__, 2).hex() for part in parts if inspect.isfunction(part)])[:16]
     used = _used_statements(ast.parse(path.read_bytes()).body, item)
     root = path.parents[len(module.__package__.split(".")) if module and module.__package__ else 0]

@@ -3,21 +3,22 @@
 A `Capture` reads the model's pass, a `Variant` asks again, and a `Computed` needs no model.
 """
 
+import functools
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from harness.core.calls import Call, Captured, Features, Generate, LayerAttention, LayerStates, Read, Reply
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, QuestionError
 from harness.core.example import Example, Prompt
+from harness.core.guards import PASS_HOOKS, check_class, guard_hooks
 from harness.core.hashing import code_hash, digest
-from harness.core.media import load_image
 from harness.core.synthetic import SyntheticQuestion
 
 if TYPE_CHECKING:
@@ -64,6 +65,18 @@ class Need(Generic[Value_co]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.kind = vars(cls).get("kind", cls.__name__)
+        if cls.__module__.partition(".")[0] != "harness":
+            guard_hooks(cls)
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        check_class(cls)  # type: ignore[arg-type]
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        try:
+            hash(self)
+        except TypeError as error:
+            raise HarnessError(f"a setting of {self.kind} cannot be hashed ({error}); use tuples") from error
 
     @property
     def requires(self) -> set[str]:
@@ -75,16 +88,26 @@ class Need(Generic[Value_co]):
         """The evidence that it is made from."""
         return ()
 
+    @property
+    def parts(self) -> Sequence["Need[Any]"]:
+        """All that is collected for it, on this question or a changed one."""
+        return [*self.after, GREEDY] if self.about_answer else self.after
+
     def tool_version(self) -> str | None:
         """Of any library or weights that make the value. With another version, it is made again."""
         return None
 
     def identity(self) -> dict[str, object]:
         made_by = {"code": code_hash(type(self)), "tool": self.tool_version()}
-        return {"kind": self.kind, "version": self.version, **self.settings(), **_without_none(made_by)}
+        try:
+            digest(settings := self.settings())
+        except (TypeError, ValueError) as error:
+            raise HarnessError(f"the settings of {self.kind} must be JSON values or needs ({error})") from error
+        known = {name: value for name, value in made_by.items() if value is not None}
+        return settings | {"kind": self.kind, "version": self.version} | known
 
     def settings(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {name: need.identity() for name, need in vars(self).items() if isinstance(need, Need)}
 
     def served_as(self, capabilities: Collection[str]) -> "Need[Any]":
         """What is collected for it, where another kind has the same values."""
@@ -99,7 +122,7 @@ class Need(Generic[Value_co]):
 
     def encode(self, value: Any) -> Tensors:
         """A value is an array, a `Reply`, a tuple of replies, or JSON. Floats in an array are kept as float32."""
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
             return {"features": value.astype(np.float32, copy=False) if value.dtype.kind == "f" else value}
         if isinstance(value, Reply):
             return {"reply": encode_replies([value])}
@@ -108,7 +131,9 @@ class Need(Generic[Value_co]):
         try:
             return {"record": encode_json(value)}
         except (TypeError, ValueError) as error:
-            raise HarnessError(f"{self.kind} must give an array, replies or JSON values ({error})") from error
+            raise HarnessError(
+                f"{self.kind} must give an array of numbers, replies or JSON values ({error})"
+            ) from error
 
     def decode(self, tensors: Tensors) -> Any:
         match tensors:
@@ -154,8 +179,7 @@ class Capture(Need[Features]):
 
     @property
     def requires(self) -> set[str]:
-        hooks = ("states", "image_states", "attention", "logits")
-        used = {hook for hook in hooks if getattr(type(self), hook) is not getattr(Capture, hook)}
+        used = {hook for hook in PASS_HOOKS if getattr(type(self), hook) is not getattr(Capture, hook)}
         return {"top_logprobs" if hook == "logits" and self.top else hook for hook in used} or {"states"}
 
     def states(self, layer: LayerStates) -> "Tensor | None":
@@ -217,7 +241,7 @@ class Computed(Need[Value_co], ABC):
         return known[self, prompt]  # type: ignore[no-any-return]
 
     def _shown(self, prompt: Prompt) -> Prompt:
-        return Prompt(prompt.media, "") if self.per_image else prompt.without_annotations()
+        return _blinded(Prompt(prompt.media, "") if self.per_image else prompt)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,47 +251,72 @@ class Variant(Need[Value_co]):
     need: Need[Any] = GREEDY
     model: str | None = None
     model_args: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    """These two are as the flags of the same names. By default the model is the run's."""
+    """These two are as the flags of the same names. With no `model`, `model_args` change those of the run's."""
 
     def image(self, image: Image.Image, earlier: Earlier) -> Image.Image:
         """Changes the full-size image, after any perturbation."""
         return image
 
     def prompt(self, prompt: Prompt, earlier: Earlier) -> Prompt:
-        """Changes the text or the decoding."""
+        """Changes the text or the decoding, but not the image."""
         return prompt
 
     @property
     def requires(self) -> set[str]:
         return set()
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"need": self.need.identity()}
+    @property
+    def parts(self) -> Sequence[Need[Any]]:
+        return [*self.after, self.need]
+
+    def encode(self, value: Any) -> Tensors:
+        return self.need.encode(value)
+
+    def decode(self, tensors: Tensors) -> Any:
+        return self.need.decode(tensors)
 
     def changed(self, prompt: Prompt, earlier: Earlier, earlier_keys: Sequence[str] = ()) -> Prompt:
         """What `need` is asked. Questions whose image is changed in the same way still share it."""
-        prompt = self.prompt(prompt.without_annotations(), earlier)
+        asked = self.prompt(shown := _blinded(prompt), earlier)
+        if asked.media != shown.media:
+            raise HarnessError(f"{self.kind}.prompt cannot change the image; define `image` for that")
+        prompt = replace(asked, media=prompt.media)
         if type(self).image is Variant.image:
             return prompt
         key = digest(self.identity() | dict.fromkeys(("need", "model", "model_args")), earlier_keys)
-        return replace(prompt, media=prompt.media.with_edit(_VariantEdit(key, self, earlier)))
+        return replace(prompt, media=prompt.media.with_edit(_Edit(key, functools.partial(self._edit, earlier))))
+
+    def _edit(self, earlier: Earlier, image: Image.Image, frame: int) -> Image.Image:
+        changed = self.image(image.copy(), earlier)
+        if 0 in changed.size:
+            raise QuestionError(f"{self.kind} made an image with no pixels")
+        return changed.convert("RGB")
 
     def synthetic(self, question: SyntheticQuestion) -> Value_co:
-        load_image(self.changed(question.prompt, {need: question.value(need) for need in self.after}).media)
-        return question.asked_again().value(self.need)  # type: ignore[no-any-return]
+        earlier = {need: question.value(need) for need in self.after}
+        changed = self.changed(question.prompt, earlier, [str(question.random.random()) for _ in earlier])
+        changed.image()  # so that a bug in `image` shows
+        return question.asked_again(changed).value(self.need)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
-class _VariantEdit:
+class _Edit:
+    """A change to an image that shows nothing of its settings."""
+
     key: str
-    variant: Variant[Any] = field(compare=False)
-    earlier: Earlier = field(compare=False)
+    change: Callable[[Image.Image, int], Image.Image] = field(compare=False, repr=False)
 
     def identity(self) -> dict[str, object]:
         return {"variant": self.key}
 
     def apply(self, image: Image.Image, frame: int) -> Image.Image:
-        return self.variant.image(image.copy(), self.earlier).convert("RGB")
+        return self.change(image, frame)
+
+
+def _blinded(prompt: Prompt) -> Prompt:
+    """For hooks. A dataset's words are often the source of its gold answers, and an occlusion holds the gold region."""
+    edits = tuple(_Edit(digest(edit.identity()), edit.apply) for edit in prompt.media.edits)
+    return replace(prompt, words=(), media=replace(prompt.media, edits=edits))
 
 
 class TrainSplit(Protocol):
@@ -304,11 +353,30 @@ def with_dependencies(needs: Iterable[Need[Any]]) -> list[Need[Any]]:
     """The needs, and all that they are made from, each once."""
     found = dict.fromkeys(needs)
     for need in (queue := list(found)):
+        _check_parts(need)
         for earlier in (*need.after, *([GREEDY] if need.about_answer else [])):
             if earlier not in found:
                 found[earlier] = None
                 queue.append(earlier)
     return queue
+
+
+@functools.lru_cache(maxsize=1024)
+def _check_parts(need: Need[Any], *users: Need[Any]) -> None:
+    """`users` are the needs that led to it."""
+    if not isinstance(need, Need):
+        raise HarnessError(f"{need!r} is not a need; write an instance, such as `TokenLogprobs()`")
+    if need in users:
+        cycle = " → ".join(each.kind for each in (*users[users.index(need) :], need))
+        raise HarnessError(f"{need.kind} is made from itself: {cycle}")
+    if not isinstance(need.after, Sequence):
+        raise HarnessError(f"{need.kind}.after must be a tuple of needs, such as `(AttentionMap(),)`")
+    for part in need.parts:
+        _check_parts(part, *users, need)
+        if part.train_only or "fine_tuning" in part.requires:
+            raise HarnessError(f"{need.kind} cannot be made from {part.kind}, which only some splits hold")
+        if need.per_image and not part.per_image:
+            raise HarnessError(f"{need.kind} is per_image, but is made from {part.kind}, which is about a question")
 
 
 def replies_in(value: Any) -> Sequence[Reply]:
@@ -348,8 +416,4 @@ def decode_replies(text: NDArray[Any]) -> list[dict[str, Any]]:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    raise TypeError(f"a {type(value).__name__} is none of these")
-
-
-def _without_none(values: Mapping[str, object]) -> dict[str, object]:
-    return {name: value for name, value in values.items() if value is not None}
+    raise TypeError(f"it gave a {type(value).__name__}")

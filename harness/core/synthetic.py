@@ -3,10 +3,10 @@
 import copy
 import io
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,10 +16,13 @@ from harness.core.calls import Captured, Features, Hooks, LayerAttention, LayerS
 from harness.core.example import Prompt
 from harness.core.media import InMemory, Media
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 # Invented words, so that one found in a method's diagnostics can only have come from the questions or answers.
 FIELDS = ("brimlet", "quorvat")
 WORDS = ("zorvath", "zorveth", "quillam", "brixent", "molduva", "kepstry")
-"""The greedy answer is always the first. Where that is wrong, the second is right."""
+"""The greedy answer is always the first. Where that is wrong, the second is right. `mirrored` swaps the two."""
 VOCABULARY = 256
 IMAGE_SIDE, TEXT_TOKENS = 2, 4
 """A prompt is a square of image tokens, then text."""
@@ -41,7 +44,7 @@ class SyntheticModel:
     field_accuracy: float = 0.5
     """How often the field that a question names gives its label. At 0.5 the question tells nothing."""
     mirrored: bool = False
-    """Reverses the signal in states and attention patterns, whose direction means nothing until it is learned."""
+    """Reverses the signal in states, attention patterns and pixels, where only learning gives it a direction."""
     surest_options: Mapping[str, str] = field(default_factory=dict, compare=False)
     """By follow-up prompt, the option that is likelier after a right answer. Other prompts tell nothing."""
     computed: dict[Any, Any] = field(default_factory=dict, compare=False)
@@ -53,18 +56,15 @@ class SyntheticQuestion:
 
     def __init__(self, source: SyntheticModel, right: bool, random: np.random.Generator) -> None:
         self.source, self.right, self.random = source, right, random
-        self.gold = WORDS[not right]
+        self.gold = WORDS[right == source.mirrored]
         name = FIELDS[right == (random.random() < source.field_accuracy)]
         self.text = f"What is the {name} on tag {random.integers(99)}?"
+        self.prompt = Prompt(_drawn(self.gold), self.text)
+        """Its image shows the right answer."""
         self.junk = not right and random.random() < source.junk
         nll = random.exponential(0.1 if right else 1.0, size=random.integers(1, 5))
-        self.reply = _reply(0, -nll - self.junk * random.uniform(7, 14) / len(nll))
+        self.reply = _reply(int(source.mirrored), -nll - self.junk * random.uniform(7, 14) / len(nll))
         self._values: dict[Any, Any] = {}
-
-    @property
-    def prompt(self) -> Prompt:
-        """Its image shows the right answer."""
-        return Prompt(_drawn(self.gold), self.text)
 
     def value(self, need: Any) -> Any:
         """The need's made-up value as the store would give it back, and the same each time."""
@@ -75,10 +75,10 @@ class SyntheticQuestion:
                 self._values[need].flags.writeable = False
         return self._values[need]
 
-    def asked_again(self) -> "SyntheticQuestion":
+    def asked_again(self, prompt: Prompt) -> "SyntheticQuestion":
         """The reply is more often the same if it was right."""
         again = copy.copy(self)
-        again.reply, again._values = self.sample(), {}
+        again.prompt, again.reply, again._values = prompt, self.sample(), {}
         return again
 
     @cached_property
@@ -86,7 +86,8 @@ class SyntheticQuestion:
         """A reply for each other word. They fit in the probability that the greedy one leaves, and none is likelier."""
         greedy = math.exp(sum(self.reply.logprobs or ()))
         most = min(greedy, (1 - greedy) / (len(WORDS) - 1))
-        return [_reply(word, np.log([most * self.random.uniform(0.3, 1)])) for word in range(1, len(WORDS))]
+        others = (word for word in range(len(WORDS)) if word != self.source.mirrored)
+        return [_reply(word, np.log([most * self.random.uniform(0.3, 1)])) for word in others]
 
     def sample(self) -> Reply:
         if not self.junk and self.chance(if_wrong=0.3, if_right=0.9):
@@ -120,28 +121,34 @@ class SyntheticQuestion:
         """What a capture's own hooks make of a made-up pass."""
         import torch
 
-        rows = range(1 + len(self.reply.tokens))
-        states = torch.tensor(np.stack([self.states(right=self.right) for _ in rows], axis=1), dtype=torch.float32)
-        kept = [hooks.states(LayerStates(layer, len(states), own[1:], own[0])) for layer, own in enumerate(states)]
-        image = torch.tensor(self.random.normal(100, 30, (IMAGE_SIDE**2, self.source.width)), dtype=torch.float32)
-        kept = [hooks.image_states(each, image) for each in kept if each is not None]
-        attention = [hooks.attention(self._attention(torch.tensor(own).float())) for own in self.pattern()]
-        logits = (
-            hooks.logits(torch.tensor(self._logprobs()[:, : hooks.top]))
-            if hooks.requires & {"logits", "top_logprobs"}
-            else ()
-        )
+        kept: dict[str, list[Tensor]] = {"states": [], "attention": [], "logits": []}
+        if "states" in hooks.requires:
+            kept["states"] = [*self._kept_states(hooks)]
+        if "attention" in hooks.requires:
+            layers = (hooks.attention(self._attention(own)) for own in self.pattern())
+            kept["attention"] = [each for each in layers if each is not None]
+        if hooks.requires & {"logits", "top_logprobs"}:
+            kept["logits"] = [hooks.logits(torch.tensor(self._logprobs()[:, : hooks.top]))]
         corners = np.indices((IMAGE_SIDE, IMAGE_SIDE))[::-1].reshape(2, -1).T
         boxes = as_features(np.hstack([corners, corners + 1]) / IMAGE_SIDE)
-        return Captured(_stacked(kept), _stacked(attention), _stacked(logits), boxes)
+        return Captured.of(hooks, kept, boxes)
 
-    def _attention(self, to_image: Any) -> LayerAttention:
+    def _kept_states(self, hooks: Hooks) -> Iterator["Tensor"]:
+        import torch
+
+        rows = [self.states(right=self.right) for _ in range(1 + len(self.reply.tokens))]
+        image = torch.tensor(self.random.normal(100, 30, (IMAGE_SIDE**2, self.source.width))).float()
+        for layer, own in enumerate(torch.tensor(np.stack(rows, axis=1)).float()):
+            if (kept := hooks.states(LayerStates(layer, self.source.layers, own[1:], own[0]))) is not None:
+                yield hooks.image_states(kept, image)
+
+    def _attention(self, to_image: Floats) -> LayerAttention:
         import torch
 
         prompt, answer = IMAGE_SIDE**2 + TEXT_TOKENS, len(self.reply.tokens)
-        scores = torch.tensor(self.random.normal(size=(len(to_image), 1 + answer, prompt + answer))).float()
+        scores = self.random.normal(size=(len(to_image), 1 + answer, prompt + answer))
         scores[..., : IMAGE_SIDE**2] += to_image[:, None, None]
-        rows = (scores + torch.full_like(scores, -torch.inf).triu(prompt)).softmax(-1)
+        rows = torch.tensor(scores + np.triu(np.full_like(scores, -np.inf), prompt)).float().softmax(-1)
         return LayerAttention.of(lambda: [rows], torch.arange(prompt) < IMAGE_SIDE**2)
 
     def _logprobs(self) -> Features:
@@ -162,10 +169,6 @@ def as_features(values: ArrayLike) -> Features:
     array = np.array(values, np.float32)
     array.flags.writeable = False
     return array
-
-
-def _stacked(tensors: Iterable[Any]) -> NDArray[Any]:
-    return np.array([each.numpy() for each in tensors if each is not None])
 
 
 def _reply(word: int, logprobs: Floats) -> Reply:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from harness.core.errors import blaming
 from harness.core.hashing import digest
 from harness.core.needs import GREEDY, Need, Variant
 from harness.evidence.distributed import OnRay
@@ -43,6 +44,7 @@ class Backends:
         self.main, self.config, self.cache_dir, self.include_path = main, config, cache_dir, include_path
         self.keep_loaded = False
         self.others: dict[str, Backend] = {}
+        self._flags = {main: (config.model, config.model_args)}
         self._no_model = NoModel()
         self._runners: dict[Backend, Backend] = {}
         self._loaded: Backend | None = None
@@ -52,12 +54,15 @@ class Backends:
 
     def model_of(self, variant: Variant[Any], asking: Backend) -> Backend:
         """The second model that a variant names, or else the one that it is asked of."""
-        if variant.model is None:
+        if variant.model is None and not variant.model_args:
             return asking
-        if (key := digest(variant.model, variant.model_args)) not in self.others:
-            sampler = None if variant.model in ("vllm", "openai") else "hf"
-            other = {"model": variant.model, "model_args": dict(variant.model_args), "sampler": sampler}
-            self.others[key] = find_backend(self.config.model_copy(update=other), self.cache_dir, self.include_path)
+        model, arguments = (variant.model, {}) if variant.model else self._flags[asking]
+        arguments = {**arguments, **variant.model_args}
+        if (key := digest(model, arguments)) not in self.others:
+            other = {"model": model, "model_args": arguments, "sampler": None if model in ("vllm", "openai") else "hf"}
+            with blaming(f"the model of {variant.kind}"):
+                self.others[key] = find_backend(self.config.model_copy(update=other), self.cache_dir, self.include_path)
+            self._flags[self.others[key]] = model, arguments
         return self.others[key]
 
     def stage(self, model: Backend, need: Need[Any]) -> Backend:
@@ -79,6 +84,10 @@ class Backends:
             self.release()
             self._loaded = runner
         return runner
+
+    def is_ready(self, stage: Backend) -> bool:
+        """Whether using it now would load nothing."""
+        return self._runners[stage] in (self._loaded, self._no_model)
 
     def release(self) -> None:
         if self._loaded:

@@ -4,12 +4,12 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 from typing import Any
 
 from filelock import FileLock
 
-from harness.core.errors import HarnessError, QuestionError
+from harness.core.errors import QuestionError
 from harness.core.example import Prompt
 from harness.core.media import Media
 from harness.core.needs import GREEDY, Need, Variant, encode_json, with_dependencies
@@ -18,7 +18,7 @@ from harness.core.tuning import Adapter, FineTuneJob
 from harness.evidence import keys
 from harness.evidence.backends import Backends
 from harness.evidence.keys import Evidence
-from harness.evidence.store import Store
+from harness.evidence.store import MemoryStore, Store
 from harness.models import Backend, ImageRequests, Outcome, Request
 from harness.models.requests import Measurement
 
@@ -70,11 +70,6 @@ class Collector(Evidence):
     def refusal(self, need: Need[Any]) -> str | None:
         """Why this kind of evidence cannot be had here, if it cannot."""
         for each in with_dependencies([need]):
-            parts = [*each.after, *([each.need] if isinstance(each, Variant) else [])]
-            if any(part.train_only or "fine_tuning" in part.requires for part in parts):
-                return f"{each.kind} is made from evidence that only some splits hold"
-            if each.per_image and not all(part.per_image for part in parts):
-                return f"{each.kind} is per_image, but is made from evidence on a question"
             inner = self._asked_by(each).refusal(each.need) if isinstance(each, Variant) else None
             if reason := inner or self.backends.refusal(self.backend, each):
                 return reason
@@ -165,12 +160,12 @@ class Collector(Evidence):
             try:
                 earlier_keys = [self.key(prompt, need) for need in variant.after]
                 changed = variant.changed(prompt, self.earlier(prompt, [variant]), earlier_keys)
+                costs[prompt] = other._time_alone(changed, variant.need) if (prompt, variant) in timing else None
             except QuestionError as error:
                 self._keep(Outcome(Request(prompt, (variant,)), error=str(error)))
                 yield prompt
             else:
                 askers[changed].append(prompt)
-                costs[prompt] = other._time_alone(changed, variant.need) if (prompt, variant) in timing else None
         for changed in other.stream(dict.fromkeys(askers, (variant.need,))):
             error_text = other.errors.get(changed)
             values: dict[Need[Any], Any] = {} if error_text else {variant: other.read(changed, variant.need)}
@@ -180,14 +175,18 @@ class Collector(Evidence):
                 yield prompt
 
     def _time_alone(self, prompt: Prompt, need: Need[Any]) -> Measurement | None:
-        """With the image's encoding, but not the model's loading. What is stored already has no time."""
-        if not (missing := self._missing({prompt: [need]})):
+        """From nothing, whatever is stored: with the image's encoding, but not the model's loading."""
+        if isinstance(need, Variant) and not need.after:
+            return self._asked_by(need)._time_alone(need.changed(prompt, {}), need.need)
+        stage = self._stage(max(with_dependencies([need]), key=lambda each: bool(each.requires and each.stored)))
+        if not self._missing({prompt: [need]}) and not self.backends.is_ready(stage):
             return None
-        stage = self._stage(missing[prompt][-1])
+        scratch = Collector(self.backends, MemoryStore(), self.seed, self.backend)
+        scratch.quiet = True
         self.backends.use(stage).load()
         start = time.perf_counter()
-        self.collect({prompt: [need]})
-        return {"seconds": time.perf_counter() - start, "hardware": stage.hardware()}
+        failed = scratch.collect({prompt: [need]})
+        return None if failed else {"seconds": time.perf_counter() - start, "hardware": stage.hardware()}
 
     def _keep(self, outcome: Outcome) -> None:
         """Costs are written first: after a kill, nothing would ask for them again."""
@@ -206,10 +205,7 @@ class Collector(Evidence):
 def _levels(needs: Collection[Need[Any]], evidence: Evidence) -> Iterator[Sequence[Need[Any]]]:
     """The needs in groups, each made from earlier groups alone."""
     order = TopologicalSorter({need: [*map(evidence.served_as, need.after)] for need in with_dependencies(needs)})
-    try:
-        order.prepare()
-    except CycleError as error:
-        raise HarnessError(f"{error.args[1][0].kind} is made from itself; see its `after`") from error
+    order.prepare()
     while level := order.get_ready():
         yield [need for need in level if need in needs]
         order.done(*level)

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry, sdpa_flop_count
 
 from harness.core.calls import Features
-from harness.core.errors import HarnessError, QuestionError
+from harness.core.errors import HarnessError, QuestionError, out_of_memory
 from harness.models.checkpoint import LocalBackend, device_name
 from harness.models.decoding import SequenceState
 from harness.models.requests import ImageRequests, Measurement, Outcome
@@ -41,12 +41,6 @@ def load_weights(backend: LocalBackend, architecture: Any, **options: Any) -> An
 
 def embeddings(model: Any, tokens: list[int]) -> Features:
     return np.asarray(model.get_input_embeddings().weight[tokens].float().cpu())
-
-
-def out_of_memory(error: Exception) -> bool:
-    """The CPU and MPS allocators raise a plain `RuntimeError`."""
-    said = any(words in str(error) for words in ("can't allocate memory", "out of memory", "ALLOC_FAILED"))
-    return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 def attempt(work: Callable[[], list[Outcome]], image: ImageRequests, device: object) -> list[Outcome]:

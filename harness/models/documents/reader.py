@@ -139,7 +139,7 @@ class Reader(ABC):
         return [outcome]
 
 
-def _observe(question: EncodedQuestion, calls: Sequence[Read]) -> list[Captured]:
+def _observe(question: EncodedQuestion, calls: Sequence[Read]) -> list[Captured | QuestionError]:
     """Equal tokens are read once, whatever needs them."""
     tokens = {call: call.reply.tokens if call.text is None else question.force(call.text) for call in calls}
     recorders = {

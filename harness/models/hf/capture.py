@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from harness.core.calls import Captured, Features, Hooks, LayerAttention, LayerStates
+from harness.core.errors import QuestionError
 
 WHOLE = (0.0, 0.0, 1.0, 1.0)
 LOGIT_ROWS = 256  # tokens whose whole distribution exists at one time
@@ -25,6 +25,7 @@ class Recorder:
         self._attention: dict[Hooks, list[Tensor]] = {hooks: [] for hooks in self._states}
         self._logits: dict[Hooks, list[Tensor]] = {hooks: [] for hooks in self._states}
         self._boxes = boxes
+        self._error: QuestionError | None = None
         self._requires = {hooks: hooks.requires for hooks in self._states}
         self.wants_attention = bool(self._using("attention"))
         self.wants_image_states = bool(self._using("image_states"))
@@ -36,21 +37,24 @@ class Recorder:
             own = states.to(torch.float32, copy=True)  # a view would keep the whole batch's alive
             view = LayerStates(layer, layers, own[1:], own[0])
             for hooks in using:
-                if (kept := hooks.states(view)) is not None:
-                    self._states[hooks][layer] = kept
+                with self._failing_alone():
+                    if (kept := hooks.states(view)) is not None:
+                        self._states[hooks][layer] = kept
 
     def see_image_states(self, layer: int, states: Tensor) -> None:
         """[image tokens, width]. It comes after that layer's `see_states`."""
         for hooks in self._using("image_states"):
-            if layer in (kept := self._states[hooks]):
-                kept[layer] = hooks.image_states(kept[layer], states)
+            with self._failing_alone():
+                if layer in (kept := self._states[hooks]):
+                    kept[layer] = hooks.image_states(kept[layer], states)
 
     def see_attention(self, rows: Callable[[], Iterable[Tensor]], is_image: Tensor) -> None:
         """The same rows as for states, in chunks of [heads, rows, tokens]. `is_image` has a flag per prompt token."""
         view = LayerAttention.of(rows, is_image)
         for hooks in self._using("attention"):
-            if (kept := hooks.attention(view)) is not None:
-                self._attention[hooks].append(kept)
+            with self._failing_alone():
+                if (kept := hooks.attention(view)) is not None:
+                    self._attention[hooks].append(kept)
 
     def see_logits(self, rows: Tensor, head: Callable[[Tensor], Tensor] = lambda logits: logits) -> None:
         """`head` turns the rows that yield the answer's tokens into their logits."""
@@ -58,18 +62,24 @@ class Recorder:
             logprobs = head(part).float().log_softmax(-1)
             for hooks in self._using("logits", "top_logprobs"):
                 shown = logprobs.topk(min(hooks.top, logprobs.shape[1])).values if hooks.top else logprobs
-                self._logits[hooks].append(hooks.logits(shown).cpu())
+                with self._failing_alone():
+                    self._logits[hooks].append(hooks.logits(shown).cpu())
 
-    def captured(self, hooks: Hooks) -> Captured:
-        logits = torch.cat(self._logits[hooks]).numpy() if self._logits[hooks] else np.empty(0)
-        return Captured(_stacked(self._states[hooks].values()), _stacked(self._attention[hooks]), logits, self._boxes)
+    def captured(self, hooks: Hooks) -> Captured | QuestionError:
+        states = [*self._states[hooks].values()]
+        kept = {"states": states, "attention": self._attention[hooks], "logits": self._logits[hooks]}
+        return self._error or Captured.of(hooks, kept, self._boxes)
+
+    @contextmanager
+    def _failing_alone(self) -> Iterator[None]:
+        """The pass goes on for the batch's other questions."""
+        try:
+            yield
+        except QuestionError as error:
+            self._error, self._requires = QuestionError(str(error)), {}  # a traceback would hold the tensors
 
     def _using(self, *capabilities: str) -> list[Hooks]:
         return [hooks for hooks, requires in self._requires.items() if not requires.isdisjoint(capabilities)]
-
-
-def _stacked(layers: Iterable[Tensor]) -> NDArray[np.float32]:
-    return np.array([layer.cpu().numpy() for layer in layers])
 
 
 @contextmanager

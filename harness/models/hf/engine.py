@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 import torch
 
 from harness.core.calls import Captured, Embed, Features, Generate, Hooks, Read, ScoreOptions
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, QuestionError, out_of_memory
 from harness.core.media import Media
 from harness.core.progress import log
 from harness.models.chat import Chat
@@ -27,7 +27,7 @@ from harness.models.requests import (
     complete,
     prefetched,
 )
-from harness.models.runtime import embeddings, measure, out_of_memory
+from harness.models.runtime import embeddings, measure
 
 ROUND_TOKENS = 4096
 """The most that one image's replies may add up to in a round, unless one question needs more."""
@@ -122,7 +122,7 @@ class Engine(ChatCalls):
                 )
         return complete(states, {Generate: self.generate, Read: self.read, ScoreOptions: self.score, Embed: self.embed})
 
-    def read(self, calls: Sequence[tuple[State, Read]]) -> list[Captured]:
+    def read(self, calls: Sequence[tuple[State, Read]]) -> list[Captured | QuestionError]:
         """Equal tokens are read once, whatever needs them."""
         passes = [(state, call.reply.reasoning, self._tokens(state, call)) for state, call in calls]
         hooks: dict[tuple[State, tuple[int, ...], tuple[int, ...]], list[Hooks]] = defaultdict(list)

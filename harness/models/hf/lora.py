@@ -32,7 +32,7 @@ from transformers import (
 )
 
 from harness.core.calls import Reply
-from harness.core.errors import CannotFitError, HarnessError, QuestionError, one_line
+from harness.core.errors import CannotFitError, HarnessError, QuestionError, one_line, out_of_memory
 from harness.core.example import Prompt
 from harness.core.files import write_atomic
 from harness.core.media import Media
@@ -43,7 +43,7 @@ from harness.models.hf.capture import image_token_ids
 from harness.models.hf.fast import DEEPSTACK, Encoding, Encodings, Prefix, encode
 from harness.models.hf.tree import IMPLEMENTATION, Layer, Node, PrefixPass, TokenTree, TreeStep
 from harness.models.requests import ImageRequests, Outcome, Request
-from harness.models.runtime import attempt, measure, out_of_memory
+from harness.models.runtime import attempt, measure
 
 QUESTIONS_AT_ONCE = 16
 SEAL = "whole.json"

@@ -1,35 +1,17 @@
 """The examples in the guide, as an installed package and as a folder."""
 
-import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import harness
+from tests.evidence.guide import EXAMPLES, install
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
-METHOD, OTHERS = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
-(PYPROJECT,) = re.findall(r"```toml\n(.*?)```", GUIDE, re.DOTALL)
+METHOD, OTHERS = EXAMPLES["shaky_tokens"], EXAMPLES["upside_down"]
 
 
 def test_an_installed_method_reaches_the_leaderboard_with_no_model_loaded(project, cli, asked, tmp_path, monkeypatch):
     assert len(METHOD.splitlines()) < 25
     project.run(methods="token_prob")
-    (package := tmp_path / "source" / "shaky_tokens").mkdir(parents=True)
-    (package / "__init__.py").write_text(METHOD)
-    (package / "others.py").write_text(OTHERS)
-    (package.parent / "pyproject.toml").write_text(PYPROJECT)
-    install = [
-        "install",
-        "--quiet",
-        "--no-index",
-        "--no-build-isolation",
-        "--target",
-        tmp_path / "site",
-        package.parent,
-    ]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    install(tmp_path, "shaky_tokens", {"__init__": METHOD, "others": OTHERS})
     (tmp_path / "site" / "shaky_tokens" / "plates.yaml").write_text("include: demo\ntask: plates\n")
     monkeypatch.syspath_prepend(tmp_path / "site")
 
