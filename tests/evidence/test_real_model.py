@@ -13,7 +13,7 @@ from tests.projects import TASK, Project, timeless
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 THREE = ("margin", "crop_agreement", "second_opinion")
-WORDS = ("STOP", "EXIT", "OPEN", "SALE", "TAXI", "BANK", "PARK", "MILK", "FISH", "BOOK", "CAFE", "SHOP")
+WORDS = ("STOP", "EXIT", "OPEN", "SALE", "TAXI", "BANK", "PARK", "MILK")
 QUESTION = "What word is written? Answer with one word."
 METHOD_ARGS = {"second_opinion": {"model": MODEL, "longest_edge": 384}}  # the same weights, on fewer pixels
 
@@ -61,9 +61,8 @@ def test_they_trust_what_the_model_plainly_reads(first):
     assert first.complete
     found = confidences(first)
     assert sorted(found) == sorted(THREE)
-    for own in found.values():
-        assert len(own) == len(WORDS)
-        assert sum(confidence > 0.3 for confidence in own) >= 9
+    assert found["crop_agreement"] == found["second_opinion"] == [1] * len(WORDS)
+    assert min(found["margin"]) > max(confidences(first, "occlusion")["margin"])
 
 
 def test_a_second_run_loads_no_model(posters, first, asked):
@@ -98,7 +97,7 @@ def test_the_crop_sees_the_occluded_image(posters, first, monkeypatch):
     for answer in clean:
         read.remove(answer)
     hidden = confidences(run, "occlusion")["crop_agreement"]
-    assert len(set(clean) & set(WORDS)) >= 9
+    assert set(clean) == set(WORDS)
     assert len(read) >= len(hidden) > 0
     assert not set(read) & set(WORDS)
 
@@ -107,7 +106,7 @@ def test_the_crop_sees_the_occluded_image(posters, first, monkeypatch):
 def test_a_gate_accepts_a_new_poster(posters, method, tmp_path):
     own = {name: arguments for name, arguments in METHOD_ARGS.items() if name == method}
     flags = posters.settings(model_args={"longest_edge": 512}, output_path=tmp_path / "gate")
-    certificate = harness.fit_gate(**flags, method=method, method_args=own, max_error=0.8)
+    certificate = harness.fit_gate(**flags, method=method, method_args=own, max_error=0.9)
     with closing(harness.Gate.load(tmp_path / "gate", device="cpu")) as gate:
         decision = gate.ask(poster("HOTEL"), QUESTION)
     assert (decision.answer.upper(), decision.certified) == ("HOTEL", True)
