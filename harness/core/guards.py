@@ -17,6 +17,8 @@ from harness.core.example import Prompt
 PASS_HOOKS = ("states", "image_states", "attention", "logits")
 HOOKS = (*PASS_HOOKS, "finish", "compute", "image", "prompt", "tool_version", "synthetic", "encode", "decode")
 """The methods that a plugin writes."""
+IN_KEYS = ("kind", "version", "code", "tool")
+"""What a need's identity holds beside its settings."""
 
 
 @functools.cache
@@ -29,8 +31,9 @@ def check_class(kind: type) -> None:
         has_settings = "__init__" in vars(each) or any("ClassVar" not in str(own) for own in declared.values())
         if has_settings and "__dataclass_fields__" not in vars(each):
             raise HarnessError(f"{each.__name__} has settings, so put @dataclass(frozen=True) above it")
-        for name in sorted(settings & {"kind", "version", "code", "tool"}):
-            raise HarnessError(f"{each.__name__} cannot have a setting named {name!r}; rename it")
+        methods = {name for base in each.__bases__ for name, _ in inspect.getmembers(base, inspect.isfunction)}
+        for name in sorted(settings & {*methods, *IN_KEYS}):
+            raise HarnessError(f"{each.__name__} cannot have a setting named {name!r}, which the harness uses")
         for name in sorted(settings & vars(each).keys() - declared.keys()):
             raise HarnessError(f"{each.__name__}.{name} is a setting, so give it a type, as in `{name}: TYPE = …`")
 

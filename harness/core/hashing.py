@@ -60,6 +60,7 @@ def _used_statements(body: Sequence[ast.stmt], item: Any) -> list[ast.stmt]:
     """The item's definition, any statement that is run for its effect, and all that those refer to."""
     line = item.__code__.co_firstlineno if inspect.isfunction(item) else 0
     names = {item.__qualname__.partition(".")[0]}
+    body = [each for each in body if not (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))]
     used = {each for each in body if not _bound(each) or each.lineno <= line <= (each.end_lineno or 0)}
     while True:
         names |= {node.id for each in used for node in ast.walk(each) if isinstance(node, ast.Name)}
@@ -71,6 +72,8 @@ def _used_statements(body: Sequence[ast.stmt], item: Any) -> list[ast.stmt]:
 def _bound(statement: ast.stmt) -> set[str]:
     match statement:
         case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.Assign(targets=[ast.Name(name)]):
+            return {name}
+        case ast.AnnAssign(target=ast.Name(name)):
             return {name}
         case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
             return {(alias.asname or alias.name).partition(".")[0] for alias in aliases} - {"*"}

@@ -150,8 +150,6 @@ def open_gate(folder: Path, include_path: Sequence[Path], given: Mapping[str, An
     choice = _model_choice(record.model, given, folder, include_path)
     backend = find_backend(choice, default_cache_dir(), include_path)
     backends = Backends(backend, choice, default_cache_dir(), include_path)
-    if isinstance(backend, DocumentBackend) and backend.ocr:
-        backend.ocr.folder = None
     changed = _changed_settings(record.model, backend, refuse=_EDITED not in causes)
     basis = code_basis(known[record.method], find_scorers(include_path).get(record.certificate.scorer))
     try:
@@ -161,6 +159,9 @@ def open_gate(folder: Path, include_path: Sequence[Path], given: Mapping[str, An
         if not causes and all(record.basis.get(name) == value for name, value in basis.items()):
             raise
         method = None
+    for each in (backend, *backends.others.values()):
+        if isinstance(each, DocumentBackend) and each.ocr:
+            each.ocr.folder = None
     if not causes:
         changed += [name for name, value in (basis | input_basis(backends)).items() if record.basis.get(name) != value]
         causes += [f"{name} has changed" for name in changed]

@@ -5,10 +5,11 @@ import pytest
 from harness import check_method
 from tests.evidence.guide import EXAMPLES
 from tests.evidence.kinds import NEEDS, Reads
-from tests.models.openai_server import server_fixture  # noqa: F401
+from tests.models.openai_server import completion, server_fixture, step  # noqa: F401
+from tests.projects import by_method
 
 PLUGIN = """
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 import numpy as np
 from harness import Capture, Computed, Method, Variant
 from harness.core.candidates import Candidates, Marked
@@ -59,6 +60,10 @@ MISTAKES = {
     "a setting of Kind cannot be hashed": plugin(computed(more="sizes: list", decorator=DATACLASS), "Kind([1])"),
     "settings of Kind must be JSON": plugin(computed(more="mark: bytes", decorator=DATACLASS), "Kind(b'')"),
     "cannot have a setting named 'tool'": plugin(computed(more="tool: str", decorator=DATACLASS), "Kind('a')"),
+    "a setting named 'prompt'": plugin(f"{DATACLASS}\nclass Kind(Variant): prompt: str = 'Why?'"),
+    "Kind.prompt cannot change the image": plugin(
+        hook("Variant", "prompt(self, prompt, earlier)", "replace(prompt, media=replace(prompt.media, page=1))")
+    ),
     "so put @dataclass(frozen=True) above it": plugin(computed(more="size: int = 1"), "Kind(2)"),
     "Kind has settings, so put": plugin(computed(more="def __init__(self, size): self.size = size"), "Kind(2)"),
     "Kind.need is a setting, so give it a type": plugin("class Kind(Variant): need = Samples()"),
@@ -91,6 +96,13 @@ def test_a_server_is_refused_what_it_cannot_give(lab, cli, server, need):
     assert run.status == 2
     assert run.err.splitlines()[-1].startswith("harness: error: mine cannot run on this backend: ")
     assert "--model hf" in run.err
+
+
+def test_the_guides_margin_runs_on_a_server(lab, server):
+    server.script = lambda call: completion("7", [step({"7": 0.7, "1": 0.2, "9": 0.05})], "stop")
+    served = {"model": "openai", "model_args": {"base_url": server.url, "pretrained": "reader"}}
+    run = lab.run(methods="margin", include_path=lab.plugin("served", EXAMPLES["margin"]), scorer="exact", **served)
+    assert by_method(run)["margin"].questions.confidence == pytest.approx([0.5] * 16)
 
 
 def test_a_second_model_that_is_not_there_is_named(lab, cli):

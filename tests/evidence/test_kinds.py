@@ -15,6 +15,7 @@ from harness.core.example import Box, Decoding, Prompt, Word
 from harness.core.needs import GREEDY
 from harness.evidence import Backends, Collector, MemoryStore, Store
 from harness.models import ModelConfig, find_backend
+from tests.documents.conftest import checkpoint  # noqa: F401
 from tests.evidence.conftest import QUESTIONS
 from tests.evidence.kinds import CALLS, NEEDS, SHOWN, Angle, Ink, Mirrored, Norms, Reworded, Turned
 from tests.pictures import as_media, sign
@@ -183,6 +184,18 @@ def test_a_gate_keeps_both_models_loaded_and_stores_nothing(lab, asked, tmp_path
     assert set(tmp_path.rglob("*")) == files
 
 
+@pytest.mark.skipif(not shutil.which("tesseract"), reason="needs Tesseract")
+def test_a_gates_second_model_leaves_no_ocr_text_behind(lab, checkpoint, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("OMP_THREAD_LIMIT", "1")
+    monkeypatch.setitem(NEEDS, "reader", Variant(model=str(checkpoint("layoutlmv3"))))
+    lab.fit_gate(method="reads", **lab.reading("reader"))
+    files = set(tmp_path.rglob("*"))
+    with lab.gate() as gate:
+        gate.ask(sign("SECRET"), QUESTIONS[0])
+    assert SHOWN[-1][NEEDS["reader"]][0].answer == "SECRET"
+    assert set(tmp_path.rglob("*")) == files
+
+
 @pytest.mark.parametrize("writes", [10, 40, 55, 70])
 def test_a_killed_run_makes_only_what_it_lacks(lab, monkeypatch, writes):
     written, write, limit = [], Store.write_bytes, None
@@ -206,6 +219,7 @@ def test_a_killed_run_makes_only_what_it_lacks(lab, monkeypatch, writes):
 
 
 EDITABLE = """
+"Trusts everything at 0.9."
 import os
 from harness import Computed, Method, Variant
 from harness.scoring import Scorer
@@ -213,7 +227,8 @@ from tests.evidence.kinds import CALLS
 
 lenient = Scorer("lenient", 1, lambda *_: 1.0)
 
-SCALE = 2
+SCALE: int = 2
+TRUST: float = 0.9
 
 class Width(Computed):
     def tool_version(self):
@@ -230,7 +245,7 @@ class Sure(Method):
         return [NEED]
 
     def score(self, answers):
-        return [0.9] * len(answers)
+        return [TRUST] * len(answers)
 """
 
 
@@ -249,7 +264,7 @@ def test_an_edit_of_a_kind_or_its_tool_makes_it_again_and_voids_a_gate(lab, monk
     assert made_and_void("comment", code.replace("in pixels", "doubled")) == (0, None)
     made, void = made_and_void("method", code.replace("0.9", "0.8"))
     assert (made, "the method's code" in void, "evidence" in void) == (0, True, False)
-    made, void = made_and_void("kind", code.replace("SCALE = 2", "SCALE = 3"))
+    made, void = made_and_void("kind", code.replace("int = 2", "int = 3"))
     assert (made, "evidence" in void) == (16, True)
     monkeypatch.setenv("RULER", "1.1")
     made, void = made_and_void("tool", code)
