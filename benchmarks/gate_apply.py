@@ -20,11 +20,11 @@ from harness.models import ImageRequests, Request
 
 
 def greedy_answers(gate: Gate, paths: Sequence[Path]) -> Iterable[object]:
-    def visit(media: Media) -> ImageRequests:
+    def requests_for(media: Media) -> ImageRequests:
         prompts = (each.example(media, each.text).prompt for each in gate.record.questions if each.text)
         return ImageRequests(media, [Request(prompt, (GREEDY,)) for prompt in prompts])
 
-    return gate.backends.main.collect(visit(Media.of(path.name, path)) for path in paths)
+    return gate.backends.main.collect(requests_for(Media.of(path.name, path)) for path in paths)
 
 
 def seconds(work: Callable[[], Iterable[object]]) -> float:

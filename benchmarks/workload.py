@@ -50,8 +50,8 @@ def first_images(task: str, data_dir: Path | None, count: int) -> list[list[Exam
 
 
 def collect(backend: Backend, images: Images, needs: Needs) -> Values:
-    visits = [ImageRequests(own[0].media, [Request(example.prompt, needs) for example in own]) for own in images]
-    outcomes = [outcome for batch in backend.collect(visits) for outcome in batch]
+    asked = [ImageRequests(own[0].media, [Request(example.prompt, needs) for example in own]) for own in images]
+    outcomes = [outcome for batch in backend.collect(asked) for outcome in batch]
     if errors := {outcome.error for outcome in outcomes if outcome.error}:
         raise SystemExit("\n".join(sorted(errors)))
     return {outcome.request.prompt: outcome.values for outcome in outcomes}

@@ -61,6 +61,10 @@ class TopLogprobs(Capture):
 
     kind = "top_logprobs"
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.k, int) or self.k < 1:
+            raise HarnessError(f"TopLogprobs takes a whole number of tokens from 1 up, not {self.k!r}")
+
     @property
     def top(self) -> int:
         return self.k
@@ -152,6 +156,10 @@ class TokenStates(Capture):
     depths: tuple[float, ...] = DEPTHS
 
     kind = "token_states"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.depths, tuple) and self.depths and all(0 <= depth <= 1 for depth in self.depths)):
+            raise HarnessError(f"TokenStates takes a tuple of depths from 0 to 1, like {DEPTHS}, not {self.depths!r}")
 
     def states(self, layer: LayerStates) -> "Tensor | None":
         return layer.answer if layer.layer in layers_at(self.depths, layer.layers) else None

@@ -20,6 +20,7 @@ from harness.evidence.backends import Backends
 from harness.evidence.keys import Evidence
 from harness.evidence.store import MemoryStore, Store
 from harness.models import Backend, ImageRequests, Outcome, Request
+from harness.models.registry import collect_from
 from harness.models.requests import Measurement
 
 Wants = Mapping[Prompt, Iterable[Need[Any]]]
@@ -145,7 +146,7 @@ class Collector(Evidence):
         images = (ImageRequests(media, [*map(request, prompts)]) for media, prompts in by_media.items())
         title = f"Collecting evidence ({stage.identity()['backend']})"
         with progress_bar(title, len(wanted), "question", quiet=self.quiet) as bar:
-            for outcomes in self.backends.use(stage).collect(images):
+            for outcomes in collect_from(self.backends.use(stage), images):
                 for outcome in outcomes:
                     self._keep(outcome)
                 bar.update(len(outcomes))

@@ -11,7 +11,7 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from harness.core.calls import CAPABILITIES, Call, Generate, Reply
-from harness.core.errors import QuestionError
+from harness.core.errors import HarnessError, QuestionError
 from harness.core.example import Prompt
 from harness.core.hashing import code_hash
 from harness.core.media import Media, load_image
@@ -100,6 +100,7 @@ class Backend:
     """Whether it is given the OCR words and the bare question, which store keys then cover."""
     continues_replies = False
     """Whether a prompt may have an `opening`."""
+    config = ModelConfig()
 
     def __init__(self, config: ModelConfig, cache_dir: Path) -> None:
         self.config = config
@@ -110,7 +111,7 @@ class Backend:
 
         It is part of every store key and result, so it holds no secret.
         """
-        raise NotImplementedError(f"the backend {self.kind} must define `settings`")
+        raise NotImplementedError
 
     def identity(self) -> dict[str, Any]:
         code = code_hash(type(self))
@@ -123,12 +124,15 @@ class Backend:
 
     def generate(self, prompt: Prompt, temperature: float, seed: int) -> Reply:
         """Temperature 0 is greedy. Raise `QuestionError` to fail this question alone."""
-        raise NotImplementedError(f"the backend {self.kind} must define `generate` or `collect`")
+        raise NotImplementedError
 
     def answer(self, request: Request, call: Call) -> Any:
         if not isinstance(call, Generate):
             raise cannot_make(call)
-        return self.generate(request.prompt.asking(call.question), call.temperature, request.sample_seed(call.sample))
+        reply = self.generate(request.prompt.asking(call.question), call.temperature, request.sample_seed(call.sample))
+        if not isinstance(reply, Reply) or not isinstance(reply.text, str):
+            raise HarnessError(f"`generate` of the backend {self.kind} must return a harness.Reply that holds text")
+        return reply
 
     def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
         """One outcome per request, in batches as they finish."""

@@ -264,6 +264,10 @@ class LocalBackend(Backend):
         outcomes: Iterator[list[Outcome]] = self.engine.collect(images)
         return outcomes
 
+    def images_per_batch(self, auto_on_cpu: int, auto_on_gpu: int) -> int:
+        auto = auto_on_cpu if self.device.startswith("cpu") else auto_on_gpu
+        return auto if self.batch_size == "auto" else self.batch_size
+
     def hardware(self) -> str:
         return device_name(self.device)
 

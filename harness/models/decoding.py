@@ -158,31 +158,24 @@ class Decoder(Protocol[Image]):
 
 
 class ChatCalls:
-    """Handlers for the calls that need no look inside the model."""
+    """Handles, for one round, the calls that read nothing inside the model."""
 
     def __init__(self, chat: Chat, decoder: Decoder[Any]) -> None:
-        self.chat, self.decoder = chat, decoder
+        self.chat, self.decoder, self.room = chat, decoder, cache(decoder.room)
 
     def generate(self, calls: Sequence[tuple[State, Generate]]) -> list[Reply | QuestionError]:
-        room, sequences = cache(self.decoder.room), []
+        sequences = []
         for state, call in calls:
-            conversation, decoding = Conversation(state.image, state.prompt.turns(call.question)), state.prompt.decoding
+            conversation = Conversation(state.image, state.prompt.turns(call.question))
             seed = state.request.sample_seed(call.sample) if call.temperature else 0
-            reasoning = Reasoning(self.chat, conversation.turns, room(conversation) - decoding.max_new_tokens)
-            sequences.append((conversation, SequenceState(self.chat, decoding, call.temperature, seed, reasoning)))
+            sequences.append((conversation, self._new(conversation, state.prompt.decoding, call.temperature, seed)))
         self.decoder.write(sequences)
         return [sequence.error() or sequence.reply() for _, sequence in sequences]
 
     def score(self, calls: Sequence[tuple[State, ScoreOptions]]) -> list[Features | QuestionError]:
         """Each conversation is first taken on to where the model is done with any reasoning."""
-        sequences = []
-        for state, call in calls:
-            conversation = Conversation(state.image, (state.prompt.text, call.reply.text, call.prompt))
-            reasoning = Reasoning(
-                self.chat, conversation.turns, self.decoder.room(conversation) - FIRST_TOKEN.max_new_tokens
-            )
-            sequences.append((conversation, SequenceState(self.chat, FIRST_TOKEN, reasoning=reasoning)))
-        self.decoder.write(sequences)
+        asked = (Conversation(state.image, (state.prompt.text, call.reply.text, call.prompt)) for state, call in calls)
+        self.decoder.write(sequences := [(each, self._new(each, FIRST_TOKEN)) for each in asked])
         options = [
             [] if sequence.error() else [*map(self.chat.spellings, call.options)]
             for (_, call), (_, sequence) in zip(calls, sequences, strict=True)
@@ -198,6 +191,12 @@ class ChatCalls:
             sequence.error() or _by_option([[next(scores) for _ in spellings] for spellings in own])
             for (_, sequence), own in zip(sequences, options, strict=True)
         ]
+
+    def _new(
+        self, asked: Conversation[Any], decoding: Decoding, temperature: float = 0, seed: int = 0
+    ) -> SequenceState:
+        reasoning = Reasoning(self.chat, asked.turns, self.room(asked) - decoding.max_new_tokens)
+        return SequenceState(self.chat, decoding, temperature, seed, reasoning)
 
 
 def _by_option(scores: list[list[Any]]) -> Features | QuestionError:

@@ -1,12 +1,17 @@
 """From the user's flags to a backend."""
 
+import inspect
 import sys
-from collections.abc import Iterable, Mapping
+import traceback
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError, unknown_name
+from harness.core.hashing import digest
 from harness.core.media import Media
 from harness.core.needs import Need
 from harness.core.progress import log
@@ -17,7 +22,10 @@ from harness.models.checkpoint import CheckpointArguments, resolve_checkpoint
 from harness.models.documents import DOCUMENT_BACKENDS
 from harness.models.hf import HFBackend
 from harness.models.openai import OpenAIBackend
+from harness.models.requests import ImageRequests, Outcome
 from harness.models.vllm import VLLMBackend
+
+SHORTEST_SECRET = 4
 
 
 def find_backends(include_path: Iterable[Path | str] = ()) -> dict[str, type[Backend]]:
@@ -37,7 +45,18 @@ def find_backend(config: ModelConfig, cache_dir: Path, include_path: Iterable[Pa
         return _transformers(config, cache_dir)
     if config.sampler not in (None, config.model if config.model in ("vllm", "openai") else "hf"):
         raise HarnessError(f"--model {config.model} draws its own samples; leave out --sampler")
-    return known[config.model](config, cache_dir)
+    return _checked(known[config.model], config, cache_dir)
+
+
+def collect_from(backend: Backend, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
+    """Its `collect`. A plugin's errors are one line each, without the `model_args` that it does not show."""
+    if not _is_plugin(type(backend)):
+        yield from backend.collect(images)
+        return
+    secrets = _secrets(backend.config, shown=backend.flags()["model_args"])
+    with _plugin_errors(backend.kind, secrets):
+        for outcomes in backend.collect(images):
+            yield [replace(each, error=each.error and _hide(each.error, secrets)) for each in outcomes]
 
 
 def check_foreign_flags(flags: Mapping[str, Any], where: str) -> None:
@@ -46,6 +65,45 @@ def check_foreign_flags(flags: Mapping[str, Any], where: str) -> None:
     sound = flags.keys() <= {"model", "model_args", "sampler"} and isinstance(arguments, dict)
     if not sound or any(str(key).endswith(("trust_remote_code", "base_url")) for key in flags["model_args"]):
         raise HarnessError(f"{where} holds model flags that harness never writes; do not use it")
+
+
+def _checked(kind: type[Backend], config: ModelConfig, cache_dir: Path) -> Backend:
+    if not _is_plugin(kind):
+        return kind(config, cache_dir)
+    for names in (("settings", "identity"), ("generate", "answer", "collect")):
+        if all(getattr(kind, name) is getattr(Backend, name) for name in names):
+            raise HarnessError(f"the backend {kind.kind!r} in {inspect.getfile(kind)} must define `{names[0]}`")
+    with _plugin_errors(kind.kind, _secrets(config, shown=())):
+        backend = kind(config, cache_dir)
+        backend.config = config
+        digest(backend.identity(), backend.flags())  # both must be JSON
+    return backend
+
+
+def _is_plugin(kind: type[Backend]) -> bool:
+    """One that is derived from a built-in backend reports its errors as that does."""
+    return all(each is Backend or not each.__module__.startswith("harness.") for each in kind.__mro__)
+
+
+def _secrets(config: ModelConfig, shown: Collection[str]) -> list[str]:
+    values = (str(value) for key, value in config.model_args.items() if key not in (*shown, "pretrained"))
+    return [value for value in values if len(value) >= SHORTEST_SECRET]
+
+
+def _hide(text: str, secrets: Collection[str]) -> str:
+    from harness.core.remote import redact
+
+    return redact(text, secrets)
+
+
+@contextmanager
+def _plugin_errors(kind: str, secrets: Collection[str]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"the backend {kind} failed at {Path(place.filename).name}:{place.lineno}: {type(error).__name__}: "
+        raise HarnessError(("" if isinstance(error, HarnessError) else where) + _hide(str(error), secrets)) from None
 
 
 def _as_checkpoint(config: ModelConfig, known: Iterable[str]) -> ModelConfig:

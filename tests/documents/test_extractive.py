@@ -18,6 +18,8 @@ from harness.core.evidence import (
     PromptAttention,
     PromptState,
     Samples,
+    TokenStates,
+    TopLogprobs,
     VisualAttention,
     attention_map,
 )
@@ -82,6 +84,14 @@ def test_spans_and_their_probabilities_equal_plain_transformers(backend, checkpo
     drawn = Counter(reply.tokens for reply in found[Samples(1000)])
     assert {span: drawn[span] / 1000 for span in expected} == pytest.approx(expected, abs=0.04)
     assert set(found[Samples(3, 1e-4)]) == {found[GREEDY]}
+
+
+def test_token_states_are_those_of_the_spans_tokens(backend, checkpoint):
+    layout, plain = backend("layoutlmv3"), Plain(checkpoint("layoutlmv3"))
+    found = values(layout, TokenStates((0.3, 1.0)))
+    expected = plain.states[[0, 2]][:, plain.rows(*found[GREEDY].tokens)]
+    assert_allclose(found[TokenStates((0.3, 1.0))], expected.transpose(0, 1), **CLOSE)
+    assert "picks a span at once" in layout.refusal(TopLogprobs())
 
 
 def test_internals_equal_plain_transformers(backend, checkpoint):

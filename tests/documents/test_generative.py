@@ -19,6 +19,8 @@ from harness.core.evidence import (
     PromptAttention,
     PromptState,
     Samples,
+    TokenStates,
+    TopLogprobs,
     VisualAttention,
     attention_map,
 )
@@ -104,6 +106,14 @@ def test_replies_and_states_equal_plain_transformers(kind, backend, checkpoint):
     assert_allclose(found[PromptState()], states[-1:, 0], **CLOSE)
     _, states, _ = reference.read([*reference.tokenizer.convert_tokens_to_ids(list("▁9.0")), reference.ends[0]])
     assert_allclose(found[ForcedState("9.0")], states[[1, 1, 2], 1:].mean(1), **CLOSE)
+
+
+@pytest.mark.parametrize("kind", ["donut", "udop"])
+def test_top_logprobs_and_token_states_equal_plain_transformers(kind, backend, checkpoint):
+    found = values(backend(kind), TopLogprobs(4), TokenStates((0.3, 1.0)))
+    logs, states, _ = plain(kind, checkpoint(kind)).read(found[GREEDY].tokens)
+    assert_allclose(found[TopLogprobs(4)], logs.sort(descending=True).values[:, :4], **CLOSE)
+    assert_allclose(found[TokenStates((0.3, 1.0))], states[[0, 2], 1:].transpose(0, 1), **CLOSE)
 
 
 def attentions(reference, tokens):

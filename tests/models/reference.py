@@ -18,6 +18,8 @@ from harness.core.evidence import (
     PromptState,
     Reprompt,
     Samples,
+    TokenStates,
+    TopLogprobs,
     VisualAttention,
 )
 from harness.core.example import Decoding, Prompt
@@ -39,6 +41,9 @@ INTERNALS = (
     ImageSimilarity(),
     PromptState(),
     PreviousTokenAttention(),
+    TokenStates((1.0,)),
+    TokenStates((0.0, 1.0)),
+    TopLogprobs(3),
 )
 EVERYTHING = (GREEDY, SAMPLES, CAUTION, VERDICT, *INTERNALS)
 
@@ -152,6 +157,8 @@ class Eager:
             FirstTokenAttention(): attention[:, :, length - 1][..., visual].sum(-1),
             ImageSimilarity(): (dots / norms).max(-1),
             PromptState(): states[-1:, length - 1],
+            TokenStates((1.0,)): states[-1:, length:].swapaxes(0, 1),
+            TokenStates((0.0, 1.0)): states[[0, -1], length:].swapaxes(0, 1),
             PreviousTokenAttention(): np.stack([attention[..., at, at - 1] for at in range(length, states.shape[1])]),
         }
 
@@ -178,6 +185,8 @@ class Eager:
         """Every value that the engine gave for this question."""
         inputs, reply = self.inputs(image, question), values[GREEDY]
         expected = self.internals(inputs, *self.check_reply(inputs, reply, tolerance))
+        if TopLogprobs(3) in values:
+            expected[TopLogprobs(3)] = -np.sort(-self.forward(inputs, list(reply.tokens))[0][:-1])[:, :3]
         if VERDICT in values:
             expected[VERDICT] = self.follow_up(self.inputs(image, question, reply.text, VERDICT.prompt), VERDICT)
         for need in expected.keys() & values.keys():

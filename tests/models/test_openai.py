@@ -13,7 +13,7 @@ from PIL import Image
 
 from harness.core.calls import Reply
 from harness.core.errors import HarnessError
-from harness.core.evidence import FollowUp, HiddenStates, Reprompt, Samples, TokenLogprobs
+from harness.core.evidence import FollowUp, HiddenStates, Reprompt, Samples, TokenLogprobs, TopLogprobs
 from harness.core.example import Decoding, Prompt
 from harness.core.media import Media
 from harness.core.needs import GREEDY
@@ -280,3 +280,29 @@ def test_mistakes_in_the_arguments(arguments, message, monkeypatch):
     with pytest.raises(HarnessError, match=message) as caught:
         backend_for(**{"base_url": LOCAL} | arguments)
     assert "hush" not in str(caught.value)
+
+
+LISTED = [step({" Pier": 0.6, " Tier": 0.1, " Peer": 0.2}), step({" 9": 0.5, " 8": 0.3, " 0": 0.1})]
+
+
+def top_logprobs(server, k, stored=None):
+    server.script = lambda call: completion(" Pier 9", LISTED)
+    request = Request(Prompt(SIGN, "What is written?"), (TopLogprobs(k),), stored)
+    [outcome] = outcomes_of(server.backend(top_logprobs=3), [ImageRequests(SIGN, [request])])
+    return outcome
+
+
+@pytest.mark.parametrize("stored", [None, Reply("Pier 9", (), (math.log(0.6), math.log(0.5)))])
+def test_top_logprobs_take_one_request_for_a_fresh_or_a_stored_reply(server, stored):
+    outcome = top_logprobs(server, 2, stored)
+    np.testing.assert_allclose(np.exp(outcome.values[TopLogprobs(2)]), [[0.6, 0.2], [0.5, 0.3]], rtol=1e-6)
+    assert [call.body["top_logprobs"] for call in server.asked()] == [3]
+
+
+def test_top_logprobs_fail_where_the_server_lists_too_few(server):
+    assert "listed fewer than 4 tokens" in top_logprobs(server, 4).error
+
+
+@pytest.mark.parametrize("stored", [Reply("Pier 8", (), (-1.0, -1.0)), Reply("Pier 9", (), (-1.0, -1.0, -1.0))])
+def test_top_logprobs_fail_where_the_server_now_has_other_text_or_tokens(server, stored):
+    assert "another reply than the stored one" in top_logprobs(server, 2, stored).error

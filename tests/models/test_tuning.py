@@ -108,7 +108,7 @@ def test_a_planted_rule_is_learned_with_each_image_encoded_once(load, kind, devi
     assert len(encoded) == len(set(encoded)) == 16 + 4 + 12
 
 
-def test_a_short_training_reports_its_course_and_logs_its_mean(load, tmp_path, monkeypatch):
+def test_a_short_training_reports_its_losses_and_logs_its_mean(load, tmp_path, monkeypatch):
     backend, logged = load("idefics3")[0], []
     job = job_of(backend, VlmJudge(max_steps=5, batch_size=2), 8)
     monkeypatch.setattr(lora.log, "info", lambda _, *values: logged.append(values))
@@ -138,10 +138,10 @@ def test_training_stops_early_and_keeps_the_best_step(load, tmp_path):
 def test_an_interrupted_training_goes_on_and_ends_the_same(load, device, tmp_path, monkeypatch, saves):
     backend, steps = load("idefics3", "float32", device)[0], []
     job = job_of(backend, VlmJudge(max_epochs=4, learning_rate=0.01, batch_size=2, patience=9))
-    seal, step = lora.Checkpoints.on_save, Trainer.training_step
+    save, step = lora.Checkpoints.on_save, Trainer.training_step
 
     def interrupted(self, args, state, control, **given):
-        seal(self, args, state, control, **given)
+        save(self, args, state, control, **given)
         if state.global_step == 4 * saves:
             (self.path(99) / "half-written").mkdir(parents=True)
             raise KeyboardInterrupt

@@ -67,9 +67,8 @@ class HFBackend(ChatBackend):
 
         chat, model = Chat.load(self), self.load_model()
         kept = self.tuner.encodings if self.will_fine_tune else None
-        return Engine(
-            chat, TreeRunner(model, chat, kept) if self.family.fast else PlainRunner(model, chat), model, self
-        )
+        runner = TreeRunner(model, chat, kept) if self.family.fast else PlainRunner(model, chat)
+        return Engine(chat, runner, model, self)
 
     def load_model(self) -> Any:
         from transformers import AutoModelForImageTextToText, GenerationConfig

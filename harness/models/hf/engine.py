@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from functools import partial
 from itertools import zip_longest
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -56,13 +56,12 @@ class Runner(Decoder[Image], Protocol[Image]):
         """Read each reply's tokens, and show its recorder the states and attention."""
 
 
-class Engine(ChatCalls):
+class Engine:
     def __init__(self, chat: Chat, runner: Runner[Any], model: Any, backend: LocalBackend) -> None:
-        super().__init__(chat, runner)
-        self.runner, self.model, self.backend = runner, model, backend
+        self.chat, self.runner, self.model, self.backend = chat, runner, model, backend
 
     def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
-        return Batcher(self, self.backend.batch_size, self.backend.device).collect(images)
+        return Batcher(self).collect(images)
 
     def prepare(self, image: ImageRequests) -> Sized:
         """Empty where no call will need the image."""
@@ -113,14 +112,15 @@ class Engine(ChatCalls):
 
     def _complete(self, states: Sequence[State]) -> list[Outcome]:
         """Writes the replies, then looks inside them, then asks about them."""
+        text = ChatCalls(self.chat, self.runner)
         for state in (state for state in states if state.image is not None):
-            room = self.runner.room(Conversation(state.image, state.prompt.turns()))
+            room = text.room(Conversation(state.image, state.prompt.turns()))
             if (excess := state.prompt.decoding.max_new_tokens - room) > 0:
                 state.fail(
                     f"{state.prompt.media.name}: prompt and reply exceed the model's context by {excess:,} tokens; "
                     "lower longest_edge or max_new_tokens"
                 )
-        return complete(states, {Generate: self.generate, Read: self.read, ScoreOptions: self.score, Embed: self.embed})
+        return complete(states, {Generate: text.generate, Read: self.read, ScoreOptions: text.score, Embed: self.embed})
 
     def read(self, calls: Sequence[tuple[State, Read]]) -> list[Captured | QuestionError]:
         """Equal tokens are read once, whatever needs them."""
@@ -147,9 +147,9 @@ class Engine(ChatCalls):
 
 
 class Batcher:
-    def __init__(self, engine: Engine, size: int | Literal["auto"], device: str) -> None:
-        self.engine, self.auto = engine, size == "auto"
-        self.size = size if isinstance(size, int) else AUTO_ON_CPU if device == "cpu" else AUTO_ON_GPU
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.auto = engine, engine.backend.batch_size == "auto"
+        self.size = engine.backend.images_per_batch(AUTO_ON_CPU, AUTO_ON_GPU)
         self.largest, self.fitted = self.size, 0
 
     def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
@@ -184,8 +184,7 @@ class Batcher:
     def _alone(self, image: ImageRequests, prepared: object) -> Iterator[list[Outcome]]:
         """An image whose requests, together, have run out of memory with nothing else in the batch."""
         if len(image.requests) == 1:
-            cause = f"{image.media.name}: out of memory even alone; lower longest_edge or max_video_pixels"
-            yield [Outcome(image.requests[0], error=cause)]
+            yield image.failed(f"{image.media.name}: out of memory even alone; lower longest_edge or max_video_pixels")
             return
         middle = len(image.requests) // 2
         for half in (image.requests[:middle], image.requests[middle:]):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -112,11 +112,6 @@ def encode(model: Any, prefix: Prefix) -> dict[str, Any]:
     return arguments_reaching(model.get_decoder(), lambda: model(**inputs, use_cache=False))
 
 
-class Encoding(NamedTuple):
-    prefix: Prefix
-    tensors: dict[str, Tensor]
-
-
 class Encodings:
     """Each image as the language model receives it, so that fine-tuning never runs the vision encoder again.
 
@@ -132,10 +127,11 @@ class Encodings:
     def __contains__(self, media: Media) -> bool:
         return media in self._places
 
-    def read(self, media: Media, model: Any) -> Encoding:
+    def read(self, media: Media, model: Any) -> Prefix:
+        """Its `inputs` are the decoder's."""
         prefix, start, size = self._places[media]
         self._file.seek(start)
-        return Encoding(prefix, to_model(safetensors.torch.load(self._file.read(size)), model))
+        return replace(prefix, inputs=to_model(safetensors.torch.load(self._file.read(size)), model))
 
     def add(self, prefix: Prefix, arguments: Mapping[str, Any]) -> None:
         tensors = {name: arguments[name].contiguous() for name in KEPT if arguments.get(name) is not None}
@@ -192,10 +188,7 @@ class TreeRunner:
         return int(self.decoder.config.max_position_embeddings) - used
 
     def write(self, sequences: Sequence[tuple[Conversation[PrefixCache], SequenceState]]) -> None:
-        starts = {
-            conversation: conversation.image.tree.walk(self._suffix(conversation))
-            for conversation in dict.fromkeys(conversation for conversation, _ in sequences)
-        }
+        starts = self._starts(conversation for conversation, _ in sequences)
         active = [(conversation.image.tree, starts[conversation], sequence) for conversation, sequence in sequences]
         while active:
             trees, nodes, unfinished = zip(*active, strict=True)
@@ -208,10 +201,7 @@ class TreeRunner:
             ]
 
     def score(self, replies: Sequence[tuple[Conversation[PrefixCache], Sequence[int]]]) -> list[float]:
-        starts = {
-            conversation: conversation.image.tree.walk(self._suffix(conversation))
-            for conversation in dict.fromkeys(conversation for conversation, _ in replies)
-        }
+        starts = self._starts(conversation for conversation, _ in replies)
         nodes = []
         for conversation, tokens in replies:
             nodes.append(starts[conversation])
@@ -238,9 +228,8 @@ class TreeRunner:
         positions = decoder_inputs.get("position_ids")
         tree = TokenTree(len(prefix), len(prefix) if positions is None else int(positions[-1].max()) + 1)
         cached = PrefixCache(replace(prefix, inputs={}), decoder_inputs, tree)
-        self._read_prefix(
-            cached, tree, (lambda _, states: cached.image_states.append(states.cpu())) if keep_states else None
-        )
+        keep = (lambda _, states: cached.image_states.append(states.cpu())) if keep_states else None
+        self._read_prefix(cached, tree, keep)
         return cached
 
     def _read_prefix(
@@ -262,6 +251,10 @@ class TreeRunner:
         for layer, states in enumerate(cached.image_states):
             show(layer, states)
 
+    def _starts(self, asked: Iterable[Conversation[PrefixCache]]) -> dict[Conversation[PrefixCache], Node]:
+        """The node of each distinct prompt's last token."""
+        return {each: each.image.tree.walk(self._suffix(each)) for each in dict.fromkeys(asked)}
+
     def _suffix(self, conversation: Conversation[PrefixCache]) -> list[int]:
         return [*conversation.image.prefix.suffix(self.chat, conversation.turns), *conversation.reasoning]
 
@@ -271,9 +264,8 @@ class TreeRunner:
         start = len(cached.tree.pending)
         for token in (suffix[-1], *tokens):
             node = cached.tree.append(node, token)
-        return CaptureSpan(
-            slice(start, len(cached.tree.pending)), pad(cached.prefix.is_image, (0, len(suffix))), recorder
-        )
+        is_image = pad(cached.prefix.is_image, (0, len(suffix)))
+        return CaptureSpan(slice(start, len(cached.tree.pending)), is_image, recorder)
 
     def _forward(self, steps: Iterable[TreeStep]) -> None:
         """Run every pending node through the decoder, in one pass."""

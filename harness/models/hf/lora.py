@@ -40,13 +40,13 @@ from harness.core.progress import log, progress_bar
 from harness.core.tuning import Adapter, FineTuneJob, Recipe, TrainingExample, Tuned, tuned_among
 from harness.models.chat import Chat
 from harness.models.hf.capture import image_token_ids
-from harness.models.hf.fast import DEEPSTACK, Encoding, Encodings, Prefix, encode
+from harness.models.hf.fast import DEEPSTACK, Encodings, Prefix, encode
 from harness.models.hf.tree import IMPLEMENTATION, Layer, Node, PrefixPass, TokenTree, TreeStep
 from harness.models.requests import ImageRequests, Outcome, Request
 from harness.models.runtime import attempt, measure
 
 QUESTIONS_AT_ONCE = 16
-SEAL = "whole.json"
+COMPLETE = "whole.json"
 SAVE_STEPS = 200
 """Validation comes after each epoch, or after this many steps if that is sooner."""
 WARMUP_SHARE = 0.05
@@ -70,11 +70,11 @@ class PackedPass:
 class Packed:
     """One image and all the text that branches from it, as a single differentiable pass."""
 
-    def __init__(self, encoding: Encoding, *, two_way_images: bool) -> None:
-        self.encoding, length = encoding, len(encoding.prefix)
-        self.positions = encoding.tensors.get("position_ids", torch.arange(length)[None]).cpu()
+    def __init__(self, prefix: Prefix, *, two_way_images: bool) -> None:
+        self.prefix, length = prefix, len(prefix)
+        self.positions = prefix.inputs.get("position_ids", torch.arange(length)[None]).cpu()
         self.tree = TokenTree(length, int(self.positions[-1].max()) + 1)
-        self.two_way = encoding.prefix.is_image if two_way_images else None
+        self.two_way = prefix.is_image if two_way_images else None
         self._targets: list[tuple[Node, int]] = []
 
     def add(self, context: Sequence[int], tokens: Sequence[int]) -> slice:
@@ -96,7 +96,7 @@ class Packed:
         return logprobs[range(len(logprobs)), [token for _, token in self._targets]]
 
     def _inputs(self, model: Any) -> dict[str, Any]:
-        tensors, nodes = self.encoding.tensors, self.tree.nodes
+        tensors, nodes = self.prefix.inputs, self.tree.nodes
         text = model.get_input_embeddings()(torch.tensor([[node.token for node in nodes]], device=model.device))
         positions = torch.tensor([node.index + self.tree.position_offset for node in nodes])
         positions = torch.cat([self.positions, positions.expand(*self.positions.shape[:-1], -1)], dim=-1)
@@ -211,7 +211,7 @@ class LoraModel:
             turns, said = (prompt.text, reply.text, need.prompt), []
             reasoning = chat.encode(chat.closing)  # the adapter learns to give its verdict at once
             options = [chat.spellings(option) for option in need.options]
-        context = packed.encoding.prefix.suffix(chat, turns) + reasoning
+        context = packed.prefix.suffix(chat, turns) + reasoning
         return packed.add(context, said), [[packed.add([*context, *said], each) for each in own] for own in options]
 
     def _targets(self) -> list[str]:
@@ -233,15 +233,15 @@ def validation_loss(logprobs: OptionLogprobs, label: float) -> Tensor:
 
 
 class Checkpoints(TrainerCallback):
-    """The trainer writes a checkpoint file by file, so only a sealed one is resumed."""
+    """The trainer writes a checkpoint file by file, so only one that is marked complete is resumed."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.step, self.seconds, self.finished = folder, 0, 0.0, False
         for path in folder.glob("checkpoint-*"):
-            if not (path / SEAL).is_file():
+            if not (path / COMPLETE).is_file():
                 shutil.rmtree(path)
-            elif (seal := json.loads((path / SEAL).read_bytes()))["step"] > self.step:
-                self.step, self.seconds, self.finished = seal["step"], seal["seconds"], seal["finished"]
+            elif (saved := json.loads((path / COMPLETE).read_bytes()))["step"] > self.step:
+                self.step, self.seconds, self.finished = saved["step"], saved["seconds"], saved["finished"]
         if self.step:
             log.info("Fine-tuning goes on from step %d", self.step)
 
@@ -267,8 +267,8 @@ class Checkpoints(TrainerCallback):
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.step, self.seconds = state.global_step, time.perf_counter() - self._start
-        seal = {"step": self.step, "seconds": self.seconds, "finished": control.should_training_stop}
-        write_atomic(self.path(self.step) / SEAL, json.dumps(seal).encode())
+        saved = {"step": self.step, "seconds": self.seconds, "finished": control.should_training_stop}
+        write_atomic(self.path(self.step) / COMPLETE, json.dumps(saved).encode())
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar.close()

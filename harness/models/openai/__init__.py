@@ -179,8 +179,10 @@ class ServerCalls:
         """A stored reply is asked for again, since a server reads no reply but its own."""
         import torch
 
-        if state.image.greedy is None and (await self._greedy(state)).text != call.reply.text:
-            raise QuestionError("the server now gives another reply than the stored one; use a new --cache_dir")
+        if state.image.greedy is None:
+            again = await self._greedy(state)
+            if (again.text, len(again.logprobs or ())) != (call.reply.text, len(call.reply.logprobs or ())):
+                raise QuestionError("the server now gives another reply than the stored one; use a new --cache_dir")
         steps = state.image.greedy.steps[: len(call.reply.logprobs or ())] if state.image.greedy else []
         listed = [[top.known for top in step.top_logprobs or () if top.known is not None] for step in steps]
         if min(map(len, listed), default=0) < (top := call.hooks.top or 0):

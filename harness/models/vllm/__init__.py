@@ -16,15 +16,7 @@ from harness.core.media import Media
 from harness.models.base import ModelConfig
 from harness.models.chat import Chat, ChatArguments, ChatBackend, Turns, video_metadata
 from harness.models.decoding import ChatCalls, Conversation, SequenceState
-from harness.models.requests import (
-    ImageRequests,
-    Measurement,
-    Outcome,
-    Request,
-    RequestState,
-    complete,
-    prefetched,
-)
+from harness.models.requests import ImageRequests, Measurement, Outcome, Request, RequestState, complete, prefetched
 from harness.models.vllm.process import USE_TRANSFORMERS, EngineProcess, Job, VLLMOutput
 
 AUTO_ON_CPU = 4
@@ -106,16 +98,19 @@ class VLLMImage:
         return len(self.expected) - len(self.tokens(TRIAL))
 
 
+VLLMConversation = Conversation[VLLMImage]
+
+
 class VLLMDecoder:
     """Writes and scores replies as vLLM's jobs."""
 
     def __init__(self, chat: Chat, process: EngineProcess) -> None:
         self.chat, self.process = chat, process
 
-    def room(self, conversation: Conversation[VLLMImage]) -> int:
+    def room(self, conversation: VLLMConversation) -> int:
         return conversation.image.room(conversation.image.tokens(conversation.turns), self.process.context)
 
-    def write(self, sequences: Sequence[tuple[Conversation[VLLMImage], SequenceState]]) -> None:
+    def write(self, sequences: Sequence[tuple[VLLMConversation, SequenceState]]) -> None:
         """vLLM's limit and stop strings know no reasoning, and it stops even at a line break that opens a reply.
 
         What it cuts short is written again, with no stop strings and with room to reason.
@@ -135,7 +130,7 @@ class VLLMDecoder:
                     cut_short.append((conversation, sequence))
             sequences = cut_short
 
-    def score(self, replies: Sequence[tuple[Conversation[VLLMImage], Sequence[int]]]) -> list[float | QuestionError]:
+    def score(self, replies: Sequence[tuple[VLLMConversation, Sequence[int]]]) -> list[float | QuestionError]:
         """One job for each start of a reply gives the log-probabilities of the tokens that can follow it."""
         following = defaultdict(set)
         for conversation, tokens in replies:
@@ -149,7 +144,7 @@ class VLLMDecoder:
             )
         after = dict(zip(following, self._run(jobs), strict=True))
 
-        def total(conversation: Conversation[VLLMImage], tokens: Sequence[int]) -> float | QuestionError:
+        def total(conversation: VLLMConversation, tokens: Sequence[int]) -> float | QuestionError:
             logprob = 0.0
             for index, token in enumerate(tokens):
                 if isinstance(output := after[conversation, tuple(tokens[:index])], QuestionError):
@@ -166,7 +161,7 @@ class VLLMDecoder:
         return [error or next(outputs) for error in errors]
 
 
-def _writing_job(conversation: Conversation[VLLMImage], sequence: SequenceState, *, to_the_end: bool) -> Job:
+def _writing_job(conversation: VLLMConversation, sequence: SequenceState, *, to_the_end: bool) -> Job:
     """Each sample is a job: `n` would number the seeds itself."""
     length = {"max_tokens": sequence.decoding.max_new_tokens, "stop": list(sequence.decoding.until)}
     draw = {"temperature": sequence.temperature, "seed": sequence.seed} if sequence.temperature else {}
@@ -185,21 +180,19 @@ def replayed(sequence: SequenceState, output: VLLMOutput) -> SequenceState:
     return sequence
 
 
-class VLLMEngine(ChatCalls):
+class VLLMEngine:
     def __init__(self, backend: "VLLMBackend", chat: Chat, process: EngineProcess) -> None:
-        super().__init__(chat, VLLMDecoder(chat, process))
-        self.backend, self.process = backend, process
+        self.backend, self.chat, self.process = backend, chat, process
 
     def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
-        size = self.backend.batch_size
-        most = size if isinstance(size, int) else AUTO_ON_CPU if self.backend.on_cpu else AUTO_ON_GPU
+        most = self.backend.images_per_batch(AUTO_ON_CPU, AUTO_ON_GPU)
         for batch, failed in prefetched(images, self._prepare, lambda batch: len(batch) >= most):
             states = []
             for (image, own), error in zip(batch, self._admit([own for _, own in batch]), strict=True):
-                failed += image.failed(error) if error else []
-                states += (
-                    [] if error else [RequestState(each, self.backend.capabilities, own) for each in image.requests]
-                )
+                if error:
+                    failed += image.failed(error)
+                else:
+                    states += [RequestState(each, self.backend.capabilities, own) for each in image.requests]
             if failed:
                 yield failed
             for start in range(0, len(states), ROUND_QUESTIONS):
@@ -220,7 +213,8 @@ class VLLMEngine(ChatCalls):
         return [image.mismatch(trial) for image, trial in zip(images, trials, strict=True)]
 
     def _complete(self, states: Sequence[RequestState[VLLMImage]]) -> list[Outcome]:
-        outcomes = complete(states, {Generate: self.generate, ScoreOptions: self.score})
+        calls = ChatCalls(self.chat, VLLMDecoder(self.chat, self.process))
+        outcomes = complete(states, {Generate: calls.generate, ScoreOptions: calls.score})
         for state in states:
             state.outcome.add_costs(partial(self._measure, state.image))
         return outcomes
@@ -254,7 +248,6 @@ class VLLMBackend(ChatBackend):
             require_extra("vllm", "the vLLM backend", "vllm")
         super().__init__(arguments, config, cache_dir)
         self.tuning = arguments.model_dump(exclude=set(ChatArguments.model_fields))
-        self.on_cpu = self.device.startswith("cpu")
         self.takes_video = self.checkpoint.model_type in VIDEO_MODEL_TYPES
 
     def close(self) -> None:
@@ -278,7 +271,9 @@ class VLLMBackend(ChatBackend):
             "limit_mm_per_prompt": {"image": images, "video": int(self.takes_video)},
             "use_tqdm_on_load": False,
         }
-        if self.on_cpu:  # where it would take nine tenths of the memory, and crash on many prompts in chunks
+        if self.device.startswith(
+            "cpu"
+        ):  # where it would take nine tenths of the memory, and crash on many prompts in chunks
             options |= {
                 "kv_cache_memory_bytes": CPU_CACHE_BYTES,
                 "enable_chunked_prefill": False,
