@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import harness
+from tests.projects import by_method
 
 DOCS = Path(__file__).parents[2] / "docs" / "models.md"
 PAGES, SECRET = 60, "sk-hush-hush"
@@ -105,8 +106,8 @@ def test_its_bundle_is_scored_without_it(plugin):
     assert plugin.run("--export", "pages.zip").status == 0
     assert plugin.calls() == PAGES
     shutil.rmtree("cache")
-    [again] = harness.run(bundle="pages.zip", methods="token_prob", output_path="again").results
-    [first] = harness.load_results("runs")
+    again = by_method(harness.run(bundle="pages.zip", methods="token_prob", output_path="again"))["token_prob"]
+    [first] = (result for result in harness.load_results("runs") if result.identity.method == "token_prob")
     assert (again.identity, again.metrics) == (first.identity, first.metrics)
     assert plugin.calls() == 0
     assert_no_secret()
