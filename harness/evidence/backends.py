@@ -8,7 +8,7 @@ from typing import Any
 from harness.core.errors import blaming
 from harness.core.hashing import digest
 from harness.core.needs import GREEDY, Need, Variant
-from harness.evidence.distributed import OnRay
+from harness.evidence.workers import OnRay
 from harness.models import Backend, ImageRequests, ModelConfig, Outcome, find_backend
 
 
