@@ -103,8 +103,8 @@ class OnRay(Backend):
             slot.shard = None
         queue = deque(islice(shards, 1))
         while queue or any(slot.shard for slot in self._slots):
-            idle = [slot for slot in self._slots if not slot.calling and (slot.shard or queue)]
-            if slot := max(idle, key=lambda slot: slot.loaded, default=None):
+            if idle := [slot for slot in self._slots if not slot.calling and (slot.shard or queue)]:
+                slot = max(idle, key=lambda slot: slot.loaded)
                 slot.shard = slot.shard or queue.popleft()
                 queue.extend(() if queue else islice(shards, 1))
                 outcomes = self._send(slot, slot.shard)
@@ -129,7 +129,8 @@ class OnRay(Backend):
     def _receive(self, queue: deque["Shard"]) -> list[Outcome]:
         if not (answer := self._actors.wait()):
             return []
-        slot, result = self._slots[answer[0]], answer[1]
+        slot: Slot = self._slots[answer[0]]
+        result = answer[1]
         called, slot.calling = slot.calling, None
         if isinstance(result, ChildProcessError):
             queue.extendleft([slot.shard] if slot.shard else [])

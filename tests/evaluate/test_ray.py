@@ -172,12 +172,13 @@ def test_a_worker_killed_midway_changes_nothing(project, single_process, monkeyp
 
 def test_an_input_that_kills_its_worker_fails_alone(project, cli, monkeypatch):
     monkeypatch.setattr(registry, "HFBackend", Poisoned)
-    done = cli(*project.flags(methods="token_prob", workers=2, folds=2))
+    done = cli(*project.flags(methods="token_prob", workers=2, folds=2), "--log_samples")
     assert done.status == 3
     assert "78 questions tested" in done.out
+    assert {row["id"] for row in project.rows()} - {sample["id"] for sample in project.samples()} == {"13/0", "13/1"}
+    assert "13.png: its worker died" in done.err
     for result in harness.load_results(project.folder / "runs"):
-        assert [failure.id for failure in result.failures] == ["13/0", "13/1"]
-        assert all(failure.cause.startswith("13.png: its worker died") for failure in result.failures)
+        assert ["its worker died" in failure.cause for failure in result.failures] == [True, True]
 
 
 class Echo(Backend):
