@@ -36,7 +36,7 @@ from harness.evidence.workers import OnRay, Pool, Shard, Worker, check_machine, 
 from harness.models import Backend, ImageRequests, ModelConfig, Outcome, Request, find_backend, registry
 from harness.models.hf import HFBackend
 from harness.models.registry import WithSampler
-from tests.evaluate.test_store import METHODS, assert_same_results
+from tests.evidence.test_store import METHODS, assert_same_results
 from tests.pictures import sign
 from tests.projects import Project, timeless
 
