@@ -14,6 +14,7 @@ from tests.projects import TASK, Project, timeless
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 THREE = ("margin", "crop_agreement", "second_opinion")
 WORDS = ("STOP", "EXIT", "OPEN", "SALE", "TAXI", "BANK", "PARK", "MILK")
+MORE_WORDS = ("FISH", "BOOK", "CAFE", "SHOP", "POST", "ROAD")
 QUESTION = "What word is written? Answer with one word."
 METHOD_ARGS = {"second_opinion": {"model": MODEL, "longest_edge": 384}}  # the same weights, on fewer pixels
 
@@ -25,14 +26,18 @@ def poster(word):
     return image
 
 
+def draw(folder, words):
+    project, shared = Project(folder, MODEL), {"question": QUESTION, "region": [0.25, 0.375, 0.75, 0.625]}
+    (folder / "signs.yaml").write_text(TASK.replace("exact", "anls") + "doc_to_region: region\n")
+    for word in words:
+        poster(word).save(folder / f"{word}.png")
+    project.write_rows([{"id": word, "image": f"{word}.png", "answer": word, **shared} for word in words])
+    return project
+
+
 @pytest.fixture(scope="module")
 def posters(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("posters"), MODEL)
-    (project.folder / "signs.yaml").write_text(TASK.replace("exact", "anls") + "doc_to_region: region\n")
-    for word in WORDS:
-        poster(word).save(project.folder / f"{word}.png")
-    shared = {"question": QUESTION, "region": [0.25, 0.375, 0.75, 0.625]}
-    project.write_rows([{"id": word, "image": f"{word}.png", "answer": word, **shared} for word in WORDS])
+    project = draw(tmp_path_factory.mktemp("posters"), WORDS)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(install(project.folder, "three_plugins", {name: EXAMPLES[name] for name in THREE}))
         yield project
@@ -103,12 +108,16 @@ def test_the_crop_sees_the_occluded_image(posters, first, monkeypatch):
 
 
 @pytest.mark.parametrize("method", THREE)
-def test_a_gate_accepts_a_new_poster(posters, method, tmp_path):
+def test_a_gate_decides_on_a_new_poster(posters, method, tmp_path):
+    """A threshold on the margin turns some right answers away, so it takes more posters to certify."""
+    labelled = draw(tmp_path, WORDS + MORE_WORDS if method == "margin" else WORDS)
     own = {name: arguments for name, arguments in METHOD_ARGS.items() if name == method}
-    flags = posters.settings(model_args={"longest_edge": 512}, output_path=tmp_path / "gate")
+    flags = labelled.settings(
+        model_args={"longest_edge": 512}, output_path=tmp_path / "gate", cache_dir=posters.folder / "cache"
+    )
     certificate = harness.fit_gate(**flags, method=method, method_args=own, max_error=0.9)
     with closing(harness.Gate.load(tmp_path / "gate", device="cpu")) as gate:
         decision = gate.ask(poster("HOTEL"), QUESTION)
     assert (decision.answer.upper(), decision.certified) == ("HOTEL", True)
-    assert decision.confidence > 0.3
+    assert decision.confidence > 0.3 if method == "margin" else decision.accepted
     assert decision.accepted == (decision.confidence >= certificate.threshold(decision.field))

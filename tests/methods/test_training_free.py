@@ -4,6 +4,7 @@ import pytest
 from harness.core.errors import HarnessError
 from harness.core.evidence import (
     FirstTokenAttention,
+    Greedy,
     ImageSimilarity,
     Reprompt,
     Samples,
@@ -22,15 +23,19 @@ def scores(method, values):
     return method.confidences(given(*method.needs(), np.array(values, dtype=np.float32)))
 
 
+def logprobs_of(greedy):
+    return TokenLogprobs().compute(None, {Greedy(): greedy})
+
+
 def test_token_prob_is_the_geometric_mean():
     replies = [reply("a", np.log([0.9, 0.4])), reply("", [1e-7]), reply("b", [np.log(0.5)] * 5000)]
-    logprobs = [TokenLogprobs().of(each) for each in replies]
+    logprobs = [logprobs_of(each) for each in replies]
     assert TokenProb().confidences(given(TokenLogprobs(), logprobs)) == pytest.approx([0.6, 1, 0.5])
 
 
 def test_missing_probabilities_never_become_a_confidence():
     with pytest.raises(HarnessError, match="without the log-probabilities"):
-        TokenLogprobs().of(reply("a", []))
+        logprobs_of(reply("a", []))
     with pytest.raises(HarnessError, match="token_prob"):
         scores(TokenProb(), [[np.nan]])
 
