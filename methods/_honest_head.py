@@ -17,7 +17,7 @@ from torch.nn.functional import gelu, normalize, pad, relu
 from harness.core.calls import Features
 from harness.core.candidates import CandidateLabels
 from harness.core.method import Scores
-from harness.methods._features import Standardiser, chunks
+from harness.methods._fitting import Standardiser, chunks
 from harness.methods._networks import Linear, Network, rotation_
 from harness.methods.logprob import AnswerSpace
 from harness.metrics import RIGHT

@@ -20,8 +20,7 @@ from harness.core.calls import Features
 from harness.core.errors import CannotFitError
 from harness.core.method import Scores
 from harness.core.progress import progress_bar
-from harness.methods._features import Standardiser, chunks
-from harness.methods._fitting import GridPoint, NetworkMethod
+from harness.methods._fitting import GridPoint, NetworkMethod, Standardiser, chunks
 
 MANY_FEATURES = 4096
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8

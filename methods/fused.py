@@ -14,8 +14,16 @@ from harness.core.evidence import HiddenStates, TokenEntropies, TokenLogprobs, V
 from harness.core.hashing import unit_hash
 from harness.core.method import Answers, Labelled, Method, Scores, require_trainable
 from harness.core.needs import Need
-from harness.methods._features import Standardiser, chunks
-from harness.methods._fitting import THRESHOLD, fit_logistic, logits, require_fitted, sigmoid, validation_score
+from harness.methods._fitting import (
+    THRESHOLD,
+    Standardiser,
+    chunks,
+    fit_logistic,
+    logits,
+    require_fitted,
+    sigmoid,
+    validation_score,
+)
 from harness.methods.layer_range import Depths
 
 TOKENS, STATES, ATTENTION = "tokens", "states", "attention"

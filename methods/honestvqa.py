@@ -10,8 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from harness.core.candidates import CandidateLabels, Candidates, Marked
 from harness.core.method import Answers, Labelled, Pick, Scores, require_trainable
-from harness.methods._features import Standardiser
-from harness.methods._fitting import NetworkMethod, best_first, require_fitted, validation_score
+from harness.methods._fitting import NetworkMethod, Standardiser, best_first, require_fitted, validation_score
 from harness.methods.logprob import AnswerSpace
 from harness.metrics import tune_threshold
 

@@ -11,8 +11,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt
 from harness.core.errors import HarnessError
 from harness.core.evidence import FirstTokenAttention, ImageSimilarity
 from harness.core.method import Answers, Labelled, Method, Scores, require_questions
-from harness.methods._features import require_finite, require_shape
-from harness.methods._fitting import require_fitted
+from harness.methods._fitting import require_finite, require_fitted, require_shape
 from harness.metrics import abstention_accuracy, auroc, tune_threshold
 
 Number = TypeVar("Number", int, float)

@@ -11,8 +11,14 @@ from harness.core.calls import Features
 from harness.core.evidence import HiddenStates, PromptAttention, PromptState, VisualAttention
 from harness.core.method import Answers, Labelled, Scores, require_trainable
 from harness.core.needs import Need
-from harness.methods._features import Standardiser
-from harness.methods._fitting import THRESHOLD, NetworkMethod, best_first, require_fitted, validation_score
+from harness.methods._fitting import (
+    THRESHOLD,
+    NetworkMethod,
+    Standardiser,
+    best_first,
+    require_fitted,
+    validation_score,
+)
 
 if TYPE_CHECKING:
     from harness.methods._networks import Network

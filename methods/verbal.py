@@ -8,7 +8,7 @@ from pydantic import Field
 from harness.core.errors import HarnessError
 from harness.core.evidence import FollowUp, Reprompt
 from harness.core.method import Answers, Method, Scores
-from harness.core.refusals import is_refusal
+from harness.core.text import is_refusal
 
 RATING_PROMPT = "Rate how likely the answer is correct from 1 to 5, where 5 is the most likely."
 VERDICT_PROMPT = "Is this answer correct? Answer True or False."

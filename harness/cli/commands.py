@@ -87,7 +87,7 @@ def grade(parser: ArgumentParser, argv: list[str]) -> int:
 
     from statistics import fmean
 
-    from harness.scoring.grading import grade_file
+    from harness.scoring.labeller import grade_file
 
     rows = grade_file(args.file, args.scorer, args.include_path, args.date_order)
     for row in rows:

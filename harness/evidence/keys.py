@@ -10,7 +10,7 @@ from harness.core.errors import HarnessError
 from harness.core.example import Prompt
 from harness.core.hashing import digest
 from harness.core.needs import GREEDY, Earlier, Need, decode_json
-from harness.core.reasoning import answer_start
+from harness.core.text import answer_start
 from harness.core.tuning import FineTuneJob
 from harness.evidence.store import Store
 from harness.models import Backend

@@ -8,8 +8,8 @@ from dataclasses import replace
 from harness.core.calls import Reply
 from harness.core.example import Decoding, Example
 from harness.core.media import Media
-from harness.core.refusals import is_refusal
 from harness.core.schema import Settings
+from harness.core.text import is_refusal
 
 RULE_VERSION = 2
 """Raise it when `review_cause`, or what counts as a blank page or a refusal, changes."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from harness.core.errors import HarnessError, QuestionError, one_line
 from harness.core.example import Prompt
 from harness.core.media import Media
-from harness.core.reasoning import MARKS, THINKING_SWITCH
+from harness.core.text import REASONING_MARKS, THINKING_SWITCH
 from harness.models.base import ModelConfig, ReasoningArguments, VisualInput
 from harness.models.checkpoint import CheckpointArguments, LocalBackend
 
@@ -58,7 +58,7 @@ class ChatBackend(LocalBackend):
             template = self.checkpoint.chat_template()
         except (OSError, ValueError) as error:
             raise self.cannot_load(error) from error
-        if not any(word in template for word in (THINKING_SWITCH, *MARKS)):
+        if not any(word in template for word in (THINKING_SWITCH, *REASONING_MARKS)):
             return False
         chat = Chat.load(self)
         return self.reasoning.thinking or bool(chat.closing) or chat.is_switched()
@@ -111,7 +111,7 @@ class Chat:
     def closing(self) -> str:
         """The text that ends the reasoning which the template opens. It is empty if the template opens none."""
         prompt = self.render(("image",), ("?",))
-        mark = next((closing for opening, closing in MARKS.items() if prompt.rstrip().endswith(opening)), "")
+        mark = next((closing for opening, closing in REASONING_MARKS.items() if prompt.rstrip().endswith(opening)), "")
         return f"\n{mark}\n\n" if mark and prompt.endswith("\n") else mark
 
     def _apply_template(self, layout: Layout, turns: Turns, **variables: bool) -> str:

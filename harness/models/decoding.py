@@ -12,7 +12,7 @@ import numpy as np
 from harness.core.calls import Features, Generate, Reply, ScoreOptions
 from harness.core.errors import QuestionError
 from harness.core.example import Decoding
-from harness.core.reasoning import UNFINISHED, answer_start, may_open_reasoning
+from harness.core.text import UNFINISHED, answer_start, may_open_reasoning
 from harness.models.chat import Chat, Turns
 from harness.models.requests import OVERFLOW, Image, RequestState
 

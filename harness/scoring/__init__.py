@@ -1,8 +1,7 @@
 """Takes the answer out of a reply, and says how right it is."""
 
 from harness.scoring.extraction import extract_answer
-from harness.scoring.grading import grade
-from harness.scoring.labeller import Labeller, Labels
+from harness.scoring.labeller import Labeller, Labels, grade
 from harness.scoring.scorers import SCORERS, Scorer, find_scorer, find_scorers, token_f1
 
 __all__ = [

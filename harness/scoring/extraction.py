@@ -4,10 +4,8 @@ import re
 from itertools import pairwise
 
 from harness.core.dates import read_dates
-from harness.core.reasoning import answer_start
-from harness.core.refusals import find_hedge, is_refusal
-from harness.core.text import normalize
-from harness.scoring.amounts import parse_amount
+from harness.core.text import answer_start, find_hedge, is_refusal, normalize
+from harness.scoring.fields import parse_amount
 
 VERSION = 2
 """Raise it when the same reply would now give another answer."""

@@ -1,17 +1,24 @@
-"""Whether two spellings of a field agree, without being told what kind of field it is."""
+"""Whether two spellings of a field agree, as dates, amounts or text. Currencies come from price-parser and Babel."""
 
 import re
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from decimal import Decimal
+from functools import cache
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from harness.core.dates import EVIDENT, Readings, date_under, read_dates
 from harness.core.golds import DATE_ORDER, DECIMAL_MARK
 from harness.core.text import normalize, plain_numbers
-from harness.scoring.amounts import Amount, parse_amount
 
+if TYPE_CHECKING:
+    from babel import Locale
+
+# Text.
 _LONG_NUMBER_DIGITS = 7
 _MEANINGFUL_MARKS = "%‰+<>=±×÷≤≥^~&"
 _GREEK_IN_CAPITALS = str.maketrans("άέήίόύώΐΰ", "αεηιουωϊϋ")
@@ -33,6 +40,65 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+
+# Amounts.
+_MAX_CHARACTERS = 100
+_MORE_SPELLINGS = {"CNY": "RMB 元", "TWD": "元", "CHF": "SFr", "THB": "บาท", "UAH": "грн", "RUB": "р", "VND": "VNĐ"}
+"""Common ones that neither library ties to their currency."""
+_ALSO_WORDS = {"all", "amd", "bob", "cup", "gel", "mop", "pen", "sos", "top"}
+_CLOSED_BY_A_DASH = {"JPY", "KRW"}
+
+_AMOUNT = re.compile(r"(?P<before>\D*?)(?P<number>\d[\d.,' ]*\d|\d|(?<![^\W\d])\.\d+)(?P<after>\D*)")
+_CLOSING_DASH = re.compile(r"^ ?[.,:/] ?(?:-+|=)")
+_MINUS = "-▲△"
+_THOUSANDS_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_NUMBER_FORMS = tuple(
+    re.compile(form)
+    for form in (
+        r"(\d*)(?:[.,](\d+))?",  # 1234.5 and 1234,5
+        r"([1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.(\d+))?",  # 1,234.5 and 1,23,456.5
+        r"([1-9]\d{0,2}(?:[ ']\d{3})+)(?:[.,](\d+))?",  # 1 234,5 and 1'234.5
+        r"([1-9]\d{0,2}(?:\.\d{3})+)(?:,(\d+))?",  # 1.234,5
+    )
+)
+
+
+@dataclass(frozen=True)
+class Amount:
+    number: str
+    """As it is written, with no sign."""
+    negative: bool
+    currencies: frozenset[str]
+    """Those that its sign or name can stand for; empty if it has none."""
+    unit: str
+    """Any other text after the number, normalised."""
+
+    def value(self, decimal_comma: bool = False) -> Decimal | None:
+        """`None` for a bare 1.250, unless the field is known to have a decimal comma."""
+        number = self.number
+        if unclear := _THOUSANDS_OR_DECIMAL.fullmatch(number):
+            if unclear[1] == "." and not (decimal_comma or self.currencies or self.unit):
+                return None
+            number = number.replace(unclear[1], "" if self._groups(unclear[1], decimal_comma) else ".")
+        whole, fraction = _split(number) or ("", "")
+        return Decimal(f"{'-' * self.negative}{whole}.{fraction}")
+
+    @property
+    def in_thousandths(self) -> bool:
+        """Whether its currency has three decimals."""
+        return bool(self.currencies) and self.currencies <= _money().in_thousandths
+
+    @property
+    def has_decimal_comma(self) -> bool:
+        return bool(re.search(r",\d\d?$", self.number))
+
+    def _groups(self, mark: str, decimal_comma: bool) -> bool:
+        """Whether a lone mark before three digits sets off thousands."""
+        if self.in_thousandths:
+            return False
+        if mark == ",":
+            return not decimal_comma or bool(self.currencies)
+        return decimal_comma or bool(self.currencies and self.currencies & _money().with_dotted_thousands)
 
 
 def same_field(prediction: str, gold: str, columns: Mapping[str, Any] | None = None) -> bool:
@@ -128,3 +194,173 @@ def _same_long_number(tokens: list[str], gold_tokens: list[str]) -> bool:
         return False
     breaks, gold_breaks = set(accumulate(map(len, tokens))), set(accumulate(map(len, gold_tokens)))
     return breaks <= gold_breaks or gold_breaks <= breaks
+
+
+def parse_amount(text: str) -> Amount | None:
+    """The amount that the whole of `text` states. An identifier such as "007" or "INV-7" states none."""
+    if len(text) > _MAX_CHARACTERS:
+        return None
+    text = re.sub(r"^([\"'])(.*)\1\.?$", r"\2", plain_numbers(text)).strip("*=: ").rstrip(".,")
+    text = re.sub(r"(?<=\d)([€$])(\d\d)$", r",\2\1", text)  # 35€99
+    text = re.sub(r"(?<=\.\d{3}),-+", ",00", text)  # 1.899,-
+    if re.fullmatch(r"-?\d(?:\.\d+)?[eE][+-]\d\d?", text):
+        text = f"{Decimal(text):f}"
+    if not (match := _AMOUNT.fullmatch(text)):
+        return None
+    number = re.sub(r" ?([.,]) ?" if "." in match["number"] else " (,) ", r"\1", match["number"])
+    if re.fullmatch(r"0\d+", number) or not _split(number):
+        return None
+    before, after, bracketed = _without_brackets(match["before"], _CLOSING_DASH.sub("", match["after"]))
+    first, last = before.strip(f"{_MINUS}+ "), after.strip("- ")
+    if first == "%" and not last:  # as Turkish has it
+        first, last = "", first
+    currencies = _currencies_before(first, number, glued=before.endswith(first))
+    if first and not currencies:
+        return None
+    if (named := _currencies_after(last, number)) and (not currencies or named & currencies):
+        currencies, last = named & currencies or named, ""
+    # Tills print a minus after the number, and accounts put a loss in brackets. A Japanese price ends in a dash.
+    trailing = "-" in (after[:1], after[-1:]) and last in ("", "%")
+    closed = "." not in number and bool(currencies & _CLOSED_BY_A_DASH)
+    aside = number.isdecimal() and not currencies and (last[:1].isalpha() or re.fullmatch(r"(19|20)\d\d", number))
+    negative = before.strip("+ ") != first and bool(set(before) & set(_MINUS))
+    return Amount(
+        number, negative or (trailing and not closed) or (bracketed and not aside), currencies, normalize(last)
+    )
+
+
+def _split(number: str) -> tuple[str, str] | None:
+    """The digits before and after the decimal mark."""
+    match = next(filter(None, (form.fullmatch(number) for form in _NUMBER_FORMS)), None)
+    return match and (re.sub(r"\D", "", match[1]), match[2] or "")
+
+
+def _without_brackets(before: str, after: str) -> tuple[str, str, bool]:
+    if before.count("(") > before.count(")") and ")" in after:
+        return before.replace("(", "", 1), "".join(after.rsplit(")", 1)).strip(), True
+    return before, after.strip(), False
+
+
+def _currencies_before(text: str, number: str, glued: bool) -> frozenset[str]:
+    """Letters before a whole number may as well make a code, such as B12 or CF1234."""
+    if not text:
+        return frozenset()
+    money, key = _money(), _key(text)
+    if number.isdecimal() and key.isalpha():
+        is_code = key.isascii() and glued and not text.endswith((".", ":")) and key not in money.glued
+        if is_code or _is_weak(key):
+            return frozenset()
+    return money.by_symbol.get(key) or _named_twice(key)
+
+
+def _currencies_after(text: str, number: str) -> frozenset[str]:
+    """A unit wins over a currency, but for "Ft" and "12,50 KM"."""
+    if not text:
+        return frozenset()
+    money, key = _money(), _key(text)
+    if key in money.units:
+        if not (len(key) == 2 and (text.istitle() or (text.isupper() and re.search(r",\d\d$", number)))):
+            return frozenset()
+    elif number.isdecimal() and key.isascii() and _is_weak(key):
+        return frozenset()
+    return money.by_symbol.get(key) or money.by_name.get(key) or _named_twice(key)
+
+
+def _is_weak(key: str) -> bool:
+    return key in _ALSO_WORDS or (len(key) == 1 and key.isascii() and key.isalpha())
+
+
+def _named_twice(key: str) -> frozenset[str]:
+    """A code and a sign together, as in "USD $"."""
+    for code, sign in ((key[:3], key[3:]), (key[-3:], key[:-3])):
+        if _has_sign(sign) and code.upper() in _money().by_symbol.get(sign, ()):
+            return frozenset([code.upper()])
+    return frozenset()
+
+
+def _has_sign(text: str) -> bool:
+    return any(unicodedata.category(character) == "Sc" for character in text)
+
+
+def _key(spelling: str) -> str:
+    return re.sub(r"[ .:()]", "", normalize(spelling))
+
+
+class _Money(NamedTuple):
+    by_symbol: dict[str, frozenset[str]]
+    by_name: dict[str, frozenset[str]]
+    """Currency codes, by the `_key` of a spelling."""
+    glued: set[str]
+    """The spellings that some country writes with no space before the number."""
+    units: set[str]
+    in_thousandths: set[str]
+    with_dotted_thousands: set[str]
+
+
+@cache
+def _money() -> _Money:
+    from babel.numbers import get_currency_precision
+    from price_parser._currencies import CURRENCIES
+    from price_parser.parser import SAFE_CURRENCY_SYMBOLS
+
+    symbols: dict[str, set[str]] = defaultdict(set)
+    names: dict[str, set[str]] = defaultdict(set)
+    for code, info in CURRENCIES.items():
+        symbols[code] |= {code, info["s"], info["sn"], *info.get("sn2", ()), *_MORE_SPELLINGS.get(code, "").split()}
+        names[code] |= {info["n"], info["np"]}
+        if not code.startswith("X"):  # gold, accounting units and the like
+            names[code] |= {info["n"].split()[-1], info["np"].split()[-1]}
+    glued, dotted = set(CURRENCIES), {code for code in CURRENCIES if not get_currency_precision(code)}
+    for locale, own in _countries():
+        for code, symbol in locale.currency_symbols.items():
+            if code in (*own, "USD", "EUR") or _has_sign(symbol):
+                symbols[code].add(symbol)
+        for code in own:
+            symbols[code].add(code)
+            local = {locale.currencies.get(code, code), *locale._data["currency_names_plural"].get(code, {}).values()}
+            names[code] |= local | {word for name in local if not (word := name.split()[-1]).isascii()}
+            if locale.currency_formats["standard"].pattern.startswith("¤#"):
+                glued.add(locale.currency_symbols.get(code, code))
+            if locale.number_symbols["latn"]["decimal"] == ",":
+                dotted.add(code)
+    return _Money(
+        by_symbol=_by_key({symbol: {symbol} for symbol in SAFE_CURRENCY_SYMBOLS}) | _by_key(symbols),
+        by_name=_by_key(names),
+        glued=set(map(_key, glued)),
+        units=_units(),
+        in_thousandths={code for code in symbols if get_currency_precision(code) == 3},
+        with_dotted_thousands=dotted,
+    )
+
+
+def _countries() -> Iterator[tuple["Locale", list[str]]]:
+    """Each country in each of its official languages, with the currencies that it has used since 2020."""
+    from babel import Locale, UnknownLocaleError
+    from babel.core import get_global
+    from babel.languages import get_official_languages
+    from babel.numbers import get_territory_currencies
+
+    for country in get_global("territory_languages"):
+        for language in get_official_languages(country, de_facto=True):
+            try:
+                locale = Locale.parse(f"{language}_{country}")
+            except UnknownLocaleError:  # Babel has no data for it
+                continue
+            yield locale, get_territory_currencies(country, date(2020, 1, 1), date.max)
+
+
+def _units() -> set[str]:
+    """English units, such as "ft" and "pounds"."""
+    from babel import Locale
+
+    units = Locale("en")._data["unit_patterns"].values()
+    patterns = (pattern for unit in units for width in ("long", "short") for pattern in unit.get(width, {}).values())
+    return {_key(pattern.replace("{0}", "")) for pattern in patterns}
+
+
+def _by_key(spellings: dict[str, set[str]]) -> dict[str, frozenset[str]]:
+    codes = defaultdict(set)
+    for code, own in spellings.items():
+        for key in filter(None, map(_key, own)):
+            codes[key].add(code)
+    return {key: frozenset(own) for key, own in codes.items()}

@@ -1,19 +1,21 @@
-"""Turns a run's replies into answers, and its answers into labels: by rule, or with Gemini as extractor and judge."""
+"""Labels for a run's replies, by rule or with Gemini as extractor and judge, and for predictions made elsewhere."""
 
 import json
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, StrictBool
 
-from harness.core.errors import QuestionError
+from harness.core.errors import HarnessError, QuestionError, blaming
 from harness.core.example import Example, Failure
+from harness.core.golds import DATE_ORDER, READS_CONVENTIONS, Gold, conventions, parse_date_order
 from harness.core.hashing import code_hash
-from harness.core.refusals import find_hedge, is_refusal
-from harness.core.text import normalize
+from harness.core.tables import read_json_lines
+from harness.core.text import find_hedge, is_refusal, normalize
 from harness.llm import Call, Gemini
 from harness.scoring import extraction
 from harness.scoring.scorers import MAX_CHARACTERS, Scorer, check_scorable, find_scorer
@@ -68,6 +70,9 @@ DECLINED = "I cannot answer: "
 _ONE_WORD = re.compile(r"(?![*_]*[A-Za-z]+[*_]*[:=])[!-~]{0,40}")
 _WITHIN_A_WORD = re.compile(r"(?<=[A-Za-z])[A-Za-z]|(?<=\d)[.,]?\d|(?<=\d[.,])\d")
 _PLAIN_QUOTES = str.maketrans("‘’“”", "''\"\"")
+
+
+Row = dict[str, Any]
 
 
 class Labels(ABC):
@@ -281,3 +286,65 @@ def _find_whole_words(part: str, text: str) -> int | None:
 def _folded(text: str) -> str:
     """Each character keeps its place."""
     return "".join(character.lower()[0] for character in text.translate(_PLAIN_QUOTES))
+
+
+def grade(
+    rows: Iterable[Mapping[str, Any]],
+    scorer: str,
+    include_path: Iterable[Path | str] = (),
+    date_order: str | None = None,
+) -> list[Row]:
+    """A copy of each row, with its score as `correct`. A row holds `prediction` and `answers`."""
+    placed = {f"row {number}": row for number, row in enumerate(rows, 1)}
+    return _graded(placed, find_scorer(scorer, include_path), date_order)
+
+
+def grade_file(
+    path: Path, scorer: str, include_path: Iterable[Path | str] = (), date_order: str | None = None
+) -> list[Row]:
+    """`grade` for a JSON Lines file."""
+    found = find_scorer(scorer, include_path)
+    if not (placed := {f"{path}, line {number}": row for number, row in read_json_lines(path)}):
+        raise HarnessError(f"{path} has no rows; write one JSON object per line")
+    return _graded(placed, found, date_order)
+
+
+def _graded(rows: Mapping[str, Mapping[str, Any]], scorer: Scorer, date_order: str | None) -> list[Row]:
+    golds = [_gold(place, row) for place, row in rows.items()]
+    declared = parse_date_order(date_order) if date_order else None
+    settled = conventions(golds, declared) if scorer.name in READS_CONVENTIONS else [{}] * len(golds)
+    graded = []
+    for gold, row, columns in zip(golds, rows.values(), settled, strict=True):
+        with blaming(gold.place):
+            graded.append({**row, "correct": scorer.score(_prediction(row), gold.answers, {**row, **columns})})
+    return graded
+
+
+def _gold(place: str, row: Mapping[str, Any]) -> Gold:
+    with blaming(place):
+        if not isinstance(row, Mapping):
+            raise HarnessError(f"expected one object with 'prediction' and 'answers', not {row!r:.40}")
+        _prediction(row)
+        order = parse_date_order(row[DATE_ORDER]) if row.get(DATE_ORDER) else ""
+        return Gold(place, str(row.get("field") or row.get("question") or ""), _answers(row), order)
+
+
+def _prediction(row: Mapping[str, Any]) -> str:
+    prediction = _required(row, "prediction")
+    if not isinstance(prediction, str):
+        raise HarnessError(f"'prediction' must be text in quotes, not {prediction!r:.40}")
+    return prediction
+
+
+def _answers(row: Mapping[str, Any]) -> list[str]:
+    given = _required(row, "answers")
+    answers: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(answer, str) for answer in answers):
+        raise HarnessError(f"'answers' must be a list of texts in quotes, not {given!r:.40}")
+    return answers
+
+
+def _required(row: Mapping[str, Any], key: str) -> object:
+    if key not in row:
+        raise HarnessError(f"the key {key!r} is missing; the row has {list(row)!r:.200}")
+    return row[key]

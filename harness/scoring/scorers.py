@@ -11,9 +11,8 @@ from typing import Any
 from rapidfuzz.distance import Levenshtein
 
 from harness.core.errors import HarnessError, QuestionError, unknown_name
-from harness.core.refusals import is_refusal
 from harness.core.registry import plugin_modules
-from harness.core.text import normalize
+from harness.core.text import is_refusal, normalize
 from harness.scoring import ocrbench
 from harness.scoring.fields import same_field
 

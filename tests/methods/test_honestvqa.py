@@ -7,7 +7,7 @@ import torch
 from harness.core.calls import Reply
 from harness.core.candidates import Alternatives
 from harness.core.synthetic import WORDS
-from harness.methods._features import Standardiser
+from harness.methods._fitting import Standardiser
 from harness.methods._honest_head import Truth
 from harness.methods.honestvqa import HonestVqa
 from harness.methods.logprob import AnswerSpace, Entropy, MaxProb

@@ -8,7 +8,7 @@ import torch
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
-from harness.methods._features import Standardiser
+from harness.methods._fitting import Standardiser
 from harness.methods._networks import AdamW, Encoder, Mlp
 
 
@@ -103,7 +103,7 @@ def test_a_shared_scale_keeps_each_members_gradient_direction():
 
 
 def test_standardising_equals_sklearns_and_skips_padding(rng, monkeypatch):
-    monkeypatch.setattr("harness.methods._features.CHUNK_VALUES", 20)
+    monkeypatch.setattr("harness.methods._fitting.CHUNK_VALUES", 20)
     rows = [np.exp(rng.normal(-9, 2, (rng.integers(1, 5), 3))).astype(np.float32) for _ in range(150)]
     padded = np.stack([np.pad(row, [(0, 4 - len(row)), (0, 0)], constant_values=np.nan) for row in rows])
     expected = StandardScaler().fit_transform(np.log(padded.reshape(150, 12) + 1e-9))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.core.refusals import is_refusal
+from harness.core.text import is_refusal
 from harness.scoring import extract_answer
 from tests.scoring.test_labeller import SIGN, label
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from harness.core.dates import read_dates
 from harness.scoring import find_scorer, grade
-from harness.scoring.amounts import parse_amount
+from harness.scoring.fields import parse_amount
 
 field = find_scorer("field").score
 

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.core.example import Failure
-from harness.core.refusals import is_refusal
+from harness.core.text import is_refusal
 from harness.llm import Gemini
 from harness.scoring import Labeller
 from tests.llm.gemini_server import blocked, gemini_server

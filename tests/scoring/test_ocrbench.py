@@ -100,9 +100,9 @@ def test_pages(prediction, gold, expected):
 def test_libraries_load_late_and_jieba_is_quiet_and_ignores_the_temp_folder(tmp_path):
     (tmp_path / "jieba.cache").write_bytes(marshal.dumps(({"我": 0, "我们": 0, "我们明": 9}, 9)))
     program = (
-        "import sys; from harness.scoring.ocrbench import text;"
+        "import sys; from harness.scoring import ocrbench;"
         "assert not {'jieba', 'lxml', 'nltk'} & set(sys.modules);"
-        "assert text._chinese_words('我们明天出发') == ['我们', '明天', '出发']"
+        "assert ocrbench._chinese_words('我们明天出发') == ['我们', '明天', '出发']"
     )
     environment = os.environ | {"TMPDIR": str(tmp_path), "PYTHONPATH": str(Path(__file__).parents[2])}
     finished = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.core.refusals import is_refusal
+from harness.core.text import is_refusal
 
 REFUSALS = """I don't know|I don’t know.|i dont know|I do not know the total.|**I DON'T KNOW**|I'm not sure
 I am not entirely sure.|Unanswerable.|The question is unanswerable|I cannot read the text.|I can't see a date

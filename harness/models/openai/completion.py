@@ -17,7 +17,7 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 from harness.core.calls import Features, Reply
 from harness.core.errors import QuestionError
 from harness.core.example import Decoding
-from harness.core.reasoning import UNFINISHED, answer_start
+from harness.core.text import UNFINISHED, answer_start
 from harness.models.openai.arguments import OpenAIArguments
 
 Json = dict[str, Any]

@@ -16,8 +16,8 @@ from PIL import Image
 from harness.core.errors import QuestionError, one_line
 from harness.core.example import Decoding
 from harness.core.progress import log
-from harness.core.reasoning import MARKS, THINKING_SWITCH, UNFINISHED, answer_start
 from harness.core.remote import LONGEST_WAIT, FaultError, Retrier, check_key, redact, retry_after
+from harness.core.text import REASONING_MARKS, THINKING_SWITCH, UNFINISHED, answer_start
 from harness.models.openai.arguments import Address, Omissible, OpenAIArguments
 from harness.models.openai.completion import (
     EXTENSIONS,
@@ -163,7 +163,7 @@ class Server:
                 self.reasoning.opened = False
                 return
             text = choice.message.content or ""
-            self.reasoning.opened = bool(answer_start(text)) and not text.lstrip().startswith(tuple(MARKS))
+            self.reasoning.opened = bool(answer_start(text)) and not text.lstrip().startswith(tuple(REASONING_MARKS))
             if choice.shows_reasoning:
                 self._note_reasoning()
 
