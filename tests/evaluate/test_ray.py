@@ -32,7 +32,8 @@ from harness.core.needs import GREEDY
 from harness.core.registry import import_file
 from harness.evidence import Backends, Collector, Store
 from harness.evidence import workers as ray_workers
-from harness.evidence.workers import OnRay, Pool, Shard, Worker, check_machine, make_shards, plan_pool
+from harness.evidence.cluster import Pool, Worker, check_machine, plan_pool
+from harness.evidence.workers import OnRay, Shard, make_shards
 from harness.models import Backend, ImageRequests, ModelConfig, Outcome, Request, find_backend, registry
 from harness.models.hf import HFBackend
 from harness.models.registry import WithSampler
@@ -70,7 +71,7 @@ def ray_processes(parent=None):
     found = []
     for child in psutil.Process(parent).children():
         with suppress(psutil.NoSuchProcess):
-            if ray_workers.__name__ in " ".join(child.cmdline()):
+            if Worker.__module__ in " ".join(child.cmdline()):
                 found += [child, *child.children(recursive=True)]
     return found
 
@@ -187,12 +188,9 @@ class Echo(Backend):
     kind, name, device = "echo", "echo", "cpu"
 
     def __init__(self):
-        pass
+        self.config = ModelConfig()
 
     def settings(self):
-        return {}
-
-    def flags(self):
         return {}
 
     def collect(self, images):
@@ -401,7 +399,7 @@ def test_outcomes_carry_back_no_image_and_no_earlier_value():
 
 CLUSTER_HEAD = """
 import contextlib, sys
-from harness.evidence.workers import Actors
+from harness.evidence.cluster import Actors
 with contextlib.closing(Actors()) as actors:
     with contextlib.redirect_stdout(sys.stderr):
         actors.start_local()
