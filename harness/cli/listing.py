@@ -20,7 +20,7 @@ def _tasks(folders: list[Path]) -> list[Entry]:
         for name, task in catalog.tasks.items()
     ]
     for name, group in catalog.groups.items():
-        rows.append({"name": name, "kind": "group", "description": group.description, "tasks": group.tasks})
+        rows.append({"name": name, "kind": "group", "description": group.description, "tasks": group.task})
     for name, task in catalog.aliases.items():
         rows.append({"name": name, "kind": "alias", "description": "", "tasks": [task.name]})
     return rows

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from PIL import Image
 
 from harness.core.errors import QuestionError, one_line
-from harness.core.pictures import BadPictureError, Headers, NotAPictureError, draw_page, read_headers
+from harness.core.pictures import BadMediaError, Headers, NotAPictureError, draw_page, read_headers
 
 LOADER_VERSION = 2
 """Goes up whenever some file comes to give other pixels. A gate's certificate records it."""
@@ -35,7 +35,7 @@ class Fixed(ABC):
 
     @cached_property
     def sha256(self) -> str:
-        return _hash(self.open())
+        return file_hash(self)
 
 
 @dataclass(frozen=True)
@@ -124,9 +124,9 @@ def load_image(media: Media) -> Image.Image:
     with media.open() as file:
         headers = _headers(media)
         if (pages := len(headers.frames)) > 1 and media.page is None:
-            raise BadPictureError(f"it has {pages} pages; save the one that is asked about on its own")
+            raise BadMediaError(f"it has {pages} pages; save the one that is asked about on its own")
         if media.page is not None and not 1 <= media.page <= pages:
-            raise BadPictureError(f"it has no page {media.page}")
+            raise BadMediaError(f"it has no page {media.page}")
         image = draw_page(file, headers, (media.page or 1) - 1)
     return media.edited(image)
 
@@ -160,13 +160,10 @@ def _open(source: Source) -> BinaryIO:
     return source.open("rb") if isinstance(source, Path) else source.open()
 
 
-class _Stamp(NamedTuple):
-    """Any write moves `changed`, which unlike `modified` cannot be set back."""
-
-    inode: int
-    size: int
-    modified: int
-    changed: int
+def file_hash(source: Source) -> str:
+    file: Any
+    with _open(source) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _current_hash(source: Source) -> str:
@@ -174,18 +171,14 @@ def _current_hash(source: Source) -> str:
         return source.sha256
     status = source.stat()
     if abs(time.time_ns() - status.st_ctime_ns) < _SETTLED_NS:
-        return _hash(source.open("rb"))
-    return _settled_hash(source, _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        return file_hash(source)
+    return _settled_hash(source, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @lru_cache(maxsize=16_384)
-def _settled_hash(path: Path, stamp: _Stamp) -> str:
-    return _hash(path.open("rb"))
-
-
-def _hash(file: Any) -> str:
-    with file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _settled_hash(path: Path, *stamp: int) -> str:
+    """Any write moves the change time, which unlike the modification time cannot be set back."""
+    return file_hash(path)
 
 
 @contextmanager
@@ -194,5 +187,5 @@ def _naming(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise QuestionError(f"{name}: {error.strerror or one_line(error)}") from error
-    except BadPictureError as error:
+    except BadMediaError as error:
         raise QuestionError(f"{name}: {error}") from error

@@ -30,11 +30,11 @@ _UNSEEN_LEVELS = 3
 """A profile that moves no colour by more than this, out of 255, is sRGB under another name."""
 
 
-class BadPictureError(Exception):
-    """Why a picture cannot be shown, worded to follow its name."""
+class BadMediaError(Exception):
+    """Why a picture or video cannot be shown, worded to follow its name."""
 
 
-class NotAPictureError(BadPictureError):
+class NotAPictureError(BadMediaError):
     """It is in no known format."""
 
 
@@ -64,9 +64,7 @@ def read_headers(file: BinaryIO) -> Headers:
             if _PDF in start:  # tried last, since an image's comment may say it too
                 return _pdf_headers(file)
             if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
-                raise BadPictureError(
-                    "a TIFF that is damaged, or has rare samples; save it with 8 or 16 bits"
-                ) from None
+                raise BadMediaError("a TIFF that is damaged, or has rare samples; save it with 8 or 16 bits") from None
             raise
         frames = _tiff_pages(image) if image.format == "TIFF" else (image.tell(),)
         image.seek(frames[0])
@@ -104,11 +102,11 @@ def _explained() -> Iterator[None]:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             yield
     except Image.DecompressionBombError as error:
-        raise BadPictureError(f"over the limit of {MAX_IMAGE_PIXELS:,} pixels") from error
+        raise BadMediaError(f"over the limit of {MAX_IMAGE_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
         raise NotAPictureError("not an image in a format that Pillow reads, nor a PDF") from error
     except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError, LookupError, struct.error) as error:
-        raise BadPictureError(f"broken image ({one_line(error)})") from error
+        raise BadMediaError(f"broken image ({one_line(error)})") from error
 
 
 def _check_size(width: float, height: float) -> None:
@@ -151,7 +149,7 @@ def _tiff_pages(image: Image.Image) -> tuple[int, ...]:
         if not tags.get(_TAG.NewSubfileType, 0) & _REDUCED_OR_MASK and tags.get(_TAG.SubfileType) != 2:
             pages.append(frame)
     if not pages and _TAG.SubIFDs in tags:
-        raise BadPictureError("only its thumbnail can be read, as in a camera's raw file; export it as JPEG")
+        raise BadMediaError("only its thumbnail can be read, as in a camera's raw file; export it as JPEG")
     return tuple(pages or range(frame))
 
 
@@ -283,21 +281,21 @@ def _pdf_headers(file: BinaryIO) -> Headers:
             units = tuple(float(page.get("/UserUnit", 1)) for page in pdf.pages)
             repaired = _with_fields_shown(pdf)
     except pikepdf.PasswordError as error:
-        raise BadPictureError("the PDF needs a password; save a copy without one") from error
+        raise BadMediaError("the PDF needs a password; save a copy without one") from error
     except (pikepdf.PdfError, AttributeError, TypeError, ValueError) as error:
         cause = one_line(error).replace(f"stream {file}", "").lstrip(": ")
-        raise BadPictureError(f"cannot open the PDF ({cause})") from error
+        raise BadMediaError(f"cannot open the PDF ({cause})") from error
     return Headers(tuple(range(len(units))), repaired is not None or set(units) != {1}, units, repaired)
 
 
 def _check_has_own_pages(pdf: Any) -> None:
     form = pdf.Root.get("/AcroForm", {})
     if "/XFA" in form and (pdf.Root.get("/NeedsRendering") or len(form.get("/Fields", ())) == 0):
-        raise BadPictureError("a dynamic XFA form, whose page is a placeholder; print it to PDF from Adobe Reader")
+        raise BadMediaError("a dynamic XFA form, whose page is a placeholder; print it to PDF from Adobe Reader")
     if "/Collection" in pdf.Root:
-        raise BadPictureError("a PDF portfolio, whose page is a placeholder; save the files that it holds")
+        raise BadMediaError("a PDF portfolio, whose page is a placeholder; save the files that it holds")
     if not len(pdf.pages):
-        raise BadPictureError("the PDF has no pages")
+        raise BadMediaError("the PDF has no pages")
 
 
 def _with_fields_shown(pdf: Any) -> bytes | None:
@@ -335,5 +333,5 @@ def _draw_pdf(source: BinaryIO | bytes, index: int, scale: float) -> Image.Image
             _check_size(*(side * scale for side in pdf.get_page_size(index)))
             page: Image.Image = pdf[index].render(scale=scale).to_pil().convert("RGB")
     except pypdfium2.PdfiumError as error:
-        raise BadPictureError(f"cannot draw the PDF ({one_line(error)})") from error
+        raise BadMediaError(f"cannot draw the PDF ({one_line(error)})") from error
     return page

@@ -1,4 +1,4 @@
-"""Requests to a model behind an HTTP API: what is retried, what stops the run, and how many are in flight."""
+"""Requests to a service over HTTP: whether it answers, what is retried, what stops the run, and how many at once."""
 
 import random
 import time
@@ -17,6 +17,7 @@ from harness.core.errors import HarnessError
 
 LONGEST_WAIT = 120
 """Seconds. A rate limit that lasts longer is a used-up quota."""
+_HUB_WAIT = 10
 
 T = TypeVar("T")
 
@@ -154,3 +155,15 @@ def _finished(pending: set[Future[T]], *, block: bool) -> Iterator[list[T]]:
         yield results
     for future in done:
         future.result()
+
+
+def hub_answers() -> bool:
+    """With any status, and never under `HF_HUB_OFFLINE`. Its client would retry each file for half a minute."""
+    import httpx2
+    from huggingface_hub import constants, get_session
+
+    try:
+        get_session().head(constants.ENDPOINT, timeout=_HUB_WAIT, follow_redirects=False)
+    except (httpx2.TransportError, ConnectionError):
+        return False
+    return True

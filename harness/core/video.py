@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 from PIL import Image
 
-from harness.core.errors import QuestionError, one_line, require_extra
+from harness.core.errors import one_line, require_extra
 from harness.core.media import Media
+from harness.core.pictures import BadMediaError
 
 if TYPE_CHECKING:  # PyAV is an extra
     import av
@@ -24,6 +25,7 @@ if TYPE_CHECKING:  # PyAV is an extra
 
     Packet: TypeAlias = av.Packet[Any]
 
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".flv")
 MAX_HOURS = 4
 MAX_FRAME_PIXELS = 36_000_000
 
@@ -36,16 +38,16 @@ _END_SLACK = 1
 """The seconds by which a whole video may end before its header says."""
 
 
-class BadVideoError(Exception):
-    """Why a video cannot be used, worded to follow its name."""
-
-
 @dataclass(frozen=True)
 class Frames:
     images: list[Image.Image]
     """Upright, RGB and all of one size."""
     times: list[float]
     """Evenly spaced seconds. Each image is what a player shows at its time."""
+
+
+def is_video_name(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
 
 
 def require_decoder() -> None:
@@ -66,10 +68,8 @@ def load_frames(media: Media, max_frames: int, max_pixels: int) -> Frames:
                     size = images[0].size if images else _fit(*clip.shown_size(image), max_pixels // len(times))
                     images.append(image.resize(size, Image.Resampling.LANCZOS))
                 return Frames(images, times)
-        except BadVideoError as error:
-            raise QuestionError(f"{media.name}: {error}") from error
         except (av.FFmpegError, OSError) as error:
-            raise QuestionError(f"{media.name}: broken video ({error.strerror or one_line(error)})") from error
+            raise BadMediaError(f"broken video ({error.strerror or one_line(error)})") from error
 
 
 def _times(last: float, most: int) -> list[float]:
@@ -94,7 +94,7 @@ class Clip:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._bytes = file, file.seek(0, io.SEEK_END)
         if not self._bytes:
-            raise BadVideoError("the file is empty")
+            raise BadMediaError("the file is empty")
         self._container, self._stream = _open(file)
         self._tick = float(self._stream.time_base or 1)
         self._first_tick = self._stream.start_time or 0
@@ -142,7 +142,7 @@ class Clip:
         last = end = reached = -math.inf
         for packet in self._seek(self._ticks(stated or MAX_HOURS * 3600) - 1)[1]:
             if packet.is_corrupt and packet.stream.index == self._stream.index:
-                raise BadVideoError("the video is cut off")
+                raise BadMediaError("the video is cut off")
             if packet.pts is not None and not packet.is_discard:
                 start = float(packet.pts * packet.time_base)
                 stop = start + float((packet.duration or 0) * packet.time_base)
@@ -151,9 +151,9 @@ class Clip:
                     last, end = max(last, start - self._origin), max(end, stop - self._origin)
                     _check_length(last)
         if self._is_cut_off(reached):
-            raise BadVideoError("the video is cut off")
+            raise BadMediaError("the video is cut off")
         if last == -math.inf:
-            raise BadVideoError("the video holds no frames")
+            raise BadMediaError("the video holds no frames")
         return last, end
 
     def _is_cut_off(self, reached: float) -> bool:
@@ -187,7 +187,7 @@ class Clip:
             frames = self._decode(packets, key)
             if (first := next(frames, None)) and (key is None or first[0] <= tick):
                 return _checked(first[1]), frames
-        raise BadVideoError("no frame of the video can be decoded")
+        raise BadMediaError("no frame of the video can be decoded")
 
     def _decode(self, packets: Iterable[Packet], key: int | None) -> Iterator[tuple[int, VideoFrame]]:
         """Frames that precede the keyframe on screen are left out, as they depend on what was skipped."""
@@ -201,7 +201,7 @@ class Clip:
             for frame in self._stream.decode(packet):
                 tick = slots.popleft() if slots else frame.pts
                 if tick is None or tick < previous:
-                    raise BadVideoError("its frames' times are missing or out of order; encode it again")
+                    raise BadMediaError("its frames' times are missing or out of order; encode it again")
                 if key is None or tick >= key:
                     previous = tick
                     yield tick, frame
@@ -251,31 +251,31 @@ def _open(file: BinaryIO) -> tuple[InputContainer, VideoStream]:
     try:
         container = av.open(file, "r", container_options=_SELF_CONTAINED, metadata_errors="replace")
     except av.FFmpegError as error:
-        raise BadVideoError(f"broken, cut off or not an {_FORMAT_NAMES} video") from error
+        raise BadMediaError(f"broken, cut off or not an {_FORMAT_NAMES} video") from error
     streams = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     if not streams:
-        raise BadVideoError("the file holds no video, only sound or other data")
+        raise BadMediaError("the file holds no video, only sound or other data")
     stream = max(streams, key=lambda stream: bool(stream.disposition & Disposition.default))
     if not stream.codec_context:
-        raise BadVideoError("PyAV has no decoder for this video's codec; encode it as H.264")
+        raise BadMediaError("PyAV has no decoder for this video's codec; encode it as H.264")
     _check_size(stream.width, stream.height)
     return container, stream
 
 
 def _check_length(seconds: float) -> None:
     if seconds > MAX_HOURS * 3600:
-        raise BadVideoError(f"over the limit of {MAX_HOURS} hours; cut it into shorter videos")
+        raise BadMediaError(f"over the limit of {MAX_HOURS} hours; cut it into shorter videos")
 
 
 def _check_size(width: int, height: int) -> None:
     if width * height > MAX_FRAME_PIXELS:
-        raise BadVideoError(f"over the limit of {MAX_FRAME_PIXELS:,} pixels a frame; scale it down")
+        raise BadMediaError(f"over the limit of {MAX_FRAME_PIXELS:,} pixels a frame; scale it down")
 
 
 def _checked(frame: VideoFrame) -> VideoFrame:
     """The decoder paints over damage, which then spreads to the frames that follow."""
     if frame.is_corrupt:
-        raise BadVideoError("broken video (a frame is damaged)")
+        raise BadMediaError("broken video (a frame is damaged)")
     _check_size(frame.width, frame.height)
     return frame
 

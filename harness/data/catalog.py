@@ -1,18 +1,21 @@
 """Finds tasks and groups by name or path, without loading their data or code."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
 
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.files import as_paths
 from harness.core.progress import log
 from harness.core.registry import plugin_folders
+from harness.core.schema import Settings
 from harness.data.sheets import READERS
 from harness.data.tables import table_task
-from harness.data.task import BUILT_IN_TASKS, Definition, Group, Names, Task, read_yaml
+from harness.data.task import BUILT_IN_TASKS, Definition, Name, Names, Task, Texts, read_yaml
 
 MAX_INCLUDES = 20
 _SUFFIXES = (".yaml", ".yml")
@@ -28,13 +31,13 @@ class TaskEntry:
     path: Path
 
 
-@dataclass(frozen=True)
-class GroupEntry:
-    name: str
-    description: str
-    tasks: tuple[str, ...]
+class Group(Settings):
+    """The keys of a group file."""
+
+    group: Name
+    description: Annotated[str, AfterValidator(lambda text: " ".join(text.split()))] = ""
+    task: Annotated[Texts, Field(min_length=1)]
     """Names, or paths relative to the group's file."""
-    path: Path
 
 
 def find_tasks(include_path: Iterable[Path | str] = ()) -> dict[str, TaskEntry]:
@@ -46,9 +49,9 @@ def find_tasks(include_path: Iterable[Path | str] = ()) -> dict[str, TaskEntry]:
 
 def find_task(name_or_path: str | Path, include_path: Iterable[Path | str] = ()) -> Task:
     """The validated task of that name or alias, or in that YAML file or table."""
-    found = Catalog(include_path).find(str(name_or_path))
-    if isinstance(found, GroupEntry):
-        raise HarnessError(f"{found.name} is a group; name one of its tasks: {', '.join(found.tasks)}")
+    found = _parse(Catalog(include_path).locate(str(name_or_path)))
+    if isinstance(found, Group):
+        raise HarnessError(f"{found.group} is a group; name one of its tasks: {', '.join(found.task)}")
     return found
 
 
@@ -66,92 +69,84 @@ class Catalog:
     """The built-in files and those under the given folders. One that cannot be read does not block the others."""
 
     def __init__(self, include_path: Iterable[Path | str] = ()) -> None:
-        self._entries: dict[str, TaskEntry | GroupEntry] = {}
+        self._paths: dict[str, Path] = {}
         self._unlisted: dict[str, Path] = {}
         self._broken: list[HarnessError] = []
-        for path in _task_files(include_path):
-            self._add(path)
-        entries = sorted(self._entries.items())
-        self.groups = {name: entry for name, entry in entries if isinstance(entry, GroupEntry)}
+        entries = sorted(pair for path in _task_files(include_path) for pair in self._add(path).items())
+        self.groups = {name: entry for name, entry in entries if isinstance(entry, Group)}
         self.tasks = {name: entry for name, entry in entries if isinstance(entry, TaskEntry) and name == entry.name}
         self.aliases = {name: entry for name, entry in entries if isinstance(entry, TaskEntry) and name != entry.name}
 
-    def find(self, name: str) -> Task | GroupEntry:
+    def locate(self, name: str) -> Path:
         if _is_path(name):
-            return _parse(Path(name).expanduser())
-        if name in self._entries:
-            return _parse(self._entries[name].path)
-        if name in self._unlisted:  # the file is at fault, not the name
-            return _parse(self._unlisted[name])
+            return Path(name).expanduser()
+        if path := self._paths.get(name) or self._unlisted.get(name):  # an unlisted file says what is wrong with it
+            return path
         if Path(name).suffix and os.path.isfile(name):  # noqa: PTH113, as Path's own raises for an overlong name
             raise HarnessError(f"{name} is neither a task file nor a table; save it as one of {' '.join(READERS)}")
         self.warn_of_broken()
-        raise unknown_name("task", name, self._entries)
+        raise unknown_name("task", name, self._paths)
 
     def expand(self, names: Iterable[str]) -> Iterator[tuple[str, Task]]:
         """Each task with its own name or its path. A group is opened once, so a cycle of them ends."""
         pending, opened = list(names)[::-1], set()
         while pending:
             name = pending.pop()
-            found = self.find(name)
+            found = _parse(path := self.locate(name))
             if isinstance(found, Task):
                 yield name if _is_path(name) else found.name, found
-            elif found.path not in opened:
-                opened.add(found.path)
-                folder = found.path.parent
-                pending += [str(folder / Path(one).expanduser()) if _is_path(one) else one for one in found.tasks[::-1]]
+            elif (path := path.resolve()) not in opened:
+                opened.add(path)
+                members = (str(path.parent / Path(one).expanduser()) if _is_path(one) else one for one in found.task)
+                pending += [*members][::-1]
 
     def warn_of_broken(self) -> None:
         for error in self._broken:
             log.warning("skipped a task file: %s", error)
 
-    def _add(self, path: Path) -> None:
-        entry = None
+    def _add(self, path: Path) -> Mapping[str, TaskEntry | Group]:
         try:
-            entry = _entry(path)
+            entries = _entries(path)
         except HarnessError as error:
             self._broken.append(error)
-        if entry is None:
+            entries = {}
+        if not entries:
             self._unlisted.setdefault(path.stem, path)
-            return
-        for name in (entry.name, *(entry.aliases if isinstance(entry, TaskEntry) else ())):
-            if (other := self._entries.setdefault(name, entry)) is not entry:
-                raise HarnessError(f"two tasks are named {name!r}, in {other.path} and {path}; rename one")
+        for name in entries:
+            if (other := self._paths.setdefault(name, path)) != path:
+                raise HarnessError(f"two tasks are named {name!r}, in {other} and {path}; rename one")
+        return entries
 
 
 def _is_path(name: str) -> bool:
     return Path(name).suffix.lower() in (*_SUFFIXES, *READERS)
 
 
-def _parse(path: Path) -> Task | GroupEntry:
+def _parse(path: Path) -> Task | Group:
     if path.suffix.lower() in READERS:
         return table_task(path)
     values = read_yaml(path)
-    if _is_group(values):
-        return _group(path, values)
-    return Task(path.resolve(), Definition.parse(_filled(_with_includes(path, values)), str(path)))
+    return _group(path, values) or Task(path.resolve(), Definition.parse(_with_includes(path, values), str(path)))
 
 
-def _entry(path: Path) -> TaskEntry | GroupEntry | None:
+def _entries(path: Path) -> Mapping[str, TaskEntry | Group]:
+    """Under each name that the file gives. Only a task's names are validated."""
     values = read_yaml(path)
-    if _is_group(values):
-        return _group(path, values)
+    if group := _group(path, values):
+        return {group.group: group}
     if not isinstance(values.get("task"), str):
-        return None
-    values = _filled(_with_includes(path, values))
+        return {}
+    values = _with_includes(path, values)
     names = Names.parse({key: values[key] for key in values.keys() & Names.model_fields}, str(path))
     description = " ".join(str(values.get("description", "")).split())
-    return TaskEntry(names.task, names.aliases, description, values.get("synthetic") is True, path)
+    entry = TaskEntry(names.task, names.aliases, description, values.get("synthetic") is True, path)
+    return dict.fromkeys((names.task, *names.aliases), entry)
 
 
-def _is_group(values: dict[str, Any]) -> bool:
+def _group(path: Path, values: dict[str, Any]) -> Group | None:
     """In a task's own file, `group` is more likely a slip for `group_by`."""
-    return "group" in values and "task" in values and not any(str(key).startswith(_TASK_KEYS) for key in values)
-
-
-def _group(path: Path, values: dict[str, Any]) -> GroupEntry:
-    group = Group.parse(_filled(values), str(path))
-    return GroupEntry(group.group, " ".join(group.description.split()), group.task, path.resolve())
+    is_group = "group" in values and "task" in values and not any(str(key).startswith(_TASK_KEYS) for key in values)
+    return Group.parse(_filled(values), str(path)) if is_group else None
 
 
 def _filled(values: dict[str, Any]) -> dict[str, Any]:
@@ -173,7 +168,7 @@ def _with_includes(path: Path, values: dict[str, Any]) -> dict[str, Any]:
             raise HarnessError(f"{path}: over the limit of {MAX_INCLUDES} nested includes")
         chain.append(target)
         values = read_yaml(target) | {"aliases": None} | values
-    return values
+    return _filled(values)
 
 
 def _task_files(include_path: Iterable[Path | str]) -> list[Path]:

@@ -1,7 +1,6 @@
 """Downloads and unpacks into the cache. What lies at a final path is complete and has passed its check."""
 
 import gzip
-import hashlib
 import os
 import shutil
 import tarfile
@@ -18,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.hashing import digest
+from harness.core.media import file_hash
 from harness.core.progress import log, progress_bar
 
 STALL_SECONDS = 60.0
@@ -57,11 +57,6 @@ def unzip(archive: Path, cache_dir: Path) -> Path:
     """The cached folder that holds the files of a local zip archive."""
     target = _folder_for(file_hash(archive), cache_dir) / "unpacked"
     return _made_once(target, partial(_unpack_zip, archive), archive.name)
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def download_hub_files(repository: str, names: Sequence[str], revision: str | None = None) -> list[Path]:

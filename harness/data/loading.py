@@ -1,19 +1,22 @@
 """Loads the examples that a selection asks of a task, and checks their media."""
 
+from __future__ import annotations
+
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from harness.core.errors import HarnessError, QuestionError, blaming
 from harness.core.example import Decoding, Example, Failure
 from harness.core.golds import READS_CONVENTIONS, as_meant, conventions
+from harness.core.hashing import unit_hash
 from harness.core.media import Media, load_image
 from harness.core.progress import progress_bar
 from harness.core.video import load_frames, require_decoder
 from harness.data.selection import Selection, Where
-from harness.data.splits import assign_splits
+from harness.data.splits import assign_groups, assign_splits, take_groups
 from harness.data.tables import load_table
 from harness.data.task import BUILT_IN_TASKS, Task
 
@@ -55,7 +58,7 @@ def load_task(task: Task, selection: Selection) -> TaskData:
 
 
 def _load(task: Task, selection: Selection, where: Where) -> TaskData:
-    from harness.data.examples import ExampleReader, choose
+    from harness.data.examples import ExampleReader
     from harness.data.sources import load_rows
 
     by_field = False
@@ -71,7 +74,7 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     indexed = _interpreted(reader, task, selection)
     if not (labelled := sum(bool(one.answers) for one in indexed)):
         raise HarnessError(f"none of its {len(rows)} questions has an answer; check doc_to_target and the split")
-    read = list(reader.examples(choose(indexed, selection.limit, selection.seed), selection.gen_kwargs))
+    read = list(reader.examples(_choose(indexed, selection.limit, selection.seed), selection.gen_kwargs))
     if any(isinstance(item, Example) and item.media.video for item in read):
         require_decoder()
     return TaskData(
@@ -90,7 +93,7 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     )
 
 
-def _interpreted(reader: "ExampleReader", task: Task, selection: Selection) -> list["IndexedRow"]:
+def _interpreted(reader: ExampleReader, task: Task, selection: Selection) -> list[IndexedRow]:
     """Every question, with a user's answers read as they were meant, and with its field's conventions."""
     indexed, scorer = reader.index(), selection.scorer_of(task)
     loader = task.definition.custom_dataset  # a user's file that includes a benchmark still has the benchmark's answers
@@ -107,6 +110,36 @@ def _interpreted(reader: "ExampleReader", task: Task, selection: Selection) -> l
         replace(entry, answers=tuple(gold.answers), columns=own)
         for entry, gold, own in zip(indexed, golds, columns, strict=True)
     ]
+
+
+def _choose(indexed: list[IndexedRow], limit: int | None, seed: int) -> list[IndexedRow]:
+    """The questions that the limit keeps, in their groups. Those of one image are adjacent, and blanks come last."""
+    labelled = _grouped([one for one in indexed if one.answers])
+    strata: dict[str, Counter[str]] = defaultdict(Counter)
+    for one in labelled:
+        strata[one.stratum][one.group] += 1
+    taken = take_groups(Counter(one.group for one in labelled), limit, seed, strata)
+    places = {group: place for place, group in enumerate(taken)}
+    kept = sorted((one for one in labelled if one.group in places), key=lambda one: places[one.group])
+    if len(labelled) == len(indexed):
+        return kept
+    return kept + _blanks(_grouped(indexed), {one.image_key: one.group for one in labelled}, set(taken), seed)
+
+
+def _grouped(indexed: list[IndexedRow]) -> list[IndexedRow]:
+    indexed = sorted(indexed, key=lambda one: (one.image_key, one.id))
+    groups = assign_groups([one.image_key for one in indexed], [one.group for one in indexed])
+    return [replace(one, group=group) for one, group in zip(indexed, groups, strict=True)]
+
+
+def _blanks(grouped: list[IndexedRow], group_of: Mapping[str, str], kept: set[str], seed: int) -> list[IndexedRow]:
+    """Those of the `kept` groups, and of the same share of those with no answer at all. `group_of` is by image."""
+    renamed = {one.group: group_of[one.image_key] for one in grouped if one.answers}
+    wholly_blank = sorted({one.group for one in grouped} - renamed.keys(), key=lambda name: unit_hash(seed, name))
+    share = len(kept) / len(set(group_of.values()))
+    kept = kept.union(wholly_blank[: round(share * len(wholly_blank))])
+    named = ((group_of.get(one.image_key) or renamed.get(one.group, one.group), one) for one in grouped)
+    return [replace(one, group=group) for group, one in named if group in kept and not one.answers]
 
 
 def _settings(task: Task, selection: Selection) -> dict[str, Any]:

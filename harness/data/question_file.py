@@ -98,6 +98,9 @@ class QuestionText(Settings):
     twin: Annotated[str, AfterValidator(str.strip)]
     """Empty if there is none."""
 
+    def texts(self) -> dict[str, str]:
+        return self.model_dump(include=set(QuestionText.model_fields))
+
 
 class Review(Settings):
     """What a person decided."""

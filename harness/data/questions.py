@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import partial
 from itertools import pairwise
 from random import Random
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, FiniteFloat, PositiveInt
 from pydantic.dataclasses import dataclass as validated
@@ -231,8 +231,10 @@ class WrittenQuestion:
     rule: str
     """How the question points at its answer, or `gemini`. An image uses a rule at most once."""
 
-    def id_in(self, image_id: str) -> str:
-        return f"{image_id}/{self.rule}"
+    def record(self, image_id: str) -> dict[str, Any]:
+        """As a task's rows and a question file hold it."""
+        texts = {"id": f"{image_id}/{self.rule}", "question": self.text, "answer": self.answer, "twin": self.twin}
+        return texts | {"region": list(self.region), "level": self.level, "rule": self.rule}
 
 
 class Rejection(StrEnum):

@@ -16,13 +16,13 @@ from datasets import Dataset
 
 from harness.core.errors import HarnessError, one_line, unknown_name
 from harness.core.hashing import digest
-from harness.core.hub import hub_answers
+from harness.core.media import file_hash
 from harness.core.progress import log
+from harness.core.remote import hub_answers
 from harness.core.tables import read_json_lines, read_table
-from harness.data.download import file_hash
-from harness.data.fields import is_video_name
+from harness.core.video import is_video_name
 from harness.data.selection import Where
-from harness.data.task import Function, Task
+from harness.data.task import Function, Origin, Task
 
 _FILE_FORMATS = ("arrow", "csv", "json", "parquet")
 _DISK_FULL = ("No space left on device", "Not enough disk space")
@@ -39,7 +39,7 @@ def load_rows(task: Task, where: Where) -> tuple[Dataset, Path]:
         rows = _call(definition.custom_dataset, where, **definition.dataset_kwargs)
         root = where.data_dir or task.path.parent
     else:
-        rows, root = _load(task, where)
+        rows, root = load_origin(definition, task.path.parent, where)
     if missing := [name for name in definition.dataset_columns if name not in rows.column_names]:
         raise HarnessError(
             f"the data has no column {' or '.join(map(repr, missing))}, only {', '.join(rows.column_names):.300}; "
@@ -51,18 +51,18 @@ def load_rows(task: Task, where: Where) -> tuple[Dataset, Path]:
     return rows, root
 
 
-def _load(task: Task, where: Where) -> tuple[Dataset, Path]:
-    folder = where.data_dir or _own_folder(task)
-    path = task.definition.dataset_path
+def load_origin(origin: Origin, base: Path, where: Where) -> tuple[Dataset, Path]:
+    """As `load_rows`, from the Hub or a local folder. The origin's paths are relative to `base`."""
+    folder, path = where.data_dir or _own_folder(origin, base), origin.dataset_path
     if not folder and not path:
         raise HarnessError("it names no dataset_path or custom_dataset; add one, or give --data_dir")
     from_hub = not folder and path not in _FILE_FORMATS
     try:
         with _library_calls(progress=from_hub):
             if from_hub:
-                return _from_hub(task), task.path.parent
-            root = folder or task.path.parent
-            return _pool(_local_splits(task, root, where.cache_dir), task.definition.test_split), root
+                return _from_hub(origin), base
+            root = folder or base
+            return _pool(_local_splits(origin, root, where.cache_dir), origin.test_split), root
     except HarnessError:
         raise
     except Exception as error:  # the library raises many kinds, and wraps the telling one
@@ -74,13 +74,13 @@ def _load(task: Task, where: Where) -> tuple[Dataset, Path]:
         raise HarnessError(f"cannot load {folder or path}: {one_line(wrapped or error):.300}{fix}") from error
 
 
-def _own_folder(task: Task) -> Path | None:
+def _own_folder(origin: Origin, base: Path) -> Path | None:
     """The local folder that the task file itself names, relative to that file."""
-    path, inside = task.definition.dataset_path, task.definition.dataset_kwargs.get("data_dir", "")
+    path, inside = origin.dataset_path, origin.dataset_kwargs.get("data_dir", "")
     if path is None:
         return None
     is_format = path in (*_FILE_FORMATS, "imagefolder", "videofolder")
-    folder = task.path.parent / Path("" if is_format else path).expanduser()
+    folder = base / Path("" if is_format else path).expanduser()
     if not (is_format or folder.is_dir() or path.startswith((".", "/", "~"))):
         return None
     folder /= Path(str(inside)).expanduser()
@@ -89,27 +89,21 @@ def _own_folder(task: Task) -> Path | None:
     return folder.resolve()
 
 
-def _from_hub(task: Task) -> Dataset:
-    definition = task.definition
+def _from_hub(origin: Origin) -> Dataset:
+    splits = list(origin.test_split) or None
     with patch.object(datasets.config, "HF_HUB_OFFLINE", not hub_answers()):  # it then says that it uses its cache
-        loaded = datasets.load_dataset(
-            definition.dataset_path,
-            definition.dataset_name,
-            split=list(definition.test_split) or None,
-            **definition.dataset_kwargs,
-        )
-    return datasets.concatenate_datasets(loaded if definition.test_split else list(loaded.values()))
+        loaded = datasets.load_dataset(origin.dataset_path, origin.dataset_name, split=splits, **origin.dataset_kwargs)
+    return datasets.concatenate_datasets(loaded if splits else list(loaded.values()))
 
 
-def _local_splits(task: Task, folder: Path, cache_dir: Path) -> Mapping[str, Dataset]:
-    definition = task.definition
-    options = {key: value for key, value in definition.dataset_kwargs.items() if key != "data_dir"}
-    if definition.dataset_path in _FILE_FORMATS:
-        return _from_files(str(definition.dataset_path), options | {"data_dir": str(folder)}, cache_dir)
+def _local_splits(origin: Origin, folder: Path, cache_dir: Path) -> Mapping[str, Dataset]:
+    options = {key: value for key, value in origin.dataset_kwargs.items() if key != "data_dir"}
+    if origin.dataset_path in _FILE_FORMATS:
+        return _from_files(str(origin.dataset_path), options | {"data_dir": str(folder)}, cache_dir)
     if files := metadata_files(folder):
         return read_image_folder(folder, files)
     has_configs = (folder / "README.md").is_file()  # a copy of a Hub repository lists them there
-    return _from_files(str(folder), {"name": definition.dataset_name} if has_configs else {}, cache_dir)
+    return _from_files(str(folder), {"name": origin.dataset_name} if has_configs else {}, cache_dir)
 
 
 def _from_files(path: str, options: Mapping[str, Any], cache_dir: Path) -> Mapping[str, Dataset]:

@@ -203,17 +203,22 @@ class Names(Settings):
     aliases: Annotated[tuple[Name, ...], _ONE_OR_MANY] = ()
 
 
-class Definition(Names):
+class Origin(Settings):
+    """The keys that say where rows come from."""
+
+    dataset_path: str | None = None
+    dataset_name: str | None = None
+    dataset_kwargs: dict[str, JsonValue] = {}
+    test_split: Texts = ()
+
+
+class Definition(Origin, Names):
     """The keys of a task file. docs/tasks.md describes each."""
 
     description: str = ""
     include: None = Field(None, exclude=True)
     """Already merged in. It is a field so that a misspelling finds it."""
 
-    dataset_path: str | None = None
-    dataset_name: str | None = None
-    dataset_kwargs: dict[str, JsonValue] = {}
-    test_split: Texts = ()
     custom_dataset: Hook | None = None
     takes_questions: bool = False
     """Whether `custom_dataset` reads `where.questions`."""
@@ -247,16 +252,12 @@ class Definition(Names):
     metadata: Metadata = Field(default_factory=Metadata)
 
     @model_validator(mode="after")
-    def _check_source(self) -> Self:
+    def _check_together(self) -> Self:
         if self.custom_dataset and (self.dataset_path or self.dataset_name or self.test_split):
             raise ValueError(
                 "custom_dataset loads the rows itself; remove dataset_path, dataset_name and test_split, "
                 "and pass it what it needs in dataset_kwargs"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _check_report_by(self) -> Self:
         for name in self.report_by:
             if name not in self.tags:
                 raise ValueError(f"report_by takes names from tags: {unknown_name('tag', name, self.tags)}")
@@ -266,14 +267,6 @@ class Definition(Names):
         """Of all that shapes the examples. Prose, and where the files are installed, play no part."""
         prose = {"aliases", "description", "license", "citation", "dataset_columns", "takes_questions"}
         return digest(self.model_dump(mode="json", exclude=prose, exclude_defaults=True))
-
-
-class Group(Settings):
-    """The keys of a group file."""
-
-    group: Name
-    description: str = ""
-    task: Annotated[Texts, Field(min_length=1)]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.media import InMemory, Media, Source, headers_of
-from harness.core.pictures import BadPictureError, encode_as_shown
+from harness.core.pictures import BadMediaError, encode_as_shown
 from harness.data.sheets import IMAGE, READERS, read_sheet
 from harness.data.tables import image_path
 
@@ -44,7 +44,7 @@ def document_of(image: Image.Image | bytes | Path | str) -> Document:
     if isinstance(image, Image.Image):
         try:
             image = encode_as_shown(image)
-        except BadPictureError as error:
+        except BadMediaError as error:
             return Document("image", f"image: {error}")
     first, *others = _pages("image", InMemory(image)) if isinstance(image, bytes) else _in_file(_typed_path(image))
     if others:

@@ -14,7 +14,6 @@ from safetensors import SafetensorError
 from harness.core.errors import HarnessError, one_line, require_extra
 from harness.core.files import read_text, shareable_path, write_atomic
 from harness.core.hashing import digest
-from harness.core.hub import hub_answers
 from harness.core.media import Media
 from harness.core.progress import log, progress_bar
 from harness.models.base import Backend, ImageConfig, ModelConfig
@@ -71,6 +70,8 @@ def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path) -
     if not folder.is_dir():
         if pretrained.startswith((".", "/", "~")):
             raise HarnessError(f"the model's folder {pretrained} does not exist; name it with pretrained=FOLDER")
+        from harness.core.remote import hub_answers
+
         online = hub_answers()
         config = _hub_config(pretrained, revision, online=online)
         location = pretrained if online else str(config.parent)

@@ -1,25 +1,27 @@
 """Writes a shareable question file and its review page, and reads a person's decisions back in."""
 
-from collections.abc import Mapping
+import secrets
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
+from filelock import FileLock
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BeforeValidator, Field, model_validator
 
 from harness.core.errors import HarnessError
-from harness.core.files import default_cache_dir
+from harness.core.files import check_writable, default_cache_dir, read_text, write_atomic
 from harness.core.media import Media
+from harness.core.progress import log, progress_bar
 from harness.core.schema import Settings
 from harness.data import Selection, Task, find_task
-from harness.data.question_file import QuestionEntry, QuestionFile
-from harness.data.questions import WrittenQuestion
+from harness.data.question_file import FORMAT_VERSION, QuestionEntry, QuestionFile, Review, VersionedFile, Writer
+from harness.data.questions import Rejection
 from harness.data.selection import Folder
 from harness.data.task import BUILT_IN_TASKS, Name
 from harness.llm import GeminiChoice
-from harness.synthesis.folder import OutputFolder
-from harness.tasks.hiertext.files import Options, annotated_images
-from harness.tasks.hiertext.writing import report, within_limit, write, writer_for
+from harness.tasks.hiertext.dataset import Options, annotated_images, report, within_limit, write, writer_for
 
 OUTPUT_PATH = Path("questions")
 
@@ -34,9 +36,6 @@ class WritingConfig(GeminiChoice):
     seed: int | None = None
     """Decides what a limit keeps, and replaces the task's own seed for writing."""
     output_path: Folder = OUTPUT_PATH
-
-    def selection(self) -> Selection:
-        return Selection.parse(self.model_dump(include=set(Selection.model_fields), exclude_none=True), "synthesize")
 
 
 class ReviewConfig(Settings):
@@ -62,9 +61,19 @@ class Synthesis:
     """Why there was no reply or no image, by image id."""
 
 
-def write_questions(config: WritingConfig) -> Synthesis:
+def synthesize(**settings: Any) -> Synthesis:
+    """`harness synthesize` as a function. The keywords are its flags."""
+    if "review" not in settings:
+        return _write_questions(WritingConfig.parse(settings, "synthesize"))
+    config = ReviewConfig.parse(settings, "synthesize")
+    folder = OutputFolder(config.output_path)
+    return Synthesis(folder.add_decisions(config.review), folder.questions_path, folder.page_path)
+
+
+def _write_questions(config: WritingConfig) -> Synthesis:
     task, folder = find_task(config.tasks), OutputFolder(config.output_path)
-    where, options = config.selection().where(task), _options(task, config.seed)
+    selection = Selection.parse(config.model_dump(include=set(Selection.model_fields), exclude_none=True), "synthesize")
+    where, options = selection.where(task), _options(task, config.seed)
     dataset = f"{task.name}@{config.data_name or where.data_dir.name}" if where.data_dir else task.name
     folder.check_takes(dataset, writer_for(where, options))  # before anything is downloaded or paid for
     annotations, image_folder = annotated_images(where, options)
@@ -78,15 +87,14 @@ def write_questions(config: WritingConfig) -> Synthesis:
         license=_license(task, local=where.data_dir is not None),
         citation="" if where.data_dir else task.definition.citation,
         writer=written.writer,
-        questions=tuple(_entry(one, name, images[name]) for name in images for one in written.questions[name]),
+        questions=tuple(
+            QuestionEntry(**one.record(name), image_id=name, image_sha256=image.sha256)
+            for name, image in images.items()
+            for one in written.questions[name]
+        ),
     )
     file = folder.add_questions(new, images)
     return Synthesis(file, folder.questions_path, folder.page_path, written.rejected, written.failed)
-
-
-def read_decisions(config: ReviewConfig) -> Synthesis:
-    folder = OutputFolder(config.output_path)
-    return Synthesis(folder.add_decisions(config.review), folder.questions_path, folder.page_path)
 
 
 def _options(task: Task, seed: int | None) -> Options:
@@ -104,25 +112,150 @@ def _license(task: Task, *, local: bool) -> str:
     return given
 
 
-def _entry(question: WrittenQuestion, image_id: str, image: Media) -> QuestionEntry:
-    return QuestionEntry(
-        id=question.id_in(image_id),
-        image_id=image_id,
-        image_sha256=image.sha256,
-        question=question.text,
-        answer=question.answer,
-        twin=question.twin,
-        region=question.region,
-        level=question.level,
-        rule=question.rule,
-    )
+class SavedReview(Settings):
+    id: str
+    fingerprint: str
+    review: Review
 
 
-__all__ = ["Synthesis", "synthesize"]
+class Decisions(VersionedFile):
+    """The file that the review page saves."""
+
+    format: str = "harness-decisions"
+    decisions: tuple[SavedReview, ...]
 
 
-def synthesize(**settings: Any) -> Synthesis:
-    """`harness synthesize` as a function. The keywords are its flags."""
-    if "review" in settings:
-        return read_decisions(ReviewConfig.parse(settings, "synthesize"))
-    return write_questions(WritingConfig.parse(settings, "synthesize"))
+def with_decisions(file: QuestionFile, path: Path) -> QuestionFile:
+    entries = {entry.id: entry for entry in file.questions}
+    for decision in Decisions.read(path).decisions:
+        entry = entries.get(decision.id)
+        if entry is None or file.fingerprint(entry) != decision.fingerprint:
+            raise HarnessError(
+                f"{path} was made for another question file: {decision.id!r} is "
+                f"{'not in this one' if entry is None else 'a different question here'}; "
+                "give --output_path the folder whose page saved it"
+            )
+        entries[entry.id] = entry.with_review(decision.review)
+    return file.model_copy(update={"questions": tuple(entries.values())})
+
+
+def _check_edits(old: QuestionFile, new: QuestionFile) -> None:
+    for before, entry in zip(old.questions, new.questions, strict=True):
+        for edited in (review.edited for review in entry.standing if review.edited and review not in before.reviews):
+            if fault := new.writer.fault(edited.question, edited.answer, edited.twin):
+                most = new.writer.max_answer_bytes
+                limit = f" (longer than max_answer_bytes, {most})" if fault is Rejection.TOO_LONG else ""
+                raise HarnessError(
+                    f"no decision was read, since in the edit of {entry.id!r} {fault}{limit}; "
+                    "edit or reject it on the page, and save again"
+                )
+
+
+def _report_overruling(old: QuestionFile, new: QuestionFile) -> None:
+    for before, entry in zip(old.questions, new.questions, strict=True):
+        then, now = before.review, entry.review
+        if now and entry.disputed:
+            log.warning(
+                "Reviewers disagree on %r (%s); the %s counts until someone settles it on the page",
+                entry.id, ", ".join(review.decision for review in entry.standing), now.decision,
+            )  # fmt: skip
+        elif then and now and then.decision != "accept" and then.outcome != now.outcome:
+            log.warning("On %r, the earlier %s is replaced by a later %s", entry.id, then.decision, now.decision)
+
+
+def image_name(entry: QuestionEntry) -> str:
+    """Where the page looks for an image, relative to itself."""
+    return f"images/{entry.image_sha256[:32]}.jpg"
+
+
+def render_page(file: QuestionFile, storage: str) -> str:
+    data = {
+        "header": {"format": Decisions.model_fields["format"].default, "format_version": FORMAT_VERSION},
+        "status": file.writer.status,
+        "storage": storage,
+        "faults": {fault.name: fault.value for fault in Rejection},
+        "instruction": file.writer.instruction,
+        "maxAnswerBytes": file.writer.max_answer_bytes,
+        "questions": [_shown(file, entry) for entry in file.questions],
+    }
+    environment = Environment(loader=PackageLoader("harness.synthesis"), autoescape=True, undefined=StrictUndefined)
+    return environment.get_template("review.html").render(file=file, data=data)
+
+
+def _shown(file: QuestionFile, entry: QuestionEntry) -> dict[str, object]:
+    return entry.model_dump(mode="json", exclude={"image_sha256", "image_id", "rule"}) | {
+        "fingerprint": file.fingerprint(entry),
+        "image": image_name(entry),
+        "standing": [review.model_dump(mode="json") for review in entry.standing],
+        "wording": entry.wording.texts(),
+    }
+
+
+class OutputFolder:
+    """The question file, the review page and its images. Questions and reviews are only ever added."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.questions_path, self.page_path = path, path / "questions.json", path / "review.html"
+
+    def check_takes(self, dataset: str, writer: Writer) -> QuestionFile | None:
+        """The questions that are here already, which must have the same origin."""
+        check_writable(self.path)
+        if not self.questions_path.exists():
+            return None
+        old = QuestionFile.read(self.questions_path)
+        for key, value in {"dataset": dataset, **writer.identity()}.items():
+            if (found := {"dataset": old.dataset, **old.writer.identity()}[key]) != value:
+                raise self._taken(f"its questions were written with {key} {found!r}, not {value!r}")
+        return old
+
+    def add_questions(self, new: QuestionFile, images: Mapping[str, Media]) -> QuestionFile:
+        with FileLock(self.path / ".lock"):
+            old = self.check_takes(new.dataset, new.writer)
+            file = self._joined(old, new) if old else new
+            self._copy_images({image_name(entry): images[entry.image_id] for entry in new.questions})
+            return self._save(file)
+
+    def add_decisions(self, paths: Sequence[Path]) -> QuestionFile:
+        """All of them, or none."""
+        if not self.questions_path.is_file():
+            raise HarnessError(f"there is no {self.questions_path}; give --output_path the review page's folder")
+        check_writable(self.path)
+        with FileLock(self.path / ".lock"):
+            file = old = QuestionFile.read(self.questions_path)
+            for path in paths:
+                file = with_decisions(file, path)
+            _check_edits(old, file)
+            _report_overruling(old, file)
+            return self._save(file)
+
+    def _joined(self, old: QuestionFile, new: QuestionFile) -> QuestionFile:
+        entries = {entry.id: entry for entry in old.questions}
+        for entry in new.questions:
+            if old.fingerprint(entries.setdefault(entry.id, entry)) != new.fingerprint(entry):
+                raise self._taken(f"its question {entry.id!r}, or that image, differs from today's")
+        versions = tuple(sorted({*old.writer.versions, *new.writer.versions}))
+        writer = old.writer.model_copy(update={"versions": versions})
+        return old.model_copy(update={"writer": writer, "questions": tuple(entries.values())})
+
+    def _copy_images(self, images: Mapping[str, Media]) -> None:
+        missing = {name: media for name, media in images.items() if not (self.path / name).is_file()}
+        with progress_bar("Copying", len(missing), "image") as bar:
+            for name, media in missing.items():
+                write_atomic(self.path / name, media.read_bytes())
+                bar.update()
+
+    def _save(self, file: QuestionFile) -> QuestionFile:
+        page = render_page(file, self._storage())
+        write_atomic(self.questions_path, f"{file.model_dump_json(indent=2)}\n".encode())
+        write_atomic(self.page_path, page.encode())
+        return file
+
+    def _storage(self) -> str:
+        """The name under which a browser keeps this folder's work. Pages made before ids have the plain name."""
+        path = self.path / "review.id"
+        if not self.questions_path.exists() or not (path.exists() or self.page_path.exists()):
+            write_atomic(path, secrets.token_hex(8).encode())
+        return f"harness-review-{read_text(path).strip()}" if path.exists() else "harness-review"
+
+    def _taken(self, reason: str) -> HarnessError:
+        return HarnessError(f"{self.questions_path} is left as it is, since {reason}; choose another --output_path")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.data.questions import Rejection, WriterSettings
-from harness.tasks.hiertext.writing import MAX_OFFERED, ModelQuestion, brief
+from harness.tasks.hiertext.dataset import MAX_OFFERED, ModelQuestion, brief
 from tests.data.test_questions import ANNOTATION, line, page, paragraph
 
 NOTICE = paragraph(line("Pond closed", 100, 100), line("until dusk", 100, 130))

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.media import InMemory, Media, load_image
-from harness.data.fields import Embedded, Images
+from harness.data.examples import Embedded, Images
 from harness.evaluate.bundle import StoredMedia
 from harness.gate.inputs import document_of, find_documents
 from tests import picture_files as files

@@ -4,7 +4,7 @@ import pytest
 
 import harness
 from harness.data import Selection, find_task, load_task
-from harness.tasks.hiertext import files
+from harness.tasks.hiertext import dataset
 from tests.data.test_questions_by_model import good_reply, offered
 from tests.llm.gemini_server import KEY, blocked, gemini_server
 from tests.synthesis.conftest import IMAGES
@@ -55,8 +55,8 @@ def test_a_local_copy_goes_to_gemini_only_when_asked(server, photos, out):
 
 
 def test_the_official_set_uses_a_key_and_says_the_cost_first(server, photos, out, cli, monkeypatch):
-    monkeypatch.setattr(files, "download_file", lambda *_, **__: photos / "test.jsonl.gz")
-    monkeypatch.setattr(files, "download_archive", lambda *_, **__: photos)
+    monkeypatch.setattr(dataset, "download_file", lambda *_, **__: photos / "test.jsonl.gz")
+    monkeypatch.setattr(dataset, "download_archive", lambda *_, **__: photos)
     shown = cli("show", "--tasks", "hiertext", "--limit", 3)
     assert shown.err.index("3 calls") < shown.err.index("model-written by")
     assert cli("synthesize", "--limit", 3, "-o", out).status == 0
