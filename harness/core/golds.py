@@ -25,17 +25,21 @@ _SERIALS = range(20_000, 60_000)
 _SERIAL_ZERO = date(1899, 12, 30)
 
 _STRING = r"""'(?:[^'\\\n]|\\['\\nt]|\\x[0-9a-f]{2}|\\u[0-9a-f]{4})*'|"(?:[^"\\\n]|\\["\\nt]|\\u[0-9a-f]{4})*\""""
-_LIST = re.compile(rf"(?:\[|c\()\s*(?:(?:{_STRING})[\s,]*)+[\])]")
-_AS_TEXT = re.compile(r'="([^"]*)"')
+_LIST = re.compile(rf"(?:\[|c\()\s*(?:(?:np\.str_\((?:{_STRING})\)|{_STRING})[\s,]*)+[\])]")
+_AS_TEXT = re.compile(r'="((?:[^"]|"")*)"')
 _FLOAT_ERROR = re.compile(r"(?<![\d.,])(?=[\d.]{17})\d{1,9}\.\d{0,4}(?:0{5,16}|9{5,16})\d\d?(?![\d.])")
 _DATE_WORD = re.compile(r"(?<!to )\b(?:date|dated|dob|datum|fecha|дата)\b(?! code)|^when\b|日付|日期")
 _DAMAGE = {
     re.compile(pattern): cause
     for pattern, cause in {
-        r"#(?:N/[A-Z]|NV|Н/Д|DIV/0!|[¡¿]?[A-ZА-Я]{3,12}[!?])|Err:\d{3}": "is a spreadsheet's error",
+        r"#(?:N/[A-Z]!?|NV|I/T|YOK|Н/Д|GETTING_DATA)|Err:\d{3}": "is a spreadsheet's error",
+        r"#[¡¿]?[A-ZÀ-ÞĀ-žА-Я]{3,12}(?:/0)?[!?]": "is a spreadsheet's error",
         r"#{3,}": "is what a spreadsheet shows in a column that is too narrow",
         r"-?\d(?:[.,]\d+)?[Ee]\+(?:1[1-9]|[2-9]\d)": "is a long number whose last digits a spreadsheet dropped",
-        r"=(?:[A-Z][A-Z.]+\(.*\)|\$?[A-Z]{1,2}\$?\d+(?:[-+*/&].+)?)": "is a formula, and not its value",
+        r"=(?:_xlfn\.)?[A-Z][A-Z.]+\(.*\).*": "is a formula, and not its value",
+        r"=(?:\w+!|'[^']+'!)?\$?[A-Z]{1,2}\$?\d+(?:[-+*/&].+)?": "is a formula, and not its value",
+        r"(?:00?[./-]0?1|0?1/00?)[./-]1900|1900-01-00|1899-12-3[01]": "is how a spreadsheet shows an empty date",
+        r"(?s).*\ufffd.*": "holds a character that was lost in a change of encoding",
         r"nan|NaN|NaT|-?inf|<NA>|\[object Object\]": "is a program's word for a missing value",
     }.items()
 }
@@ -84,9 +88,9 @@ def _unpacked(answer: str) -> list[str]:
 
 def _unwrapped(text: str) -> str:
     if quoted := _AS_TEXT.fullmatch(text):
-        return quoted[1]
+        return quoted[1].replace('""', '"')
     text = _FLOAT_ERROR.sub(lambda number: f"{float(number[0]):.12g}", text)
-    return re.sub(r"_x000D_\n?", "\n", text)
+    return re.sub(r"_x000D_(?:\n|_x000A_)?|_x000A_", "\n", text).replace("_x0009_", "\t")
 
 
 def _damage(text: str, is_date: bool) -> str | None:

@@ -21,13 +21,13 @@ HEADER_WITHIN = 50
 MAX_CELLS = 5_000_000
 
 Record = tuple[int, Sequence[str]]
-"""The line that a row starts on, and its cells."""
+"""The line that a row starts on, and its cells without surrounding spaces."""
 
 
 class Row(NamedTuple):
     line: int
     cells: dict[str, str]
-    """By column name, without surrounding spaces. Cells that a short row lacks are empty."""
+    """By column name. Cells that a short row lacks are empty."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Table:
     header: list[str]
     """As `column_name` spells them. A column with no heading has an empty name, and its cells are left out."""
     rows: list[Row]
-    headings: list[str]
+    headings: Sequence[str]
     """The header as it was typed."""
 
     @property
@@ -95,7 +95,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def table_from(records: Iterable[Record], required: Sequence[str], path: Path) -> Table:
     """The rows under the header, less empty rows and repeats of the header."""
-    filled = (record for record in records if any(cell.strip() for cell in record[1]))
+    filled = (record for record in records if any(record[1]))
     top = list(islice(filled, HEADER_WITHIN))
     start = _find_header(top, required, path)
     header = column_names(top[start][1], f"{path}, line {top[start][0]}")
@@ -104,19 +104,18 @@ def table_from(records: Iterable[Record], required: Sequence[str], path: Path) -
     rows: list[Row] = []
     for line, cells in chain(top[start + 1 :], filled):
         check_cells((len(rows) + 1) * len(header), path)
-        if any(place < len(cells) and cells[place].strip() for place in unnamed):
+        if any(place < len(cells) and cells[place] for place in unnamed):
             log.warning("%s, line %d: cells with no heading above them are not read", path, line)
             unnamed = []
-        if any(cell.strip() for cell in cells[len(header) :]):
+        if any(cells[len(header) :]):
             raise HarnessError(
                 f"{path}, line {line}: {len(cells)} cells under {len(header)} headings; "
                 "put quotes around any cell that holds the delimiter"
             )
-        padded = zip_longest(header, cells, fillvalue="")
-        named = {name: cell.strip() for name, cell in padded if name}
+        named = {name: cell for name, cell in zip_longest(header, cells, fillvalue="") if name}
         if any(column_name(cell) != name for name, cell in named.items()):
             rows.append(Row(line, named))
-    return Table(header, rows, [heading.strip() for heading in top[start][1]])
+    return Table(header, rows, top[start][1])
 
 
 def _find_header(records: list[Record], required: Sequence[str], path: Path) -> int:
@@ -153,7 +152,7 @@ def _records(text: str, delimiter: str, path: Path) -> Iterator[Record]:
     line = 1
     try:
         for cells in reader:
-            yield line, cells
+            yield line, [cell.strip() for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
         raise HarnessError(

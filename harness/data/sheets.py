@@ -19,6 +19,7 @@ from harness.core.dates import DATE_ORDERS
 from harness.core.errors import HarnessError, one_line
 from harness.core.tables import (
     HEADER_WITHIN,
+    Table,
     check_cells,
     column_name,
     column_names,
@@ -40,15 +41,11 @@ _CURRENCY = re.compile(r"\[\$([^-\]]*)(?:-([^\]]*))?\]")
 _DIGITS = ("0", "#", "?")
 _LOCAL_DATES = ("mm-dd-yy", "m/d/yy h:mm")
 """These stand for "as this computer writes dates"."""
+_PARTS_OF_DATES = {"y": "yyyy", "m": "MMMM", "my": "MMMM yyyy", "dm": "d MMMM"}
 
 
-class Unclear(NamedTuple):
-    """A cell that has no one reading as text. That is an error only in a column that is used."""
-
-    reason: str
-
-    def __str__(self) -> str:
-        return self.reason
+class Unclear(str):
+    """Why a cell has no one reading as text. That is an error only in a column that is used."""
 
 
 _NOT_TEXT = Unclear(
@@ -59,14 +56,12 @@ _UNCALCULATED = Unclear("holds a formula with no stored value; open the file in 
 
 
 class DateCell(str):
-    """A spreadsheet's date as YYYY-MM-DD, with the order that its format gives bare numbers, such as `mdy`."""
+    """A spreadsheet's date, spelt unambiguously, with the order that its format gives bare numbers, such as `mdy`."""
 
     order = ""
 
 
-Cell = str | list[str] | Unclear
-Shown = dict[int, str | Unclear]
-"""A row's filled cells, by column number."""
+Cell = str | list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +73,7 @@ class SheetRow:
     def texts(self, column: str) -> list[str]:
         cell = self.cells.get(column, "")
         if isinstance(cell, Unclear):
-            raise HarnessError(f"column {column!r} {cell.reason}")
+            raise HarnessError(f"column {column!r} {cell}")
         return [text for text in ([cell] if isinstance(cell, str) else cell) if text]
 
     def text(self, column: str) -> str:
@@ -107,8 +102,11 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def _delimited(path: Path) -> Sheet:
-    table = read_table(path, required=[IMAGE])
-    return Sheet(table.columns, [SheetRow(f"line {line}", cells) for line, cells in table.rows])
+    return _sheet(read_table(path, required=[IMAGE]), "line")
+
+
+def _sheet(table: Table, unit: str) -> Sheet:
+    return Sheet(table.columns, [SheetRow(f"{unit} {number}", cells) for number, cells in table.rows])
 
 
 def _json_lines(path: Path) -> Sheet:
@@ -202,7 +200,12 @@ def _workbook(path: Path) -> Sheet:
         raise HarnessError(
             f"cannot read {path} as XLSX ({one_line(error):.200}); save it as an Excel workbook, with no password"
         ) from error
-    return _as_sheet(rows, path)
+    columns = sorted({column for shown in rows.values() for column in shown})
+    check_cells(len(rows) * len(columns), path)
+    table = table_from(((number, [row.get(key, "") for key in columns]) for number, row in rows.items()), [IMAGE], path)
+    if _UNCALCULATED in table.headings:
+        raise HarnessError(f"{path}: a heading {_UNCALCULATED}")
+    return _sheet(table, "row")
 
 
 def _choose_sheet(sheets: list[Any], path: Path) -> Any:
@@ -224,11 +227,11 @@ def _has_header(sheet: Any) -> bool:
     return any(IMAGE in row and len(row) > 1 for row in names)
 
 
-def _filled_rows(sheet: Any, path: Path) -> dict[int, Shown]:
-    """A cell that is merged downwards counts in each of its rows."""
+def _filled_rows(sheet: Any, path: Path) -> dict[int, dict[int, str]]:
+    """By row and column. A cell that is merged downwards counts in each of its rows."""
     uncalculated, merges = _formulas_and_merges(sheet)
-    rows: dict[int, Shown] = {}
-    merged: dict[int, tuple[int, str | Unclear]] = {}
+    rows: dict[int, dict[int, str]] = {}
+    merged: dict[int, tuple[int, str]] = {}
     count = 0
     for number, cells in enumerate(islice(sheet.rows, _MAX_ROW), start=1):
         filled = [cell for cell in cells if cell.value is not None]
@@ -242,7 +245,7 @@ def _filled_rows(sheet: Any, path: Path) -> dict[int, Shown]:
     return rows
 
 
-def _shown(cell: Any) -> str | Unclear:
+def _shown(cell: Any) -> str:
     from openpyxl.utils.escape import unescape
 
     if cell.data_type == "e":
@@ -274,23 +277,11 @@ def _formulas_and_merges(sheet: Any) -> tuple[dict[int, list[int]], dict[int, li
     return uncalculated, merges
 
 
-def _as_sheet(rows: dict[int, Shown], path: Path) -> Sheet:
-    columns = sorted({column for shown in rows.values() for column in shown})
-    check_cells(len(rows) * len(columns), path)
-    records = ((number, [str(shown.get(column, "")) for column in columns]) for number, shown in rows.items())
-    table = table_from(records, [IMAGE], path)
-    named = [(name, column) for name, column in zip(table.header, columns, strict=True) if name]
-    if any(name == column_name(_UNCALCULATED.reason) for name in table.columns):
-        raise HarnessError(f"{path}: a heading {_UNCALCULATED.reason}")
-    cells = {number: {name: rows[number].get(column, "") for name, column in named} for number, _ in table.rows}
-    return Sheet(table.columns, [SheetRow(f"row {number}", row) for number, row in cells.items()])
-
-
 class _UnknownFormatError(Exception):
     pass
 
 
-def displayed(value: object, number_format: str) -> str | Unclear:
+def displayed(value: object, number_format: str) -> str:
     """Formats outside the common ones are not guessed at."""
     if isinstance(value, bool):
         return str(value).upper()
@@ -334,41 +325,50 @@ def _number(value: Decimal, sections: list[list[str]]) -> str:
     sections = [section for section in sections if "@" not in section] or [["General"]]
     # The sections for negatives and zero may show only a colour or a dash, which would lose the value.
     tokens = sections[0]
+    if value < 0 and sections[1:] and not _words(tokens) <= _words(sections[1]):  # such as DR and CR
+        raise _UnknownFormatError
     places = [place for place, token in enumerate(tokens) if token in _DIGITS or token.lower() == "general"]
     if not places:
         raise _UnknownFormatError
     start, end = places[0] - (tokens[places[0] - 1 : places[0]] == ["."]), places[-1] + 1
     if tokens[end : end + 1] == [","]:  # scaled to thousands
         raise _UnknownFormatError
-    digits = _digits(abs(value) * 100 ** tokens.count("%"), tokens[start:end]).rstrip(".") or "0"
-    return "-" * (value < 0) + "".join([*map(_literal, tokens[:start]), digits, *map(_literal, tokens[end:])])
+    digits = _digits(abs(value) * 100 ** tokens.count("%"), tokens[start:end])
+    before, after = ("".join(map(_literal, part)) for part in (tokens[:start], tokens[end:]))
+    if value < 0 and digits.strip("0.,"):
+        before = "-" + before.replace("+", "")
+    return before + digits + after
+
+
+def _words(tokens: list[str]) -> set[str]:
+    return set(filter(str.isalpha, "".join(token for token in tokens if token[0] in '"\\')))
 
 
 def _digits(value: Decimal, tokens: list[str]) -> str:
-    mask = "".join(tokens)
-    if mask.lower() == "general":
+    if "".join(tokens).lower() == "general":
         return f"{value:f}"
-    if not (plain := re.fullmatch(r"([#?0,]*)(?:\.([#?0]{1,30}))?", mask)):
-        return _in_mask(value, tokens)
-    before, after = plain[1], plain[2] or ""
-    whole, _, fraction = f"{_rounded(value, len(after)):f}".partition(".")
-    whole = whole.lstrip("0").zfill(before.count("0"))
-    if "," in before:
-        whole = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", whole)
-    return whole + ("." + fraction.rstrip("0").ljust(after.rfind("0") + 1, "0") if after else "")
-
-
-def _in_mask(value: Decimal, tokens: list[str]) -> str:
-    """A whole number with marks among its digits, such as a telephone number."""
-    if {".", ",", "/"}.intersection(tokens):
+    point = tokens.index(".") if "." in tokens else len(tokens)
+    before, after = tokens[:point], "".join(tokens[point + 1 :])
+    if not re.fullmatch(r"[#?0]{0,30}", after) or "/" in before:
         raise _UnknownFormatError
-    digits, parts = list(f"{_rounded(value, 0):f}".lstrip("0")), []
+    whole, _, fraction = f"{_rounded(value, len(after)):f}".partition(".")
+    fraction = fraction.rstrip("0").ljust(after.rfind("0") + 1, "0")
+    return f"{_in_mask(whole.lstrip('0'), before)}.{fraction}".rstrip(".") or "0"
+
+
+def _in_mask(whole: str, tokens: list[str]) -> str:
+    """A whole number in thousands, or with other marks among its digits, as a telephone number has."""
+    if set(tokens) - set(_DIGITS) == {","}:
+        return re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", whole.zfill(tokens.count("0")))
+    if "," in tokens:
+        raise _UnknownFormatError
+    digits, parts = list(whole), []
     for token in reversed(tokens):
         if token in _DIGITS:
             parts.append(digits.pop() if digits else token.strip("#?"))
         else:
             parts.append(_literal(token))
-    return "".join([*digits, *reversed(parts)])
+    return re.sub(r"^\D+", "", "".join([*digits, *reversed(parts)]))
 
 
 def _rounded(value: Decimal, places: int) -> Decimal:
@@ -377,32 +377,29 @@ def _rounded(value: Decimal, places: int) -> Decimal:
 
 def _moment(value: object, number_format: str) -> str:
     """The parts that the format shows, in an order that cannot be misread."""
-    from babel.dates import format_date
+    from babel.dates import format_datetime
 
     if not isinstance(value, date | time):  # a duration
         raise _UnknownFormatError
-    codes = [
-        token.lower()
-        for token in _sections(number_format)[0]
-        if token[0].lower() in "ymdhs" or token.lower() == "am/pm"
-    ]
-    kinds = "".join(code[0] for code in codes)
+    tokens = [token.lower() for token in _sections(number_format)[0]]
+    codes = [token for token in tokens if token[0] in "ymdhs" and token not in ("ddd", "dddd")]
+    kinds = re.sub(r"(?<=h)m|m(?=s)", "n", "".join(code[0] for code in codes))  # there, m is the minute
+    order = re.sub("[hns]", "", kinds)
+    if "0" in tokens or (order and isinstance(value, time)):  # parts of a second, or day 0
+        raise _UnknownFormatError
     moment = datetime.combine(date.min, value) if isinstance(value, time) else datetime.fromisoformat(value.isoformat())
     moment += timedelta(milliseconds=500)
-    clock = f"{moment:%H:%M:%S}" if "s" in kinds else f"{moment:%H:%M}"
-    if isinstance(value, time):
-        return _on_twelve_hours(moment, clock) if "a" in kinds else clock
-    if "y" in kinds and "d" not in kinds:
-        return format_date(moment, "MMMM y", locale="en")
-    cell = DateCell(f"{moment.date()} {clock}" if "h" in kinds and clock.strip("0:") else moment.date())
+    clock = "mm:ss" if "n" in kinds and "h" not in kinds else "HH:mm:ss" if "s" in kinds else "HH:mm"
+    if isinstance(value, time) or (kinds and not order):
+        return format_datetime(moment, clock.replace("HH", "h") + " a" if "am/pm" in tokens else clock, locale="en")
+    has_era = {"e", "b"}.intersection(tokens)  # a Japanese or Buddhist year
+    parts = _PARTS_OF_DATES.get("" if has_era else "".join(sorted(order)), "yyyy-MM-dd")
+    has_time = "h" in kinds and format_datetime(moment, clock, locale="en").strip("0:")
+    cell = DateCell(format_datetime(moment, f"{parts} {clock}" if has_time else parts, locale="en"))
     is_plain = number_format in _LOCAL_DATES or codes[:1] == ["yyyy"] or {"mmm", "mmmm"}.intersection(codes)
-    if not is_plain and (order := "".join(code[0] for code in codes if code not in ("ddd", "dddd"))[:3]) in DATE_ORDERS:
-        cell.order = order
+    if not (is_plain or has_era):
+        cell.order = next((known for known in DATE_ORDERS if order in (known, known.removesuffix("y"))), "")
     return cell
-
-
-def _on_twelve_hours(moment: datetime, clock: str) -> str:
-    return f"{moment.hour % 12 or 12}{clock[2:]} {'AM' if moment.hour < 12 else 'PM'}"
 
 
 READERS = {

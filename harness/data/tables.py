@@ -13,7 +13,7 @@ from harness.core.errors import HarnessError, blaming, unknown_name
 from harness.core.hashing import digest
 from harness.core.progress import log
 from harness.core.tables import column_name
-from harness.data.sheets import IMAGE, DateCell, Sheet, SheetRow, read_sheet
+from harness.data.sheets import IMAGE, DateCell, Sheet, SheetRow, Unclear, read_sheet
 from harness.data.task import Definition, Task
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ class _Layout:
     def _has_ids(self) -> bool:
         """Whether `id` tells all the rows apart. It may as well be an image's, and so repeat."""
         cells = (row.cells.get("id") for row in self.sheet.rows)
-        return len({cell for cell in cells if cell and isinstance(cell, str)}) == len(self.sheet.rows)
+        return len({cell for cell in cells if cell and not isinstance(cell, list | Unclear)}) == len(self.sheet.rows)
 
 
 def image_path(row: SheetRow, folder: Path) -> str:

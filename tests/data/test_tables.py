@@ -267,6 +267,8 @@ def scores(path, predictions, **selection):
     [
         (date(2031, 2, 3), "mm/dd/yyyy", ["3 Feb 2031", "02/03/2031"], ["2 Mar 2031", "03/02/2031"]),
         (date(2031, 2, 3), "dd.mm.yy", ["3 Feb 2031", "03/02/2031"], ["2 Mar 2031", "02/03/2031"]),
+        (date(2031, 2, 3), "hh:mm mm/dd/yyyy", ["02/03/2031"], ["03/02/2031"]),
+        (date(2031, 2, 3), "d-mmm", ["3 Feb", "Feb 3"], ["2 Mar"]),
         (date(2024, 3, 15), "yy/mm/dd", ["15 March 2024", "24/03/15"], ["2015-03-24"]),
         (datetime(2031, 2, 3), "YYYY-MM-DD HH:MM:SS", ["3 Feb 2031", "03/02/2031"], ["2 Mar 2031"]),
         (-1240, "#,##0_);(#,##0)", ["-1240", "(1,240)"], ["1,240"]),
@@ -314,6 +316,9 @@ def one_cell(folder, heading, cell):
         ("-86.09999999999999", ["-86.1"]),
         ("0.30000000000000004", ["0.3"]),
         ("a_x000D_\nb", ["a\nb"]),
+        ("a_x000D__x000A_b_x0009_c", ["a\nb\tc"]),
+        ("[np.str_('a'), np.str_('b')]", ["a", "b"]),
+        ('="12"" pizza"', ['12" pizza']),
         *((text, [text]) for text in ("47882", "#12", "#SALE", "[1]", "1.5E+03", "1.0000001", "N/A")),
     ],
 )
@@ -326,6 +331,10 @@ def test_a_gold_is_read_as_it_was_meant(folder, cell, meant):
     [
         ("#N/A", "a spreadsheet's error"),
         ("#WERT!", "a spreadsheet's error"),
+        *((error, "a spreadsheet's error") for error in ("#ДЕЛ/0!", "#DEEL/0!", "#VÄRDEFEL!", "#N/D!", "#YOK")),
+        *((formula, "a formula") for formula in ("=SUM(A1:A3)*2", "=_xlfn.XLOOKUP(A1,B:B,C:C)", "='Q 1'!B2")),
+        *((zero, "an empty date") for zero in ("00/01/1900", "1/0/1900", "1900-01-00", "1899-12-30")),
+        ("Caf\ufffd Nord", "a change of encoding"),
         ("########", "too narrow"),
         ("4.00638E+12", "last digits"),
         ("=SUM(A1:A3)", "a formula"),
@@ -363,6 +372,11 @@ MOMENT = datetime(2031, 2, 3, 16, 5, 9)
         (-7.25, "0.00;[Red]0.00", "-7.25"),
         (5550100, "\\(000\\)\\ 000\\-0000", "(000) 555-0100"),
         (42, '"K-"0000', "K-0042"),
+        (-5, "+0.0;-0.0", "-5.0"),
+        (-1e-17, "#,##0.00", "0.00"),
+        (5, '0.00" DR";0.00" CR"', "5.00 DR"),
+        (1234.5, "#\\ ##0.00", "1 234.50"),
+        (34.5, "#'##0.00", "34.50"),
         (True, "General", "TRUE"),
         (MOMENT, "dd/mm/yyyy;@", "2031-02-03"),
         (MOMENT, "DD.MM.YY", "2031-02-03"),
@@ -370,6 +384,13 @@ MOMENT = datetime(2031, 2, 3, 16, 5, 9)
         (MOMENT, "[$-407]d. mmmm yyyy", "2031-02-03"),
         (MOMENT, "mmm-yy", "February 2031"),
         (MOMENT, "m/d/yyyy h:mm:ss AM/PM", "2031-02-03 16:05:09"),
+        (MOMENT, "yyyy", "2031"),
+        (MOMENT, "mmmm", "February"),
+        (MOMENT, "d-mmm", "3 February"),
+        (MOMENT, '[$-411]ggge"年"m"月"d"日"', "2031-02-03"),
+        (MOMENT, "h:mm", "16:05"),
+        (MOMENT, "[$-F400]h:mm:ss\\ AM/PM", "4:05:09 PM"),
+        (time(0, 5, 9), "mm:ss", "05:09"),
         (time(16, 5), "h:mm AM/PM", "4:05 PM"),
         (time(7, 30), "hh:mm", "07:30"),
     ],
@@ -386,10 +407,25 @@ def test_number_formats(value, number_format, text):
         (1500, '#,##0,"k"'),
         (5, "[<10]0;0.0"),
         (timedelta(hours=30), "[h]:mm"),
+        (-5, '0.00" DR";0.00" CR"'),
+        (time(0, 5, 9, 300_000), "mm:ss.0"),
+        (time(0), "dd/mm/yyyy"),
     ],
 )
 def test_an_unusual_format_is_not_guessed_at(value, number_format):
     assert isinstance(displayed(value, number_format), Unclear)
+
+
+@given(st.integers(-(10**9), 10**9), st.sampled_from(["0.00", "#,##0.00", "+0.00;-0.00", "#\\ ##0.00;(0.00)", "#.##"]))
+def test_a_format_keeps_the_amount(cents, number_format):
+    assert Decimal(displayed(cents / 100, number_format).replace(",", "").replace(" ", "")) * 100 == cents
+
+
+def test_a_closing_total_row_fails_alone(folder):
+    data = load(write(folder, CLEAN + "Total,,4.50\n"))
+    assert [(one.id, one.cause) for one in data.failures] == [("Total-price", "Total: No such file or directory")]
+    clean = load(write(folder, CLEAN))
+    assert (data.examples, data.blanks) == (clean.examples, clean.blanks)
 
 
 def test_real_receipts(shared_data):
