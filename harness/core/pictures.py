@@ -116,7 +116,11 @@ def _check_size(width: float, height: float) -> None:
 
 def _open_image(file: BinaryIO) -> Image.Image:
     _register_formats()
-    return Image.open(file)
+    image = Image.open(file)
+    if image.info.get("exif"):
+        with suppress(SyntaxError, struct.error):  # viewers ignore damaged Exif, and so does Pillow once it has tried
+            image.getexif()
+    return image
 
 
 @cache
@@ -160,7 +164,9 @@ def _as_shown(image: Image.Image) -> Image.Image:
         stretch = 1 / stretch
     shown = ImageOps.exif_transpose(image)
     if shown.mode in _DEEP_MODES:
-        shown = _in_eight_bits(shown, _tags(image))
+        shown = _in_eight_bits(shown, _tags(image), _stated_white(image))
+    elif _has_signed_bytes(image):
+        shown = shown.point(lambda level: level ^ 128)
     shown = _on_white(shown, to_srgb)
     size = round(shown.width * max(stretch, 1)), round(shown.height / min(stretch, 1))
     return shown if size == shown.size else shown.resize(size, Image.Resampling.BICUBIC)
@@ -195,22 +201,27 @@ def _resolutions(image: Image.Image) -> Any:
 
 
 def _needs_levels(image: Image.Image) -> bool:
-    """Whether it has deep samples that are not simply 16 bits from black to white."""
-    tags = _tags(image)
-    plain = image.mode.startswith("I;16") and _stated_white(image, tags) == 2**16 - 1
-    inverted = tags.get(_TAG.PhotometricInterpretation) == 0
-    return image.mode in _DEEP_MODES and (not plain or inverted or "transparency" in image.info)
+    """Whether its samples are not simply 8 or 16 bits from black to white."""
+    if image.mode not in _DEEP_MODES:
+        return _has_signed_bytes(image)
+    plain = image.mode.startswith("I;16") and _stated_white(image) == 2**16 - 1
+    return not plain or _tags(image).get(_TAG.PhotometricInterpretation) == 0 or "transparency" in image.info
 
 
-def _stated_white(image: Image.Image, tags: Any) -> int | None:
-    if not image.mode.startswith("I;16"):
+def _has_signed_bytes(image: Image.Image) -> bool:
+    """Pillow reads them as unsigned."""
+    return image.mode == "L" and _tags(image).get(_TAG.SampleFormat) == (2,)
+
+
+def _stated_white(image: Image.Image) -> int | None:
+    if not image.mode.startswith("I;16") and (image.format, image.mode) != ("PPM", "I"):
         return None
-    full = 2 ** int(tags.get(_TAG.BitsPerSample, (16,))[0]) - 1
-    [stated, *_] = tags.get(_TAG.MaxSampleValue, (full,))
+    full = 2 ** int(_tags(image).get(_TAG.BitsPerSample, (16,))[0]) - 1
+    [stated, *_] = _tags(image).get(_TAG.MaxSampleValue, (full,))
     return int(stated) if 255 < stated < full else int(full)
 
 
-def _in_eight_bits(image: Image.Image, tags: Any) -> Image.Image:
+def _in_eight_bits(image: Image.Image, tags: Any, stated_white: int | None) -> Image.Image:
     """A plain conversion would clip every sample above 255 to white."""
     import numpy as np
 
@@ -218,7 +229,7 @@ def _in_eight_bits(image: Image.Image, tags: Any) -> Image.Image:
     if image.mode in ("I", "F") and tags:
         samples = _as_stored(samples, tags)
     finite = np.isfinite(samples)
-    black, white = 0.0, float(_stated_white(image, tags) or 0)
+    black, white = 0.0, float(stated_white or 0)
     if not white:
         black, white = _likely_range(samples.min(initial=0, where=finite), samples.max(initial=0, where=finite))
     levels = (samples.astype(np.float32) - black) / ((white - black) / 255)

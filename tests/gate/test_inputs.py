@@ -57,6 +57,7 @@ CORRECTED = {
     "16-bit white-is-zero": lambda: tiff((samples(65535, "u2", 1 - GREYS), {262: 0})),
     "16-bit white-is-zero, big-endian": lambda: tiff((samples(65535, "u2", 1 - GREYS), {262: 0}), order=">"),
     "signed, big-endian, deflated": lambda: tiff((samples(4095, "i2"), {259: 8}), order=">"),
+    "signed bytes": lambda: tiff(((PAGE.astype(int) - 128).astype("i1"), {})),
     "32 bits": lambda: tiff((samples(2**32 - 1, "u4"), {})),
     "16 bits of 32": lambda: tiff((samples(65535, "i4"), {})),
     "floats": lambda: tiff((samples(1, "f4"), {})),
@@ -70,6 +71,8 @@ ONCE_REFUSED = {
     "thumbnail first": lambda: tiff((THUMBNAIL, {255: 2}), (PAGE, {})),
     "64-bit floats": lambda: tiff((samples(1, "f8"), {259: 8})),
     "mask": lambda: tiff((PAGE, {}), (PAGE, {254: 4, 262: 4})),
+    "png with damaged exif": lambda: saved(RECEIPT, "PNG", exif=b"Exif\0\0junk and more"),
+    "webp with damaged exif": lambda: saved(RECEIPT, "WEBP", exif=b"Exif\0\0II*\0", lossless=True),
     "heic": lambda: files.heic(RECEIPT),
 }
 PDFS = {
@@ -131,6 +134,11 @@ def test_an_ordinary_image_keeps_its_pixels_and_its_key(kind):
     assert (
         load_image(media).tobytes() == ImageOps.exif_transpose(Image.open(io.BytesIO(content))).convert("RGB").tobytes()
     )
+
+
+def test_a_dim_pgm_stays_dim():
+    media = Media.of("scan", InMemory(b"P5 1 1 65535\n" + (100 * 257).to_bytes(2)))
+    assert load_image(media).getpixel((0, 0)) == (100, 100, 100)
 
 
 def test_a_16_bit_png_keeps_its_pixels_and_its_key():
