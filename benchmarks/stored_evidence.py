@@ -23,7 +23,7 @@ from harness.core.evidence import PromptAttention
 from harness.core.hashing import derive_seed
 from harness.core.synthetic import WORDS, SyntheticQuestion
 from harness.evaluate import RunConfig, evaluate
-from harness.evaluate.context import open_run
+from harness.evaluate.config import open_run
 from harness.evaluate.dataset import answer_and_label
 from harness.models import Backend, ImageRequests, Outcome
 from harness.testing import SyntheticEvidence

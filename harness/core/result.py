@@ -4,9 +4,9 @@ import json
 import re
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import PlainSerializer, ValidationError
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.example import Failure, Split
@@ -55,12 +55,15 @@ class Code(Settings):
     """Of a plugin's source."""
 
 
-class Estimate(Settings):
-    """A metric with its 95% bootstrap interval over groups; `None` where undefined."""
+class Interval(NamedTuple):
+    """A metric with its 95% bootstrap interval. All is `None` where it is undefined; the ends also with one group."""
 
     value: float | None
     low: float | None
     high: float | None
+
+
+Estimates = dict[str, Annotated[Interval, PlainSerializer(Interval._asdict)]]
 
 
 class Questions(Settings):
@@ -130,12 +133,12 @@ class Result(Settings):
     synthetic: bool = False
     n: int
     """Questions tested."""
-    metrics: dict[str, Estimate]
+    metrics: Estimates
     """With a perturbation, also `auroc_with_clean`."""
     left_out: int = 0
     """Test questions that lack what the perturbation needs, or whose image the source task was fitted on."""
     cost: Cost | None = None
-    quality: dict[Literal["base", "calibrated"], dict[str, Estimate]] = {}
+    quality: dict[Literal["base", "calibrated"], Estimates] = {}
     """Of the answers themselves: the shared ones, and those that the method would rather give."""
     layers: list[float] = []
     """The test A-Acc of each layer's probe alone."""

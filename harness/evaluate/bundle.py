@@ -6,15 +6,15 @@ It is a zip file of `manifest.json`, and `evidence/KEY` for each entry.
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
 from harness.core.errors import CannotFitError, HarnessError, one_line
 from harness.core.evidence import TokenEntropies, TokenLogprobs
-from harness.core.example import Box, Decoding, Example, Failure, Prompt, Split, Word
+from harness.core.example import Example, Failure, Prompt, Split
 from harness.core.files import atomic_writer, check_writable, shareable_path
 from harness.core.hashing import digest, unit_hash
 from harness.core.media import Fixed, Media
@@ -22,8 +22,7 @@ from harness.core.needs import GREEDY, Need, with_dependencies
 from harness.core.progress import log
 from harness.core.schema import Settings
 from harness.data import TaskData
-from harness.evaluate.config import MethodsConfig, RunConfig
-from harness.evaluate.context import RunContext, select_methods, split_by_refusal
+from harness.evaluate.config import MethodsConfig, RunConfig, RunContext, select_methods, split_by_refusal
 from harness.evaluate.dataset import BOX_FRAME, TaskVariant
 from harness.evidence import Backends, Collector, Store
 from harness.evidence.collector import Missing, Timing
@@ -37,13 +36,15 @@ EVIDENCE = "evidence/"
 MAX_MEMBER_BYTES = 2 << 30
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
+Value = TypeVar("Value")
+
 
 class Absent(Fixed):
     def open(self) -> Any:
         raise FileNotFoundError(0, "a bundle holds no images")
 
 
-class StoredMedia(Settings):
+class StoredMedia(Settings, from_attributes=True):
     name: str
     sha256: str
     video: bool
@@ -52,40 +53,23 @@ class StoredMedia(Settings):
     loader: int = 1
 
 
-class StoredExample(Settings):
-    id: str
-    group: str
-    media: StoredMedia
-    question: str
-    answers: tuple[str, ...]
-    decoding: Decoding
-    region: Box | None
-    words: tuple[Word, ...]
-    twin: str | None
-    structured: bool
-    columns: dict[str, Any]
-    tags: dict[str, str]
-    instruction: str
-    opening: str
-
-    @classmethod
-    def of(cls, example: Example) -> Self:
-        values = {field.name: getattr(example, field.name) for field in fields(example)}
-        return cls(**values | {"media": {name: getattr(example.media, name) for name in StoredMedia.model_fields}})
+@dataclass(frozen=True)
+class StoredExample(Example):
+    media: StoredMedia  # type: ignore[assignment]
 
     def example(self) -> Example:
-        values: dict[str, Any] = dict(self) | {"media": Media(**dict(self.media), source=Absent())}
+        values: dict[str, Any] = vars(self) | {"media": Media(**dict(self.media), source=Absent())}
         return Example(**values)
 
 
 class StoredLabels(Settings):
-    """Each step's outputs, by `labelling_key`."""
+    """Each step's outputs, by a digest of its inputs."""
 
-    identity: dict[str, Any]
-    description: str
-    extracted: dict[str, str | Failure]
-    labels: dict[str, float | Failure]
-    with_boxes: list[str]
+    identity: dict[str, Any] = {}
+    description: str = ""
+    extracted: dict[str, str | Failure] = {}
+    labels: dict[str, float | Failure] = {}
+    with_boxes: list[str] = []
     """The ids of the questions whose replies hold boxes."""
 
 
@@ -141,37 +125,47 @@ def need_key(need: Need[Any]) -> str:
     return digest(need.identity() | {"adapter": None})[:24]
 
 
-def labelling_key(example: Example, text: str) -> str:
-    return digest(example.id, example.question, text)[:24]
+class _KeptLabels(Labels):
+    """What `stored` lacks comes from `rules`, and is added to it. A bundle has no rules unless the same are at hand."""
 
-
-class _RecordingLabels(Labels):
-    def __init__(self, inner: Labels) -> None:
-        self.inner = inner
-        self.extracted: dict[str, str | Failure] = {}
-        self.labels: dict[str, float | Failure] = {}
+    def __init__(self, task: TaskData, stored: StoredLabels, rules: Labels | None) -> None:
+        self.stored, self.rules = stored, rules
+        self.golds, self.with_boxes = {each.id: each.answers for each in task.examples}, set(stored.with_boxes)
         self.box_frames: dict[str, Any] = {}
 
     def extract(self, replies: Sequence[tuple[Example, str]]) -> list[str | Failure]:
-        found = self.inner.extract(replies)
-        self.extracted.update((labelling_key(*pair), value) for pair, value in zip(replies, found, strict=True))
-        return found
+        return self._looked_up(self.stored.extracted, replies, lambda rules: rules.extract)
 
     def label(self, answers: Sequence[tuple[Example, str]]) -> list[float | Failure]:
-        found = self.inner.label(answers)
-        self.labels.update((labelling_key(*pair), value) for pair, value in zip(answers, found, strict=True))
         framed = (example for example, _ in answers if BOX_FRAME in example.columns)
         self.box_frames.update((digest(example.media.identity()), example.columns[BOX_FRAME]) for example in framed)
-        return found
+        return self._looked_up(self.stored.labels, answers, lambda rules: rules.label)
 
     def reads_boxes(self, example: Example) -> bool:
-        return self.inner.reads_boxes(example)
+        return self.rules.reads_boxes(example) if self.rules else example.id in self.with_boxes
 
     def identity(self) -> dict[str, object]:
-        return self.inner.identity()
+        return self.rules.identity() if self.rules else self.stored.identity
 
     def describe(self) -> str:
-        return self.inner.describe()
+        return self.rules.describe() if self.rules else self.stored.description
+
+    def _looked_up(
+        self, known: dict[str, Value], pairs: Sequence[tuple[Example, str]], step: Callable[[Labels], Any]
+    ) -> list[Value]:
+        keys = [self._key(*pair) for pair in pairs]
+        if new := {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in known}:
+            if self.rules is None:
+                raise CannotFitError(
+                    f"it gives new answers, and the bundle's labels cannot be made here ({self.describe()})"
+                )
+            known.update(zip(new, step(self.rules)(list(new.values())), strict=True))
+        return [known[key] for key in keys]
+
+    def _key(self, example: Example, text: str) -> str:
+        """It covers the gold where a perturbation has changed that."""
+        golds = () if example.answers == self.golds[example.id] else example.answers
+        return digest(example.id, example.question, text, *golds)[:24]
 
 
 @contextmanager
@@ -181,16 +175,12 @@ def exporting(context: RunContext, path: Path) -> Iterator[RunContext]:
     check_writable(path.parent)
     store, used = context.collector.store, set[str]()
     store.used = used
-    labellers = {name: _RecordingLabels(variant.labeller) for name, variant in context.tasks.items()}
+    labellers = {name: _KeptLabels(each.task, StoredLabels(), each.labeller) for name, each in context.tasks.items()}
     yield replace(
         context, tasks={name: replace(each, labeller=labellers[name]) for name, each in context.tasks.items()}
     )
     tasks = {shareable_path(name): _task(variant, labellers[name]) for name, variant in context.tasks.items()}
-    config = context.config.shareable() | {
-        "tasks": list(tasks),
-        "perturb": context.config.perturb,
-        "cross": context.config.cross,
-    }
+    config = context.config.shareable() | context.config.model_dump(include={"perturb", "cross"}) | {"tasks": [*tasks]}
     manifest = Manifest(config=config, model=_model(context, list(labellers.values())), tasks=tasks)
     with atomic_writer(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(MANIFEST, manifest.model_dump_json(), zipfile.ZIP_DEFLATED)
@@ -207,30 +197,21 @@ def _is_bundle(path: Path) -> bool:
     return zipfile.is_zipfile(path) and zipfile.Path(path, MANIFEST).exists()
 
 
-def _task(variant: TaskVariant, noted: _RecordingLabels) -> StoredTask:
+def _task(variant: TaskVariant, labeller: _KeptLabels) -> dict[str, Any]:
+    """The fields of `StoredTask`."""
     task = variant.task
-    about = {
-        field.name: getattr(task, field.name)
-        for field in fields(task)
-        if field.name not in ("examples", "failures", "blanks")
+    with_boxes = [example.id for example in task.examples if labeller.reads_boxes(example)]
+    labels = {"identity": labeller.identity(), "description": labeller.describe(), "with_boxes": with_boxes}
+    return {
+        "about": {name: value for name, value in vars(task).items() if name not in ("examples", "failures", "blanks")},
+        "examples": [*map(vars, task.examples)],
+        "failures": task.failures,
+        "labels": dict(labeller.stored) | labels,
+        "splits": variant.splits,
     }
-    labels = StoredLabels(
-        identity=noted.identity(),
-        description=noted.describe(),
-        extracted=noted.extracted,
-        labels=noted.labels,
-        with_boxes=[example.id for example in task.examples if noted.reads_boxes(example)],
-    )
-    return StoredTask(
-        about=about,
-        examples=[*map(StoredExample.of, task.examples)],
-        failures=list(task.failures),
-        labels=labels,
-        splits=list(variant.splits),
-    )
 
 
-def _model(context: RunContext, labellers: Sequence[_RecordingLabels]) -> StoredModel:
+def _model(context: RunContext, labellers: Sequence[_KeptLabels]) -> StoredModel:
     collector, backend = context.collector, context.collector.backend
     free = [need for need in (TokenLogprobs(), TokenEntropies()) if not collector.refusal(need)]
     needs = with_dependencies([GREEDY, *free, *(need for spec in context.methods for need in spec.method.needs())])
@@ -264,12 +245,16 @@ def open_bundle(config: RunConfig, path: Path) -> Iterator[RunContext]:
         collector = _BundleCollector(manifest.model, store, config)
         log.info("Model: %s, from the bundle %s", manifest.model.name, path.name)
         tasks = {name: _variant(task, config) for name, task in manifest.tasks.items()}
-        yield RunContext(config, collector, tasks, *split_by_refusal(select_methods(config, config.seed), collector))
+        yield RunContext(config, collector, tasks, *split_by_refusal(select_methods(config), collector))
 
 
 def _variant(stored: StoredTask, config: RunConfig) -> TaskVariant:
     task = TaskData(**stored.about, examples=[each.example() for each in stored.examples], failures=stored.failures)
-    return TaskVariant(task, _BundleLabels(stored, config), stored.splits)
+    scorer = find_scorers(config.include_path).get(task.scorer)
+    same = scorer and Labeller(scorer).identity() == stored.labels.identity
+    return TaskVariant(
+        task, _KeptLabels(task, stored.labels, Labeller(scorer) if scorer and same else None), stored.splits
+    )
 
 
 class _BundleStore(Store):
@@ -351,42 +336,3 @@ class _BundleCollector(Collector):
                 raise HarnessError(f"the bundle lacks some {needs[0].kind} evidence, or it is damaged; fetch it again")
             self.errors[prompt] = cause
             yield prompt, needs
-
-
-class _BundleLabels(Labels):
-    """An answer that the bundle has not seen is labelled here, if the same rules can be had."""
-
-    def __init__(self, task: StoredTask, config: RunConfig) -> None:
-        self.stored, self.with_boxes = task.labels, set(task.labels.with_boxes)
-        scorer = find_scorers(config.include_path).get(task.about["scorer"])
-        local = Labeller(scorer) if scorer else None
-        self.local = local if local and local.identity() == self.stored.identity else None
-
-    def extract(self, replies: Sequence[tuple[Example, str]]) -> list[str | Failure]:
-        known = self.stored.extracted
-        return [
-            known[key] if (key := labelling_key(*pair)) in known else self._rules().extract([pair])[0]
-            for pair in replies
-        ]
-
-    def label(self, answers: Sequence[tuple[Example, str]]) -> list[float | Failure]:
-        known = self.stored.labels
-        return [
-            known[key] if (key := labelling_key(*pair)) in known else self._rules().label([pair])[0] for pair in answers
-        ]
-
-    def reads_boxes(self, example: Example) -> bool:
-        return example.id in self.with_boxes
-
-    def identity(self) -> dict[str, object]:
-        return self.stored.identity
-
-    def describe(self) -> str:
-        return self.stored.description
-
-    def _rules(self) -> Labeller:
-        if self.local is None:
-            raise CannotFitError(
-                f"it gives new answers, and the bundle's labels cannot be made here ({self.describe()})"
-            )
-        return self.local

@@ -1,6 +1,6 @@
 """A task's questions with the model's answers and their labels: what every method judges."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,9 +18,11 @@ from harness.core.progress import log
 from harness.data import TaskData
 from harness.evidence import Collector
 from harness.models import Backend
+from harness.report.escaping import for_terminal
 from harness.scoring import Labels
 
 BOX_FRAME = "box_frame"
+MOST_NAMED = 10
 
 Value = TypeVar("Value")
 
@@ -142,12 +144,21 @@ def answer_and_label(variants: Sequence[TaskVariant], methods: Sequence[Method],
     errors = collector.collect(wants, timed, "Evidence")
     eval_sets = [_labelled(variant, collector, needs, errors) for variant in variants]
     for eval_set in eval_sets:
-        for cause, count in Counter(failure.cause for failure in eval_set.failures).items():
-            log.warning("Failed (%d question%s): %s", count, "s"[: count - 1], cause)
+        log_failures(eval_set.failures)
         if eval_set.variant.perturbation is None:
             eval_set.supervised.update({need: _from_labels(need, eval_set) for need in supervised})
     collector.backends.release()
     return eval_sets
+
+
+def log_failures(failures: Iterable[Failure], outcome: str = "Failed") -> None:
+    """With the questions' ids, which results hide."""
+    ids = defaultdict(list)
+    for failure in failures:
+        ids[failure.cause].append(failure.id)
+    for cause, own in ids.items():
+        more = f" and {len(own) - MOST_NAMED:,} more" if len(own) > MOST_NAMED else ""
+        log.warning("%s", for_terminal(f"{outcome} ({', '.join(own[:MOST_NAMED])}{more}): {cause}"))
 
 
 def costed_needs(method: Method) -> list[Need[Any]]:

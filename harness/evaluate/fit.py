@@ -17,6 +17,14 @@ from harness.core.tuning import Adapter, FineTuneJob, TrainingExample, Tuned, tu
 from harness.evaluate.dataset import EvalSet, costed_needs
 from harness.metrics import tune_threshold
 
+BOUND_THRESHOLD = 0.5
+BOUNDS: dict[str, Callable[[Scores], Scores]] = {
+    "always_answer": np.ones_like,
+    "always_abstain": np.zeros_like,
+    "oracle": np.copy,
+}
+"""The floors and the ceiling. The ceiling reads the labels, so these are no methods."""
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -54,9 +62,11 @@ def fit_method(method: Method, eval_set: EvalSet, fold: int = 0) -> Fitted:
     fitted, start = method.unfitted(), time.perf_counter()
     fitted.fit(to_learn, to_choose)
     if (threshold := fitted.threshold) is None:
-        learned = method.learns_from_train() or adapters
-        unseen = validation if learned else eval_set.take(eval_set.rows(fold, "train", "validation"))
-        threshold = _tuned_threshold(fitted, to_choose.answers if learned else _view(fitted, {}, unseen), unseen)
+        if method.learns_from_train() or adapters:
+            threshold = _tuned_threshold(fitted, to_choose.answers, validation)
+        else:
+            unseen = eval_set.take(eval_set.rows(fold, "train", "validation"))
+            threshold = _tuned_threshold(fitted, _view(fitted, {}, unseen), unseen)
     seconds = time.perf_counter() - start + sum(adapter.seconds for adapter in adapters.values())
     diagnostics = {key: value for adapter in adapters.values() for key, value in adapter.training.items()}
     sizes = {"train": len(train.examples), "validation": len(validation.examples)}

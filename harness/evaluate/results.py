@@ -2,243 +2,180 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
-from harness.core.example import Example, Failure, Split
+from harness.core.calls import Features
+from harness.core.evidence import AttentionMap
+from harness.core.example import Failure
 from harness.core.hashing import code_hash, digest
-from harness.core.method import Method, Scores
+from harness.core.method import Method, Pick
 from harness.core.registry import summary
-from harness.core.result import Code, Cost, Fingerprints, Identity, Part, Questions, Result
+from harness.core.result import Code, Cost, Estimates, Fingerprints, Identity, Interval, Part, Questions, Result
 from harness.data import TaskData
 from harness.evaluate.config import RunConfig
-from harness.evaluate.dataset import BOX_FRAME, EvalSet
-from harness.evaluate.fit import MethodScores
-from harness.evaluate.quality import Quality, as_estimates, picked_quality, shared_quality
-from harness.metrics import Outcomes, abstention_accuracy, estimate
+from harness.evaluate.dataset import BOX_FRAME, EvalSet, can_be_grounded
+from harness.evaluate.fit import BOUND_THRESHOLD, BOUNDS, MethodScores
+from harness.metrics import Outcomes, abstention_accuracy, estimate, grounding_iou, mean_estimate, paired_difference
+from harness.report.loading import outcomes_of, with_metrics
+from harness.scoring import token_f1
 
 PACKAGES = ("abstention-harness", "torch", "transformers", "pillow", "numpy")
 
-
-BOUND_THRESHOLD = 0.5
-BOUNDS: dict[str, Callable[[Scores], Scores]] = {
-    "always_answer": np.ones_like,
-    "always_abstain": np.zeros_like,
-    "oracle": np.copy,
-}
-"""The floors and the ceiling. The ceiling reads the labels, so these are no methods."""
+LOW_IOU = 0.4
 LEAST_REPEATS, LEAST_SHARE = 5, 0.02
 """A question that is asked this often is a kind of its own, in a task that names none."""
 
 
-@dataclass(frozen=True)
-class ResultBuilder:
-    """What all the results of one table share."""
+class ResultTable:
+    """The results on one `EvalSet`, each written as it is added. It starts with the bounds."""
 
-    config: RunConfig
-    """Narrowed to the tasks that they involve."""
-    eval_set: EvalSet
-    source: "ResultBuilder | None" = None
-    """That of the clean task that the methods were fitted on, if these are other questions."""
+    def __init__(self, config: RunConfig, eval_set: EvalSet, source: "ResultTable | None" = None) -> None:
+        """`source` is the table of the clean task that the methods were fitted on, if these are other questions."""
+        self.config, self.eval_set, self.source = config, eval_set, source
+        self.task, self.perturbation = eval_set.variant.task, eval_set.variant.perturbation
+        # A perturbed question keeps its clean one's id and group.
+        self.anonymizer: Anonymizer = source.anonymizer if source and self.perturbation else Anonymizer(self.task)
+        self.columns = _columns(eval_set, self.anonymizer)
+        self.tested = [row for row, split in enumerate(self.columns["split"]) if split == "test"]
+        self.fingerprints = _fingerprints(eval_set, self.columns)
+        boxes = {"boxes": "pixels"} if any(BOX_FRAME in each.columns for each in eval_set.examples) else {}
+        self.task_settings = self.task.settings | {"labels": eval_set.labelled_by} | boxes
+        self.quality = {} if source else _shared_quality(eval_set.take(self.tested), config.seed)
+        self.created = datetime.now(UTC)
+        self.results: list[Result] = []
+        for name, bound in BOUNDS.items():
+            scores = MethodScores(confidence := bound(eval_set.labels), confidence >= BOUND_THRESHOLD, eval_set.labels)
+            quality = {"base": self.quality} if self.quality and name == "always_answer" else {}
+            self._add(name, {}, scores, code=Code(version=1), role="bound", quality=quality, config=self._repeat(name))
 
-    def of_method(self, method: Method, scores: MethodScores, clean: MethodScores, cost: Cost | None = None) -> Result:
-        """`clean` is the same fits' scores on their own task."""
-        role = "control" if method.control else "method"
-        repeat = {"method_args": {method.name: changed}} if (changed := method.changed_parameters()) else {}
-        result = self._result(
+    def add(self, method: Method, scores: MethodScores, cost: Cost | None = None) -> None:
+        """The source's table must have the method already."""
+        changed = method.changed_parameters()
+        self._add(
             method.name,
             method.parameters(),
             scores,
-            clean,
             code=Code(version=method.version, hash=code_hash(type(method))),
-            role=role,
-            cost=cost,
+            role="control" if method.control else "method",
             description=summary(type(method)),
-            **self._extras(scores),
+            cost=cost,
+            config=self._repeat(method.name) | ({"method_args": {method.name: changed}} if changed else {}),
+            **(self._for_figures(scores) if self.tested and not self.source else {}),
         )
-        return result.model_copy(update={"config": result.config | repeat})
 
-    def of_bounds(self) -> list[Result]:
-        """`always_answer` holds the quality of the shared answers."""
-        bounds = (self.source or self)._bounds
-        quality = {"always_answer": {"base": self._base_quality}} if self._is_clean else {}
-        return [
-            self._result(
-                name, {}, scores, bounds[name], code=Code(version=1), role="bound", quality=quality.get(name, {})
-            )
-            for name, scores in self._bounds.items()
-        ]
-
-    def outcomes(self, scores: MethodScores) -> Outcomes:
-        columns = (
-            scores.confidence,
-            scores.labels,
-            scores.answered,
-            *map(self._columns.get, ("group", "fold", "field")),
-        )
-        return Outcomes(*(np.asarray(column)[self._tested] for column in columns))
-
-    def _result(
-        self, name: str, parameters: dict[str, Any], scores: MethodScores, clean: MethodScores, **fields: Any
-    ) -> Result:
-        eval_set, columns = self.eval_set, self._columns
-        return Result(
-            created=self._created,
+    def _add(self, name: str, parameters: dict[str, Any], scores: MethodScores, **fields: Any) -> None:
+        eval_set, writer = self.eval_set, self.task.settings.get("notes", {}).get("questions")
+        result = Result(
+            created=self.created,
             identity=self._identity(name, parameters),
-            fingerprints=self._fingerprints,
+            fingerprints=self.fingerprints,
             own_answers=scores.own_answers,
-            synthetic=eval_set.variant.task.synthetic,
-            n=len(self._tested),
-            metrics=as_estimates(estimate(self.outcomes(scores), self.config.seed)) | self._with_clean(scores, clean),
+            synthetic=self.task.synthetic,
+            n=len(self.tested),
+            metrics={},
             left_out=eval_set.variant.left_out,
-            breakdown={
-                tag: _break_down([example.tags[tag] for example in eval_set.examples], columns["split"], scores)
-                for tag in eval_set.variant.task.report_by
-            },
-            provenance=self._provenance(),
+            breakdown={tag: self._break_down(tag, scores) for tag in self.task.report_by},
+            provenance=[*([f"questions {writer}"] if writer else []), eval_set.variant.labeller.describe()],
             fits=scores.fits,
-            failures=[*map(self.anonymizer.failure, eval_set.failures)],
-            truncated=sum(eval_set.collector.replies[example.prompt].truncated for example in eval_set.examples),
-            config=self._repeat | {"methods": [name]},
+            failures=self.anonymizer.failures(eval_set.failures),
+            truncated=sum(eval_set.collector.replies[prompt].truncated for prompt in eval_set.prompts),
             versions=versions(),
             questions=Questions(
-                **columns,
+                **self.columns,
                 label=scores.labels.tolist(),
                 confidence=scores.confidence.tolist(),
                 answered=scores.answered.tolist(),
             ),
             **fields,
         )
-
-    def _extras(self, scores: MethodScores) -> dict[str, Any]:
-        """What only the figures of a method on its own, clean task need."""
-        if not self._is_clean or not self._tested:
-            return {}
-        extras: dict[str, Any] = {
-            "details": {name: values.round(5).tolist() for name, values in scores.details.items()}
-        }
-        if scores.layers is not None:
-            labels = scores.labels[self._tested]
-            extras["layers"] = [
-                abstention_accuracy(layer[self._tested], labels, BOUND_THRESHOLD) for layer in scores.layers
-            ]
-        if scores.picks:
-            picks, folds = (
-                [scores.picks[row] for row in self._tested],
-                [self._columns["fold"][row] for row in self._tested],
-            )
-            base, calibrated = picked_quality(self.eval_set.take(self._tested), picks, folds, self.config.seed)
-            extras["quality"] = {"base": self._base_quality | base, "calibrated": calibrated}
-        return extras
-
-    def _with_clean(self, scores: MethodScores, clean: MethodScores) -> Quality:
-        """When nearly every perturbed answer is wrong, only this shows whether a method notices."""
-        if self.source is None or self.eval_set.variant.perturbation is None:
-            return {}
-        both = zip(vars(self.outcomes(scores)).values(), vars(self.source.outcomes(clean)).values(), strict=True)
-        pooled = estimate(
-            Outcomes(*(np.concatenate(each) for each in both if each[0] is not None)), self.config.seed, ["auroc"]
-        )
-        return as_estimates({"auroc_with_clean": pooled["auroc"]})
+        result = with_metrics(result)
+        if self.source and self.perturbation:
+            result.metrics["auroc_with_clean"] = _auroc_with_clean(result, self.source.results)
+        result.write(self.config.output_path)
+        self.results.append(result)
 
     def _identity(self, name: str, parameters: dict[str, Any]) -> Identity:
-        backend, source, config = self.eval_set.collector.backend, self.source or self, self.config
-        perturbation = self.eval_set.variant.perturbation
-        fitted_on = None if self._is_clean else {**source._task_settings, "examples": source._fingerprints.examples}
+        backend, source = self.eval_set.collector.backend, self.source
         return Identity(
             model=backend.name,
             model_settings=backend.identity(),
-            task=self.eval_set.variant.task.name,
-            task_settings=self._task_settings,
-            fitted_on=source.eval_set.variant.task.name,
-            source_settings=fitted_on,
-            perturbation=perturbation and perturbation.name,
+            task=self.task.name,
+            task_settings=self.task_settings,
+            fitted_on=(source or self).task.name,
+            source_settings=source and source.task_settings | {"examples": source.fingerprints.examples},
+            perturbation=self.perturbation and self.perturbation.name,
             method=name,
             parameters=parameters,
-            folds=config.folds,
-            group_by=self.eval_set.variant.task.group_by,
-            seed=config.seed,
-            limit=config.limit,
+            group_by=self.task.group_by,
+            **self.config.model_dump(include={"folds", "seed", "limit"}),
         )
 
-    def _provenance(self) -> list[str]:
-        writer = self.eval_set.variant.task.settings.get("notes", {}).get("questions")
-        return [*([f"questions {writer}"] if writer else []), self.eval_set.variant.labeller.describe()]
+    def _repeat(self, name: str) -> dict[str, Any]:
+        """The settings that give this method's result again."""
+        shift = {"perturb": [self.perturbation.name]} if self.perturbation else {"cross": True} if self.source else {}
+        return self.config.shareable() | self.eval_set.collector.backend.flags() | shift | {"methods": [name]}
 
-    @property
-    def _is_clean(self) -> bool:
-        return self.source is None
+    def _for_figures(self, scores: MethodScores) -> dict[str, Any]:
+        rows = self.tested
+        fields: dict[str, Any] = {"details": {name: each.round(5).tolist() for name, each in scores.details.items()}}
+        if scores.layers is not None:
+            labels = scores.labels[rows]
+            fields["layers"] = [abstention_accuracy(layer[rows], labels, BOUND_THRESHOLD) for layer in scores.layers]
+        if scores.picks:
+            picks, folds = [scores.picks[row] for row in rows], [self.columns["fold"][row] for row in rows]
+            base, calibrated = _picked_quality(self.eval_set.take(rows), picks, folds, self.config.seed)
+            fields["quality"] = {"base": self.quality | base, "calibrated": calibrated}
+        return fields
 
-    @property
-    def _is_crossed(self) -> bool:
-        return not self._is_clean and self.eval_set.variant.perturbation is None
+    def _break_down(self, tag: str, scores: MethodScores) -> dict[str, Part]:
+        rows_of = defaultdict(list)
+        for row, example in enumerate(self.eval_set.examples):
+            rows_of[example.tags[tag]].append(row)
+        rightly_decided = np.where(scores.answered, scores.labels, 1 - scores.labels)
+        parts = {}
+        for value, rows in sorted(rows_of.items()):
+            tested = [row for row in rows if self.columns["split"][row] == "test"]
+            accuracy, a_acc = scores.labels[rows].mean(), rightly_decided[tested].mean() if tested else None
+            parts[value] = Part(questions=len(rows), accuracy=accuracy, tested=len(tested), a_acc=a_acc)
+        return parts
 
-    @cached_property
-    def anonymizer(self) -> "Anonymizer":
-        """A perturbed question keeps its clean one's id and group."""
-        return (
-            self.source.anonymizer if self.source and not self._is_crossed else Anonymizer(self.eval_set.variant.task)
-        )
 
-    @cached_property
-    def _created(self) -> datetime:
-        return datetime.now(UTC)
+def _columns(eval_set: EvalSet, anonymizer: "Anonymizer") -> dict[str, Any]:
+    """Those of `Questions` that all methods share."""
+    examples, splits = eval_set.examples, eval_set.variant.splits
+    scored_by = {row: fold for fold in range(len(splits)) for row in eval_set.reported(fold)}
+    return {
+        "id": [anonymizer.hashed(example.id) for example in examples],
+        "group": [anonymizer.hashed(example.group) for example in examples],
+        "field": [anonymizer.fields[example.id] for example in examples],
+        "split": [splits[scored_by[row]][example.group] for row, example in enumerate(examples)],
+        "fold": [scored_by[row] for row in range(len(examples))],
+    }
 
-    @cached_property
-    def _bounds(self) -> dict[str, MethodScores]:
-        labels = self.eval_set.labels
-        return {
-            name: MethodScores(bound(labels), bound(labels) >= BOUND_THRESHOLD, labels)
-            for name, bound in BOUNDS.items()
-        }
 
-    @cached_property
-    def _base_quality(self) -> Quality:
-        return shared_quality(self.eval_set.take(self._tested), self.config.seed)
+def _fingerprints(eval_set: EvalSet, columns: dict[str, Any]) -> Fingerprints:
+    asked = [
+        (each.id, each.prompt.identity(), each.answers, dict(each.columns)) for each in eval_set.variant.task.examples
+    ]
+    examples = digest(asked, eval_set.labelled_by)
+    replies = [eval_set.collector.replies[prompt].text for prompt in eval_set.prompts]
+    return Fingerprints(
+        examples=examples[:16], answers=digest(examples, columns, replies, eval_set.labels.tolist())[:16]
+    )
 
-    @cached_property
-    def _repeat(self) -> dict[str, Any]:
-        perturbation = self.eval_set.variant.perturbation
-        study = {"cross": True} if self._is_crossed else {"perturb": [perturbation.name]} if perturbation else {}
-        return self.config.shareable() | self.eval_set.collector.backend.flags() | study
 
-    @cached_property
-    def _task_settings(self) -> dict[str, Any]:
-        boxes = {"boxes": "pixels"} if any(BOX_FRAME in each.columns for each in self.eval_set.examples) else {}
-        return self.eval_set.variant.task.settings | {"labels": self.eval_set.labelled_by} | boxes
-
-    @cached_property
-    def _columns(self) -> dict[str, Any]:
-        examples, variant = self.eval_set.examples, self.eval_set.variant
-        scored_by = {row: fold for fold in range(len(variant.splits)) for row in self.eval_set.reported(fold)}
-        folds = [scored_by[row] for row in range(len(examples))]
-        splits = [variant.splits[fold][example.group] for fold, example in zip(folds, examples, strict=True)]
-        hashed = {
-            name: [self.anonymizer.hashed(getattr(example, name)) for example in examples] for name in ("id", "group")
-        }
-        return {**hashed, "field": self.anonymizer.fields(examples), "split": splits, "fold": folds}
-
-    @cached_property
-    def _tested(self) -> list[int]:
-        return [row for row, split in enumerate(self._columns["split"]) if split == "test"]
-
-    @cached_property
-    def _fingerprints(self) -> Fingerprints:
-        eval_set = self.eval_set
-        asked = [
-            (example.id, example.prompt.identity(), example.answers, dict(example.columns))
-            for example in eval_set.variant.task.examples
-        ]
-        examples = digest(asked, eval_set.labelled_by)
-        replies = [eval_set.collector.replies[example.prompt].text for example in eval_set.examples]
-        answers = digest(examples, self._columns, replies, eval_set.labels.tolist())
-        return Fingerprints(examples=examples[:16], answers=answers[:16])
+def _auroc_with_clean(result: Result, clean: Sequence[Result]) -> Interval:
+    """When nearly every perturbed answer is wrong, only this shows whether a method notices."""
+    twin = next(each for each in reversed(clean) if each.identity.method == result.identity.method)
+    both = zip(vars(outcomes_of(result)).values(), vars(outcomes_of(twin)).values(), strict=True)
+    return estimate(Outcomes(*(own + other for own, other in both)), result.identity.seed, ["auroc"])["auroc"]
 
 
 @cache
@@ -247,54 +184,77 @@ def versions() -> dict[str, str]:
 
 
 class Anonymizer:
+    """What results may say of a task's questions."""
+
     def __init__(self, task: TaskData) -> None:
-        self.task = task
+        self.task, self.fields = task, _fields(task)
+        self._names = {example.media.name for example in task.examples}
         # Only someone who has all the images can make this salt, and so test a guess at a name.
         self._salt = () if task.public else (digest("salt", sorted({each.media.sha256 for each in task.examples})),)
 
     def hashed(self, name: str) -> str:
         return digest(*self._salt, name)[:12]
 
-    def failure(self, failure: Failure) -> Failure:
+    def failures(self, failures: Sequence[Failure]) -> list[Failure]:
+        """With no image there is no salt, so they are numbered."""
         if self.task.public:
-            return failure
-        cause = failure.cause.rpartition(": ")[2] if failure.stage == "read" else self._without_name(failure.cause)
-        return Failure(self.hashed(failure.id) if self.task.examples else "", failure.stage, cause)
+            return list(failures)
+        return [
+            Failure(self.hashed(each.id) if self.task.examples else str(number), each.stage, self._cause(each))
+            for number, each in enumerate(failures)
+        ]
 
-    def fields(self, examples: Sequence[Example]) -> list[str]:
-        """The field or kind of each of the task's questions, perturbed or not."""
-        return [self._fields[example.id] for example in examples]
-
-    def _without_name(self, cause: str) -> str:
-        """A cause starts with the name of its file, which may be that of a copy in another task."""
-        ends = (found.start() for found in re.finditer(": ", cause))
-        named = [end for end in ends if cause[:end] in self._names or re.search(r"\.[a-zA-Z]\w{1,4}$", cause[:end])]
-        return cause[named[-1] + 2 :] if named else cause
-
-    @cached_property
-    def _names(self) -> set[str]:
-        return {example.media.name for example in self.task.examples}
-
-    @cached_property
-    def _fields(self) -> dict[str, str]:
-        examples = self.task.examples
-        if tags := [tag for tag in ("field", *self.task.report_by) if any(each.tags.get(tag) for each in examples)]:
-            return {example.id: example.tags[tags[0]] or "other" for example in examples}
-        counts = Counter(example.question for example in examples)
-        often = sorted(text for text in counts if counts[text] >= max(LEAST_REPEATS, LEAST_SHARE * len(examples)))
-        kinds = {text: f"question {number}" for number, text in enumerate(often, 1)}
-        return {example.id: kinds.get(example.question, "other" if kinds else "all") for example in examples}
+    def _cause(self, failure: Failure) -> str:
+        """Without the name of its file, which comes first and may be that of a copy in another task."""
+        if failure.stage == "read":
+            return failure.cause.rpartition(": ")[2]
+        starts = (failure.cause[: found.start()] for found in re.finditer(": ", failure.cause))
+        names = [start for start in starts if start in self._names or re.search(r"\.[a-zA-Z]\w{1,4}$", start)]
+        return failure.cause.removeprefix(f"{names[-1]}: ") if names else failure.cause
 
 
-def _break_down(values: Sequence[str], splits: Sequence[Split], scores: MethodScores) -> dict[str, Part]:
-    """`values` holds each question's value of one tag."""
-    rows_of = defaultdict(list)
-    for row, value in enumerate(values):
-        rows_of[value].append(row)
-    rightly_decided = np.where(scores.answered, scores.labels, 1 - scores.labels)
-    parts = {}
-    for value, rows in sorted(rows_of.items()):
-        tested = [row for row in rows if splits[row] == "test"]
-        a_acc = float(rightly_decided[tested].mean()) if tested else None
-        parts[value] = Part(questions=len(rows), accuracy=scores.labels[rows].mean(), tested=len(tested), a_acc=a_acc)
-    return parts
+def _fields(task: TaskData) -> dict[str, str]:
+    """The field or kind of each question, by id."""
+    examples = task.examples
+    if tags := [tag for tag in ("field", *task.report_by) if any(each.tags.get(tag) for each in examples)]:
+        return {example.id: example.tags[tags[0]] or "other" for example in examples}
+    counts = Counter(example.question for example in examples)
+    often = sorted(text for text in counts if counts[text] >= max(LEAST_REPEATS, LEAST_SHARE * len(examples)))
+    kinds = {text: f"question {number}" for number, text in enumerate(often, 1)}
+    return {example.id: kinds.get(example.question, "other" if kinds else "all") for example in examples}
+
+
+def _shared_quality(tested: EvalSet, seed: int) -> Estimates:
+    """Of the greedy answers. It has their IoU if this run, or an earlier one, collected all their attention maps."""
+    collector, placed = tested.collector, [example for example in tested.examples if can_be_grounded(example)]
+    complete = all(collector.has(example.prompt, AttentionMap()) for example in placed)
+    found = {example.id: collector.read(example.prompt, AttentionMap()) for example in placed if complete}
+    maps = [found.get(example.id) for example in tested.examples]
+    return _quality(tested, [reply.answer for reply in tested.view().replies], maps, seed)
+
+
+def _picked_quality(tested: EvalSet, picks: Sequence[Pick], folds: list[int], seed: int) -> tuple[Estimates, Estimates]:
+    """How well the base model's confidence fits its answers, and all about the method's answers."""
+    answers, maps = [pick.reply.answer for pick in picks], [getattr(pick.reply, "attention", None) for pick in picks]
+    picked = replace(tested, labels=tested.judge(list(zip(tested.examples, answers, strict=True))))
+    answered = np.ones(len(picks), bool)
+    before = Outcomes([pick.base_confidence for pick in picks], tested.labels, answered, tested.groups, folds)
+    after = Outcomes([pick.confidence for pick in picks], picked.labels, answered, tested.groups, folds)
+    base, own = (estimate(outcomes, seed, ("h_score", "auroc")) for outcomes in (before, after))
+    gain = paired_difference(after, before, "accuracy", seed)
+    return base, _quality(picked, answers, maps, seed) | own | {"accuracy_gain": gain}
+
+
+def _quality(tested: EvalSet, answers: Sequence[str], maps: Sequence[Features | None], seed: int) -> Estimates:
+    """How good the answers themselves are: HonestVQA's tables 1, 2 and 6."""
+    overlaps = [token_f1(answer, example.answers) for example, answer in zip(tested.examples, answers, strict=True)]
+    columns: dict[str, Any] = {"accuracy": (tested.labels, tested.groups), "token_f1": (overlaps, tested.groups)}
+    placed = [
+        (grounding_iou(attention, example.region), example.group)
+        for example, attention in zip(tested.examples, maps, strict=True)
+        if attention is not None and example.region is not None
+    ]
+    if placed:
+        ious, groups = zip(*placed, strict=True)
+        columns |= {"iou": (ious, groups), "low_iou": (np.less(ious, LOW_IOU), groups)}
+    return {name: mean_estimate(values, groups, seed) for name, (values, groups) in columns.items()}

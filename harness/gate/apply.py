@@ -15,17 +15,17 @@ from harness.core.example import Example, Prompt
 from harness.core.files import as_paths
 from harness.core.hashing import digest
 from harness.core.media import Media, load_image
-from harness.core.method import Answers
+from harness.core.method import Answers, Method
 from harness.core.needs import GREEDY
 from harness.core.progress import log
 from harness.core.text import normalize
 from harness.data.near_duplicates import is_blank
 from harness.evaluate.dataset import read_values
-from harness.evidence import Collector, MemoryStore
+from harness.evidence import Backends, Collector, MemoryStore
 from harness.gate.certificate import Certificate, Drift
 from harness.gate.inputs import Document, document_of, find_documents
 from harness.gate.questions import OTHER, Question, review_cause
-from harness.gate.storage import OpenedGate, open_gate
+from harness.gate.storage import GateRecord, open_gate
 from harness.scoring import Labeller
 
 FIRST_DOCUMENTS = 8
@@ -78,10 +78,11 @@ class _Job:
 class Gate:
     """The model loads on the first question, and stays until `close`. Nothing is stored. Use it from one thread."""
 
-    def __init__(self, opened: OpenedGate) -> None:
-        self.record, self.method, self.backends = opened.record, opened.method, opened.backends
+    def __init__(self, record: GateRecord, method: Method | None, backends: Backends, void: str | None) -> None:
+        """Use `load`. There is no `method` if its code has changed, and no longer loads what was fitted."""
+        self.record, self.method, self.backends = record, method, backends
         self.backends.keep_loaded = True
-        self.void = opened.void
+        self.void = void
         """Why it accepts nothing, with the command that fits it again. `None` while its certificate holds."""
         self.drift = Drift(self.record.reference)
         self._labeller = Labeller("exact")  # only its extraction is used
@@ -100,7 +101,7 @@ class Gate:
     @classmethod
     def load(cls, path: Path | str, *, include_path: Iterable[Path | str] = (), **model: Any) -> Self:
         """`model` takes `device`, `batch_size`, and `model` or `model_args` to say where the same model is."""
-        return cls(open_gate(Path(path).expanduser(), as_paths(include_path), model))
+        return cls(*open_gate(Path(path).expanduser(), as_paths(include_path), model))
 
     @property
     def certificate(self) -> Certificate:

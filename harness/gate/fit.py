@@ -1,5 +1,6 @@
 """`harness gate fit`: fits a method on some documents, and certifies its threshold on others."""
 
+import dataclasses
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,35 +13,35 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from harness.core.errors import HarnessError, QuestionError
-from harness.core.example import Example, Split
+from harness.core.example import Example, Failure, Split
 from harness.core.files import check_writable
 from harness.core.hashing import digest, unit_hash
 from harness.core.media import Media, load_image
 from harness.core.method import Method
 from harness.core.progress import log, progress_bar
 from harness.core.text import normalize
-from harness.data import TaskData, load_task
+from harness.data import TaskData, find_selected
 from harness.data.near_duplicates import Ink, find_originals, is_blank
 from harness.data.selection import Folder
 from harness.data.splits import assign_groups
-from harness.evaluate.config import DataConfig, MethodEntry, MethodsConfig, PluginConfig
-from harness.evaluate.context import fine_tunes, labeller_of, select_methods, select_tasks, split_by_refusal
-from harness.evaluate.dataset import EvalSet, TaskVariant, answer_and_label
-from harness.evaluate.fit import Fitted, fit_method
+from harness.evaluate.config import GROUPS, DataConfig, PluginConfig, RunConfig, RunContext, fine_tunes, open_run
+from harness.evaluate.dataset import EvalSet, TaskVariant, answer_and_label, log_failures
+from harness.evaluate.fit import BOUNDS, Fitted, fit_method
 from harness.evaluate.results import versions
-from harness.evidence import Backends, Collector, MemoryStore, Store
+from harness.evidence import Collector, Store
 from harness.gate import storage
 from harness.gate.certificate import DELTA, Certificate, HeldOut, RiskTarget, find_thresholds
 from harness.gate.questions import Question, questions_of, review_cause
 from harness.llm import Role
-from harness.models import Backend, ModelConfig, find_backend
+from harness.models import Backend, ModelConfig
 from harness.models.checkpoint import LocalBackend
+from harness.scoring import find_scorer
 
 SELECTION_SHARE = 1 / 3
 """Of the documents that calibration leaves."""
 WHOLLY = 1 - 1e-9
 BLANK = ("(blank)",)
-"""Stands for the gold of a blank cell, since scorers need one. No answer to it counts as right."""
+"""Stands for the gold of a blank cell, since some methods learn from one. No answer to it counts as right."""
 
 
 class GateConfig(DataConfig, ModelConfig, PluginConfig):
@@ -77,21 +78,37 @@ class GateData:
     copies: int
 
 
+@dataclass(frozen=True)
+class _WhollyRight(TaskVariant):
+    """Only full marks are right. An answer that cannot be scored stays in as wrong, since `apply` may accept it."""
+
+    unscored: dict[str, Failure] = dataclasses.field(default_factory=dict)
+
+    def label(self, answers: Sequence[tuple[Example, str]]) -> list[float | Failure]:
+        scored = iter(self.labeller.label([pair for pair in answers if pair[0].answers is not BLANK]))
+        verdicts = [0.0 if example.answers is BLANK else next(scored) for example, _ in answers]
+        self.unscored.update({each.id: each for each in verdicts if isinstance(each, Failure)})
+        return [float(not isinstance(each, Failure) and each >= WHOLLY) for each in verdicts]
+
+
 def fit_gate(**settings: Any) -> Certificate:
     """The keywords are the flags. If the target cannot be certified, it raises `NotCertifiedError`."""
     config = GateConfig.parse({name: value for name, value in settings.items() if value is not None}, "gate settings")
     storage.check_place(config.output_path)
     check_writable(config.output_path.parent)
-    task, method, backends = _open(config)
+    context = _open(config)
+    [clean], [(method, _)], backends = context.tasks.values(), context.methods, context.collector.backends
     with closing(backends):
         basis = storage.evidence_basis(method, backends) | (inputs := storage.input_basis(backends))
-        data = _as_applied(task, config)
+        data = _as_applied(clean.task, config)
         places, splits = _split([example.group for example in data.examples], config)
-        labeller = labeller_of(task, config, config.include_path)
         # A key does not cover the libraries that make the model's input, so each such input has a store of its own.
         collector = Collector(backends, Store(config.cache_dir / "gates" / digest(inputs)[:16]), config.seed)
-        variant = TaskVariant(replace(task, examples=data.examples), labeller, [splits])
-        eval_set = _wholly_right(answer_and_label([variant], [method], collector)[0])
+        variant = _WhollyRight(replace(clean.task, examples=data.examples), clean.labeller, [splits])
+        eval_set = _without_repeats(answer_and_label([variant], [method], collector)[0])
+    unscored = [variant.unscored[example.id] for example in eval_set.examples if example.id in variant.unscored]
+    log_failures(unscored, "Not scored, so counted as wrong")
+    eval_set = replace(eval_set, failures=[*eval_set.failures, *unscored])
     fitted = fit_method(method, eval_set)
     held = _held_out(fitted, eval_set, places, data)
     questions = list(dict.fromkeys(data.questions[eval_set.examples[row].id] for row in eval_set.rows(0, "test")))
@@ -100,7 +117,7 @@ def fit_gate(**settings: Any) -> Certificate:
         method=method.name,
         questions=questions,
         certificate=(certificate := _certify(held, questions, eval_set, data.copies, config)),
-        basis=storage.code_basis(type(method), labeller.scorer) | basis,
+        basis=storage.code_basis(type(method), find_scorer(clean.task.scorer, config.include_path)) | basis,
         fit=storage.stored_flags(config.repeating(), config.output_path),
         reference={field: held.quantiles(field) for field in certificate.fields},
         versions=versions(),
@@ -132,24 +149,18 @@ def _certify(
     )
 
 
-def _open(config: GateConfig) -> tuple[TaskData, Method, Backends]:
-    """No model loads."""
-    chosen = MethodsConfig(
-        methods=[MethodEntry(method=config.method)], **config.model_dump(include={*PluginConfig.model_fields})
-    )
-    specs, tasks = select_methods(chosen, config.seed), select_tasks(config, config.include_path)
-    if len(tasks) != 1 or len(specs) != 1:
+def _open(config: GateConfig) -> RunContext:
+    """As a run of one method on one task, in one process as `apply` has it. No model loads."""
+    if config.method in (*GROUPS, *BOUNDS) or len(find_selected(config.tasks, config.include_path)) > 1:
         raise HarnessError("a gate is for one task and one method")
-    sampler = None if config.model in ("vllm", "openai") else "hf"  # as `apply` has it: one process
-    backend = find_backend(config.model_copy(update={"sampler": sampler}), config.cache_dir, config.include_path)
-    backends = Backends(backend, config, config.cache_dir, config.include_path)
-    method = split_by_refusal(specs, Collector(backends, MemoryStore()))[0][0].method
+    own = {"methods": [config.method], "sampler": None if config.model in ("vllm", "openai") else "hf"}
+    context = open_run(RunConfig(**config.model_dump(include=set(RunConfig.model_fields)) | own))
+    [clean], [(method, _)] = context.tasks.values(), context.methods
     if fine_tunes(method) or type(method).own_answers is not Method.own_answers:
         raise HarnessError(f"a gate cannot use {method.name}, which fine-tunes the model or gives other answers")
-    [task] = (load_task(each, config) for each in tasks.values())
-    if any(example.media.video for example in task.examples):
+    if any(example.media.video for example in clean.task.examples):
         raise HarnessError("a gate is for images, and this task has videos")
-    return task, method, backends
+    return context
 
 
 def _as_applied(task: TaskData, config: GateConfig) -> GateData:
@@ -203,13 +214,12 @@ def _compare_pages(examples: Sequence[Example]) -> tuple[dict[Media, Media], set
     return {media: media for media in printed} | {pages[row]: pages[first] for row, first in enumerate(found)}, blank
 
 
-def _wholly_right(eval_set: EvalSet) -> EvalSet:
-    """Labels become 0 or 1. A question that is repeated on the very same image counts once, as wrong if any is."""
+def _without_repeats(eval_set: EvalSet) -> EvalSet:
+    """A question that is repeated on the very same image counts once, as wrong if any is."""
     if not eval_set.examples:
         raise HarnessError("every question failed, so there is nothing to fit a gate on")
-    right = (eval_set.labels >= WHOLLY) & np.array([each.answers is not BLANK for each in eval_set.examples], bool)
-    worst = {eval_set.examples[row].prompt: row for row in np.argsort(~right, kind="stable").tolist()}
-    return replace(eval_set, labels=right.astype(np.float64)).take(sorted(worst.values()))
+    worst = {eval_set.examples[row].prompt: row for row in np.argsort(-eval_set.labels, kind="stable").tolist()}
+    return eval_set.take(sorted(worst.values()))
 
 
 def _split(groups: Sequence[str], config: GateConfig) -> tuple[dict[str, int], dict[str, Split]]:

@@ -7,8 +7,7 @@ import shlex
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,19 +26,20 @@ from harness.core.registry import find_methods
 from harness.core.schema import Settings
 from harness.data import find_tasks
 from harness.data.sheets import READERS
+from harness.evaluate.config import with_paths
 from harness.evidence import Backends, Collector, MemoryStore
 from harness.gate.certificate import Certificate
 from harness.gate.questions import RULE_VERSION, Question
 from harness.models import Backend, ModelConfig, find_backend
 from harness.models.documents import DocumentBackend
 from harness.models.registry import check_foreign_flags, find_backends
+from harness.report.commands import as_flags
 from harness.scoring import extraction
 from harness.scoring.scorers import Scorer, find_scorers
 
 GATE_FORMAT = 2
 GATE_FILE = "gate.json"
 METHOD_FILES = ("method.json", "method.safetensors")
-_PATH_FLAGS = ("tasks", "include_path", "data_dir", "questions")
 _EDITED = f"{GATE_FILE} was edited"
 
 
@@ -67,16 +67,6 @@ class GateRecord(Settings):
     method_digest: str = Field("0" * 16, pattern=r"^[0-9a-f]{16}$")
     seal: str = ""
     """A digest of all the rest, which shows an edit. It is no signature."""
-
-
-@dataclass(frozen=True)
-class OpenedGate:
-    record: GateRecord
-    method: Method | None
-    """`None` if its code has changed, and no longer loads what was fitted."""
-    backends: Backends
-    void: str | None
-    """Why the certificate no longer holds, with the command that fits it again."""
 
 
 def code_basis(method: type[Method], scorer: Scorer | None) -> dict[str, Any]:
@@ -139,11 +129,13 @@ def relative_to_gate(path: Path | str, folder: Path) -> str:
 
 
 def stored_flags(flags: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    return _with_paths(flags, lambda path: relative_to_gate(path, folder) if Path(path).exists() else path)
+    return with_paths(flags, lambda path: relative_to_gate(path, folder) if Path(path).exists() else path)
 
 
-def open_gate(folder: Path, include_path: Sequence[Path], given: Mapping[str, Any]) -> OpenedGate:
-    """`given` may say where the model now is, and how to run it."""
+def open_gate(
+    folder: Path, include_path: Sequence[Path], given: Mapping[str, Any]
+) -> tuple[GateRecord, Method | None, Backends, str | None]:
+    """The arguments of `Gate`. `given` may say where the model now is, and how to run it."""
     record, causes = _read(folder)
     if record.method not in (known := find_methods(include_path)):
         raise HarnessError(f"{unknown_name('method', record.method, known)}; install it, or give --include_path")
@@ -165,10 +157,8 @@ def open_gate(folder: Path, include_path: Sequence[Path], given: Mapping[str, An
     if not causes:
         changed += [name for name, value in (basis | input_basis(backends)).items() if record.basis.get(name) != value]
         causes += [f"{name} has changed" for name in changed]
-    if not causes:
-        return OpenedGate(record, method, backends, None)
-    command = _refit_command(record, folder, choice, include_path)
-    return OpenedGate(record, method, backends, f"the certificate is void, as {' and '.join(causes)}; refit: {command}")
+    void = f"the certificate is void, as {' and '.join(causes)}; refit: {_refit_command(record, folder, backends)}"
+    return record, method, backends, void if causes else None
 
 
 def _read(folder: Path) -> tuple[GateRecord, list[str]]:
@@ -203,7 +193,7 @@ def _from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     table = next((path for path in tables if path.suffix.lower() in (*READERS, ".yaml")), None)
     saved = json.loads((folder / f"method-{fields['method_digest']}" / METHOD_FILES[0]).read_bytes())["parameters"]
     documents = sum(certificate.documents.values())
-    decodings = [question["decoding"] for question in fields["questions"]]
+    decodings = [{key: value for key, value in each["decoding"].items() if value} for each in fields["questions"]]
     fit = {
         "tasks": [relative_to_gate(table, folder) if table else task if task in find_tasks() else f"{task}.csv"],
         "data_dir": copy,
@@ -257,55 +247,18 @@ def _changed_settings(model: GateModel, backend: Backend, *, refuse: bool) -> li
     return [f"the model's setting {key}" for key in changed]
 
 
-def _refit_command(record: GateRecord, folder: Path, choice: ModelConfig, include_path: Sequence[Path]) -> str:
-    flags = _with_paths(record.fit, lambda path: _from_gate(path, folder))
-    flags |= {"include_path": [*map(str, include_path)]} if include_path else {}
-    secret = {"base_url": "URL"} if {"@", "?"} & set(choice.model_args.get("base_url") or "") else {}
-    flags |= {
-        "model": choice.model,
-        "model_args": choice.model_args | secret,
-        "device": choice.device,
-        "output_path": folder,
+def _refit_command(record: GateRecord, folder: Path, backends: Backends) -> str:
+    """It goes into every decision, so a model argument that the backend does not show gets a placeholder."""
+    choice, shown = backends.config, backends.main.flags()["model_args"]
+    arguments = {
+        key: value if key == "pretrained" else shown.get(key, key.upper()) for key, value in choice.model_args.items()
     }
-    return shlex.join(
-        ["harness", "gate", "fit", *(word for key, value in flags.items() for word in _words(key, value))]
-    )
-
-
-def _words(key: str, value: Any) -> Iterator[str]:
-    if key == "method_args":
-        value = {f"{method}.{name}": each for method, own in value.items() for name, each in own.items()}
-    if isinstance(value, dict):
-        value = ",".join(
-            f"{name}={_as_typed(name, each)}" for name, each in value.items() if each != [] or name != "until"
-        )
-    elif key == "gemini":
-        value = ",".join(value) or "none"
-    if value is True:
-        yield f"--{key}"
-    elif value is not False and value not in (None, ""):
-        yield from (
-            word for each in (value if isinstance(value, list) else [value]) for word in (f"--{key}", str(each))
-        )
-
-
-def _as_typed(name: str, value: Any) -> str:
-    return (
-        " ".join(value)
-        if name == "omit" and isinstance(value, list)
-        else value
-        if isinstance(value, str)
-        else json.dumps(value)
-    )
-
-
-def _with_paths(flags: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    def changed(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: change(path) for name, path in value.items()}
-        return [*map(change, value)] if isinstance(value, list) else value and change(value)
-
-    return {key: changed(value) if key in _PATH_FLAGS else value for key, value in flags.items()}
+    flags = with_paths(record.fit, lambda path: _from_gate(path, folder))
+    flags |= {"include_path": [*map(str, backends.include_path)]} if backends.include_path else {}
+    flags |= {"model": choice.model, "model_args": arguments, "device": choice.device, "output_path": str(folder)}
+    if typed := as_flags(flags):
+        return f"harness gate fit {typed}"
+    return shlex.join(["python", "-c", f"import harness; print(harness.fit_gate(**{flags!r}).describe())"])
 
 
 def _from_gate(path: str, folder: Path) -> str:

@@ -1,6 +1,8 @@
 """Metrics, thresholds and intervals, from a method's confidences and the labels."""
 
-from harness.metrics.bootstrap import Interval, estimate, mean_estimate, paired_difference
+from harness.core.example import RIGHT
+from harness.core.result import Interval
+from harness.metrics.bootstrap import estimate, mean_estimate, paired_difference
 from harness.metrics.definitions import (
     METRICS,
     Metric,
@@ -12,7 +14,7 @@ from harness.metrics.definitions import (
     metric,
     tune_threshold,
 )
-from harness.metrics.outcomes import RIGHT, Outcomes
+from harness.metrics.outcomes import Outcomes
 
 __all__ = [
     "METRICS",

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from harness.core.result import Interval
 from harness.metrics.definitions import ERROR_TARGETS, METRICS, Limits, Metric, MetricError, find_metrics
 from harness.metrics.outcomes import Floats, Outcomes, Rows
 
@@ -19,14 +20,6 @@ TAIL = 0.025
 _TOO_FEW = 3  # groups to tell how much one can differ
 RESAMPLES = 1000
 _WEIGHTS_AT_ONCE = 2**17  # a megabyte: bounds the memory, and stays in the processor's cache
-
-
-class Interval(NamedTuple):
-    """`value` is `None` where the metric is undefined; the ends are also `None` with a single group."""
-
-    value: float | None
-    low: float | None
-    high: float | None
 
 
 class Resampled(NamedTuple):
@@ -50,13 +43,19 @@ def estimate(outcomes: Outcomes, seed: int = 0, names: Collection[str | Metric] 
     return {metric.name: _metric_interval(metric, rows, values[at]) for at, metric in enumerate(metrics)}
 
 
-def try_estimate(outcomes: Outcomes, metric: Metric, seed: int = 0) -> tuple[Interval, str | None]:
-    """For a plugin's metric, which must not cost the others: its interval, and why it has no value if it has none."""
-    try:
-        found = estimate(outcomes, seed, [metric])[metric.name]
-    except MetricError as error:
-        return _UNDEFINED, str(error)
-    return found, f"the metric {metric.name!r} gave NaN" if found.value is None and len(outcomes) else None
+def estimate_plugins(
+    outcomes: Outcomes, metrics: Mapping[str, Metric], seed: int = 0
+) -> tuple[dict[str, Interval], list[str]]:
+    """Those that are not built in, and why any of them has no value. One's fault does not cost the others."""
+    found, errors = {name: _UNDEFINED for name in metrics if name not in METRICS}, []
+    for name in found:
+        try:
+            found[name] = estimate(outcomes, seed, [metrics[name]])[name]
+            if found[name].value is None and len(outcomes):
+                errors.append(f"the metric {name!r} gave NaN")
+        except MetricError as error:
+            errors.append(str(error))
+    return found, errors
 
 
 def paired_difference(a: Outcomes, b: Outcomes, metric: str | Metric, seed: int = 0) -> Interval:

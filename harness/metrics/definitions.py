@@ -17,8 +17,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from harness.core.errors import HarnessError, one_line
+from harness.core.example import RIGHT
 from harness.core.registry import plugin_modules
-from harness.metrics.outcomes import RIGHT, Floats, Outcomes, Rows, Strata, as_columns, changes
+from harness.metrics.outcomes import Floats, Outcomes, Rows, Strata, as_columns, changes
 
 ECE_BINS = 10
 ERROR_TARGETS = {f"coverage_at_{percent}": percent / 100 for percent in (1, 5, 10)}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from harness.core.example import RIGHT as RIGHT
+from harness.core.example import RIGHT
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]

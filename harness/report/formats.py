@@ -11,8 +11,8 @@ from tabulate import tabulate
 from harness.core.errors import unknown_name
 from harness.core.progress import log
 from harness.core.result import Result
-from harness.metrics import METRICS, Interval, Outcomes, estimate, find_metrics
-from harness.metrics.bootstrap import try_estimate
+from harness.metrics import Interval, Outcomes, estimate, find_metrics
+from harness.metrics.bootstrap import estimate_plugins
 from harness.report.comparing import matrices
 from harness.report.escaping import for_latex, for_markdown, for_spreadsheet, for_terminal
 from harness.report.ranking import Ranking, ResultRow, method_name, rank
@@ -44,12 +44,10 @@ def render(results: Iterable[Result], format: str = "table", include_path: Itera
 
 def render_metrics(outcomes: Outcomes, as_json: bool = False, include_path: Iterable[Path | str] = ()) -> str:
     """Every metric of one set of outcomes."""
-    metrics = estimate(outcomes)
-    for name, metric in find_metrics(include_path).items():
-        if name not in METRICS:
-            metrics[name], error = try_estimate(outcomes, metric)
-            if error:
-                log.warning("%s", for_terminal(error))
+    plugins, errors = estimate_plugins(outcomes, find_metrics(include_path))
+    metrics = estimate(outcomes) | plugins
+    for error in errors:
+        log.warning("%s", for_terminal(error))
     if as_json:
         return json.dumps({name: interval._asdict() for name, interval in metrics.items()}, indent=2)
     rows = [[name, *map(number, interval)] for name, interval in metrics.items()]
@@ -165,7 +163,7 @@ def _record(ranking: Ranking, row: ResultRow) -> dict[str, Any]:
         "worse_than_chance": row.worse_than_chance,
         "accuracy_by_field": {field: part.mean for field, part in accuracy_by_field(result).items()} or None,
         "gap": (row.gap or Interval(None, None, None))._asdict(),
-        "metrics": {name: estimate.model_dump() for name, estimate in result.metrics.items()},
+        "metrics": {name: interval._asdict() for name, interval in result.metrics.items()},
         **({"metric_errors": row.metric_errors} if row.metric_errors else {}),
     }
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from harness.core.errors import HarnessError
 from harness.core.progress import log
-from harness.core.result import Estimate, Result
+from harness.core.result import Result
 from harness.core.tables import Row, read_table
 from harness.core.text import normalize
 from harness.metrics import METRICS, Outcomes, estimate
@@ -46,8 +46,7 @@ def with_metrics(result: Result, again: Collection[str] = ()) -> Result:
     if not (names := [name for name in METRICS if name not in result.metrics or name in again]):
         return result
     added = estimate(outcomes_of(result), result.identity.seed, names)
-    metrics = result.metrics | {name: Estimate(**interval._asdict()) for name, interval in added.items()}
-    return result.model_copy(update={"metrics": metrics})
+    return result.model_copy(update={"metrics": result.metrics | added})
 
 
 def outcomes_of(result: Result) -> Outcomes:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError
-from harness.core.result import Code, Estimate, Result
-from harness.metrics import METRICS, RIGHT, Interval, Metric, Outcomes, find_metrics
-from harness.metrics.bootstrap import gaps_to_first, resampled_a_acc, try_estimate
+from harness.core.result import Code, Result
+from harness.metrics import RIGHT, Interval, Metric, Outcomes, find_metrics
+from harness.metrics.bootstrap import estimate_plugins, gaps_to_first, resampled_a_acc
 from harness.report.loading import outcomes_of, with_metrics
 
 MIN_QUESTIONS = 30
@@ -183,10 +183,7 @@ def _ranking(title: str, comparable: list[Result], metrics: Mapping[str, Metric]
 
 def _row(result: Result, name: str, metrics: Mapping[str, Metric]) -> ResultRow:
     """A plugin's metric is computed afresh, so that no value outlives an edit of its code."""
-    plugins = [metric for metric in metrics.values() if metric.name not in METRICS]
-    tried = {metric.name: try_estimate(outcomes_of(result), metric, result.identity.seed) for metric in plugins}
-    added = {key: Estimate(**interval._asdict()) for key, (interval, _) in tried.items()}
-    errors = [error for _, error in tried.values() if error]
+    added, errors = estimate_plugins(outcomes_of(result), metrics, result.identity.seed)
     return ResultRow(result.model_copy(update={"metrics": result.metrics | added}), name, metric_errors=errors)
 
 

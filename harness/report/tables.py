@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple, TypeVar
 
-from harness.core.result import Cost, Estimate, Result
+from harness.core.result import Cost, Result
 from harness.metrics import METRICS, Interval, Metric
 from harness.report.comparing import MEANS, Matrix, MethodRow, outdated_note
 from harness.report.ranking import Ranking, ResultRow
@@ -114,7 +114,7 @@ def number_cell(value: float | None, *, strong: bool = False) -> Cell:
     return Cell(number(value), value, strong=strong)
 
 
-def interval_cell(estimate: Estimate | Interval | None) -> Cell:
+def interval_cell(estimate: Interval | None) -> Cell:
     if estimate is None or estimate.low is None or estimate.high is None:
         return number_cell(estimate.value if estimate else None)
     return Cell(number(estimate.value), estimate.value, (estimate.low, estimate.high))

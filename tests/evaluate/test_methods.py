@@ -8,7 +8,7 @@ import pytest
 import harness
 from harness.core.candidates import ForcedState, WordDistances
 from harness.evaluate import RunConfig
-from harness.evaluate.context import select_methods
+from harness.evaluate.config import select_methods
 from harness.metrics import grounding_iou
 from harness.models.hf import Tuner, lora
 from tests.projects import by_method, timeless

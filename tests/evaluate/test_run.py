@@ -12,7 +12,7 @@ import harness
 from harness.core.errors import QuestionError
 from harness.core.hashing import digest
 from harness.core.result import Result
-from harness.evaluate.results import BOUNDS
+from harness.evaluate.fit import BOUNDS
 from harness.metrics import tune_threshold
 from harness.models.chat import Chat
 from tests.projects import by_method, timeless
@@ -155,7 +155,7 @@ def test_bad_images_are_named_and_counted_and_the_rest_completes(project, cli):
     done = cli(*project.flags(methods="token_prob,svar", folds=2))
     assert done.status == 3
     assert "3.png" in done.err
-    assert "7.png" in done.err
+    assert "Failed (7/0, 7/1): 7.png" in done.err
     assert "76 questions tested" in done.out
     assert "4 failures" in done.out
     for result in harness.load_results(project.folder / "runs"):
@@ -168,6 +168,12 @@ def test_a_task_with_no_readable_image_still_reports(project, cli):
     done = cli(*project.flags(methods="all"))
     assert done.status == 3
     assert "80 failures" in done.out
+
+
+def test_each_failure_counts_even_when_no_file_is_there(project, cli):
+    for image in project.folder.glob("*.png"):
+        image.unlink()
+    assert "80 failures" in cli(*project.flags(methods="token_prob")).out
 
 
 @pytest.mark.parametrize(("methods", "status"), [("all", 0), ("token_prob,concat_hidden", 3)])

@@ -215,6 +215,28 @@ def test_a_bundle_gives_the_same_results_and_serves_new_methods(bundled, asked, 
         assert (done.status, message in done.err) == (2, True), done.err
 
 
+REGOLD = """
+from dataclasses import replace
+from harness.core.perturbation import Perturbation
+
+class Regold(Perturbation):
+    name = "regold"
+
+    def apply(self, example, seed):
+        return replace(example, answers=("something else",))
+"""
+
+
+def test_a_bundle_keeps_the_labels_of_a_perturbation_that_changes_the_gold_apart(project):
+    (project.folder / "regold.py").write_text(REGOLD)
+    settings, path = {"methods": "token_prob", "include_path": project.folder}, project.folder / "bundle.zip"
+    first = project.run(**settings, perturb="regold", limit=20, export=path)
+    assert find(first, "oracle").metrics["accuracy"].value > 0
+    assert find(first, "oracle", perturbation="regold").metrics["accuracy"].value == 0
+    again = harness.run(**settings, bundle=path, output_path=project.folder / "again")
+    assert timeless(again.results) == timeless(first.results)
+
+
 @pytest.mark.parametrize(
     ("folds", "splits"), [(1, ["rararrrerrra"]), (3, ["reraarrerrae", "ereeeeerraer", "rrrrrrraeerr"])]
 )

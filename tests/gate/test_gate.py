@@ -18,7 +18,7 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import unit_hash
 from harness.core.media import Media, load_image
 from harness.evaluate import RunConfig
-from harness.evaluate.context import open_run
+from harness.evaluate.config import open_run
 from harness.evaluate.dataset import answer_and_label
 from harness.gate import Gate, NotCertifiedError
 from harness.gate.certificate import HeldOut

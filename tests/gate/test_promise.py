@@ -1,5 +1,6 @@
 """What a certificate covers, and what voids it."""
 
+import math
 import shlex
 import shutil
 import sys
@@ -15,6 +16,7 @@ from harness.core.errors import HarnessError
 from harness.core.registry import FILE_MODULES
 from harness.gate import NotCertifiedError
 from harness.gate.certificate import Drift, HeldOut, RiskTarget, find_thresholds
+from harness.scoring import find_scorer
 from tests.documents.conftest import checkpoint  # noqa: F401
 from tests.gate.conftest import said
 from tests.pictures import invoice, rescan, sign
@@ -137,7 +139,9 @@ def assert_void_until_refitted(desk, cli, cause, **settings):
         [decision] = gate.apply(desk.scan(7))
     assert (decision.answer, decision.accepted, decision.certified) == ("7", False, False)
     assert cause in decision.cause
-    assert cli(*shlex.split(decision.cause.partition("refit: harness ")[2])).status == 0
+    assert desk.server.url not in decision.cause
+    command = decision.cause.partition("refit: harness ")[2].replace("BASE_URL", desk.server.url)
+    assert cli(*shlex.split(command)).status == 0
     with closing(desk.load(**settings)) as gate:
         assert gate.ask(desk.scan(7), "total").accepted
         return gate.certificate
@@ -159,6 +163,39 @@ def test_an_edit_voids_a_gate(desk, cli, change):
     assert desk.load().void is None
     desk.edit(change)
     assert assert_void_until_refitted(desk, cli, "gate.json was edited") == first
+
+
+def test_the_date_order_decides_the_certificate_and_survives_a_refit(desk, cli):
+    rows = [("image", "total"), *((desk.scan(number), "2031-02-03") for number in range(100, 160))]
+    desk.reply = lambda number, _: said("7" if number == 7 else "02/03/31")
+    with pytest.raises(NotCertifiedError, match="a better model"):
+        desk.fit(rows, date_order="dmy")
+    first = desk.fit(rows, date_order="mdy")
+    desk.edit(lambda record: record.pop("seal"))
+    assert assert_void_until_refitted(desk, cli, "--date_order mdy") == first
+    desk.edit(lambda record: record["fit"].update(date_order="dmy"))
+    assert "gate.json was edited" in desk.load().void
+
+
+def test_a_setting_that_no_flag_carries_is_refitted_from_python(desk):
+    first = desk.fit(gen_kwargs={"until": [",a=b"]})
+    desk.edit(lambda record: record.pop("seal"))
+    python, option, code = shlex.split(desk.load().void.partition("refit: ")[2])
+    assert (python, option) == ("python", "-c")
+    exec(code.replace("BASE_URL", desk.server.url))
+    assert (desk.load().void, desk.load().certificate) == (None, first)
+
+
+def test_blanks_and_answers_that_the_scorer_fails_on_count_as_wrong(desk, monkeypatch):
+    """Were they left out as failures, the rest would certify a gate that accepts them."""
+    scorer = type(find_scorer("field"))
+    monkeypatch.setattr(scorer, "score", lambda _, said, golds, __: 1 if (said + golds[0]).isdigit() else math.nan)
+    with pytest.raises(NotCertifiedError, match="invents an answer for po"):
+        desk.fit([("image", "po"), *((desk.scan(number), number if number % 2 else "") for number in NUMBERS)])
+    desk.reply = lambda number, _: said(str(number) if number % 2 else "junk")
+    with pytest.raises(NotCertifiedError):
+        desk.fit(cache_dir="other")
+    assert desk.fit(cache_dir="other", max_error=0.9).failures == 30
 
 
 @pytest.mark.parametrize(

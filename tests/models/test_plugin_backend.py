@@ -123,7 +123,10 @@ def test_it_serves_a_gate(plugin):
         decisions = [gate.ask(f"{number}.png", "total") for number in (7, 20)]
     assert (decisions[0].answer, decisions[0].accepted) == ("7", True)
     assert (decisions[1].answer, decisions[1].confidence < decisions[0].confidence) == ("unclear", True)
-    assert_no_secret(fitted.out, fitted.err)
+    plugin.edit("return Reply(", "return None or Reply(")
+    void = plugin.cli("gate", "apply", "gate", "7.png", "-o", "decisions.csv", *plugin.flags())
+    assert "--model_args version=v2,key=KEY" in Path("decisions.csv").read_text()
+    assert_no_secret(fitted.out, fitted.err, void.out, void.err)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.evaluate import RunConfig, evaluate
-from harness.evaluate.context import select_methods
+from harness.evaluate.config import select_methods
 from tests.benchmarks.layouts import invented
 from tests.documents.tiny import save
 from tests.synthesis.conftest import write_copy

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from harness.core.errors import HarnessError
-from harness.core.result import Estimate
+from harness.core.result import Interval
 from harness.metrics import METRICS
 from harness.report import FORMATS, load_results, render
 from harness.report.escaping import for_markdown
@@ -183,7 +183,7 @@ def test_a_missing_metric_is_computed_and_an_unknown_one_is_kept(tmp_path):
 
 def test_a_result_of_format_1_gets_no_made_up_value_and_shows_no_false_certainty(tmp_path):
     result = make_result("probe", labels=[1] * 5, group_size=1, format=1)
-    stored = {"accuracy": Estimate(value=1, low=1, high=1)}
+    stored = {"accuracy": Interval(value=1, low=1, high=1)}
     (loaded,) = load_results(result.model_copy(update={"metrics": stored}).write(tmp_path))
     assert (loaded.metrics["accuracy"], loaded.metrics["auroc_within"].value) == (stored["accuracy"], None)
     for words in ("Accuracy 1.000 (.48-1.0)", "Made before results had dates", "do not record each question's field"):

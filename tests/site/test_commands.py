@@ -8,8 +8,9 @@ import yaml
 from harness.cli import Parser
 from harness.cli.options import add_run_arguments
 from harness.evaluate import RunConfig
-from harness.evaluate.context import select_methods
-from harness.report.site.commands import command, repeat
+from harness.evaluate.config import select_methods
+from harness.models.openai.arguments import OpenAIArguments
+from harness.report.commands import command, repeat
 
 MACHINE_SETTINGS = {
     "output_path",
@@ -82,6 +83,12 @@ def test_what_no_flag_carries_goes_by_config(config):
     printf, _, text, *rest = shlex.split(command(config))
     assert [printf, *rest] == ["printf", "|", "harness", "run", "--config", "/dev/stdin"]
     assert yaml.safe_load(text) == config
+
+
+def test_a_servers_lists_and_objects_are_typed_as_it_reads_them():
+    arguments = {"pretrained": "reader", "omit": ["seed", "stop"], "extra_body": {"top_k": 1, "rate": 1e-05}}
+    typed = parsed(command({"model_args": arguments})).model_args
+    assert OpenAIArguments.read(typed) == OpenAIArguments.read(arguments)
 
 
 def test_the_commands_of_a_study_cover_its_results(results):

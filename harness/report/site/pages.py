@@ -12,10 +12,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.core.hashing import digest
 from harness.metrics import METRICS
-from harness.report import comparing, formats, tables
+from harness.report import commands, comparing, formats, tables
 from harness.report.comparing import MethodRow, Overall, PerturbationStudy, Source
 from harness.report.ranking import Ranking, age_order
-from harness.report.site import charts, commands, figures, samples
+from harness.report.site import charts, figures, samples
 from harness.report.tables import (
     METHOD,
     RANK,

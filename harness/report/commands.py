@@ -1,4 +1,4 @@
-"""The shell commands that repeat results, from the settings that each records."""
+"""Settings as shell commands: those that repeat results, and the flags that fit a gate again."""
 
 import json
 import re
@@ -14,26 +14,20 @@ from harness.report.ranking import Ranking
 
 Config = dict[str, Any]
 
+_SWITCHES = ("cross", "per_field")
 _SINGLE = (
-    "model",
-    "sampler",
-    "data_name",
-    "limit",
-    "folds",
-    "group_by",
-    "seed",
-    "scorer",
-    "date_order",
-    "questions",
-    "gemini_model",
+    *("model", "sampler", "device", "output_path"),
+    *("data_name", "limit", "folds", "group_by", "seed", "scorer", "date_order", "questions", "gemini_model"),
+    *("method", "max_error", "blanks", "calibration_share"),
 )
+_TYPED_AS_JSON = ("until", "extra_body", "chat_template_kwargs")
 _ORDER = ("tasks", "data_dir", "model", "model_args")
 _MISREAD = re.compile(r",\s*([\w.-]+\s*=|$)|^ | $")
 """What `KEY=VALUE,…` would split or trim."""
 
 
 class _NoFlagError(Exception):
-    """A setting that no flag carries unchanged."""
+    pass
 
 
 def repeat(results: Iterable[Result]) -> list[str]:
@@ -53,11 +47,18 @@ def repeat_tables(rankings: Iterable[Ranking]) -> list[str]:
 
 def command(config: Config) -> str:
     """With flags where they can say it, and otherwise with `--config`."""
+    if (flags := as_flags(config)) is None:
+        return f"printf %s {shlex.quote(_yaml(config))} | harness run --config /dev/stdin"
+    return f"harness run {flags}"
+
+
+def as_flags(config: Config) -> str | None:
+    """Quoted for a shell. `None` if some setting has no flag that carries it unchanged."""
     keys = sorted(config, key=lambda key: _ORDER.index(key) if key in _ORDER else len(_ORDER))
     try:
-        return " ".join(["harness run", *(flag for key in keys for flag in _flags(key, config[key]))])
+        return " ".join(flag for key in keys if config[key] is not None for flag in _flags(key, config[key]))
     except _NoFlagError:
-        return f"printf %s {shlex.quote(_yaml(config))} | harness run --config /dev/stdin"
+        return None
 
 
 def _shared(config: Config) -> Config:
@@ -80,10 +81,8 @@ def _joined(configs: list[Config]) -> Iterator[Config]:
 
 
 def _flags(key: str, value: Any) -> list[str]:
-    if key == "cross":
-        return ["--cross"] if value else []
-    if value is None:
-        return []
+    if key in _SWITCHES:
+        return [f"--{key}"] if value else []
     return [f"--{key}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}" for text in _values(key, value)]
 
 
@@ -99,7 +98,7 @@ def _values(key: str, value: Any) -> list[str]:
             return _pairs({name: _setting(name, each) for name, each in value.items()})
         case "method_args", dict():
             return _pairs({f"{method}.{name}": _parameter(own[name]) for method, own in value.items() for name in own})
-        case _, (str() | int()) if key in _SINGLE:
+        case _, (str() | int() | float()) if key in _SINGLE:
             return [str(value)]
     raise _NoFlagError
 
@@ -115,8 +114,10 @@ def _pairs(values: Mapping[str, str]) -> list[str]:
 
 
 def _setting(name: str, value: Any) -> str:
-    if name == "until" and isinstance(value, list) and value:
+    if name in _TYPED_AS_JSON and isinstance(value, list | dict) and value:
         return json.dumps(value)
+    if name == "omit" and isinstance(value, list):
+        return " ".join(map(str, value))
     if name == "until" or not isinstance(value, str | int | float):
         raise _NoFlagError
     return value if isinstance(value, str) else json.dumps(value)
