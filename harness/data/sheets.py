@@ -176,7 +176,7 @@ def _text(value: object) -> str:
         case float():
             return _text(Decimal(repr(value)).normalize())
         case Decimal():
-            return "" if value.is_nan() else f"{value:f}"
+            return "" if value.is_nan() else f"{value:f}".replace("Infinity", "inf")  # as pandas writes it
         case datetime():
             return str(value.replace(tzinfo=None)).removesuffix(" 00:00:00")
     return str(value).strip()

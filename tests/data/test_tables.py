@@ -347,6 +347,14 @@ def test_a_gold_that_nothing_can_match_is_refused(folder, cell, cause):
         load(one_cell(folder, "due date", cell))
 
 
+def test_an_infinite_number_is_refused_and_the_word_is_not(folder):
+    line = '{"image": "scans/a.png", "price": %s}'
+    for path in (write(folder, line % "Infinity", "t.jsonl"), parquet(folder, {"image": ["a"], "price": [-1e999]})):
+        with pytest.raises(HarnessError, match="inf' is a program's word"):
+            load(path)
+    assert load(write(folder, line % '"Infinity"', "t.jsonl")).examples[0].answers == ("Infinity",)
+
+
 ACCOUNTING = '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)'
 MOMENT = datetime(2031, 2, 3, 16, 5, 9)
 
