@@ -1,6 +1,7 @@
 """Reads a date, in the official languages of most countries. Their words come from dateparser and Babel."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cache, lru_cache
 from importlib import import_module
-from itertools import product
+from itertools import groupby, product
 from typing import Any, Literal, NamedTuple, get_args
 
 from harness.core.text import normalize, plain_numbers
@@ -24,15 +25,20 @@ _LONGEST_NAME = 4
 _CENTURY_PIVOT = 50
 _LEAP_YEAR = 2000
 _BUDDHIST_ERA = 543
-_MORE_FILLERS = {"th": ["พ.ศ."], "zh": ["号"], "es": ["º"], "pt": ["º"], "it": ["º"]}
+_ERAS = {"令和": 2018, "r": 2018, "平成": 1988, "h": 1988, "昭和": 1925, "民國": 1911, "民国": 1911, "": 1911}
+"""The year before each era's first, in Japan and Taiwan."""
+_MORE_FILLERS = {"th": "พ.ศ.", "zh": "号", "es": "º ° ro", "pt": "º °", "it": "º °", "de": "den", "en": "day"}
 
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
-_PART = re.compile(r"\d+|(?<=\d)[年月日号년월일]|[^\d\s.,/'\"()\[\]*:-]+")
+_PART = re.compile(r"\d+|(?<=\d)[年月日号년월일]|[^\d\s.,/'\"«»()\[\]*:-]+")
+_ERA_YEAR = re.compile(rf"^(?:中華)?({'|'.join(filter(None, _ERAS))}|(?=1\d\d ?年)) ?(\d{{1,3}}|元)(?= ?年|\.\d+\.\d)")
 _TIME = re.compile(
-    r"(?:,? (?:at |- )?|(?<=\d)t)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.0+)?)?"
-    r"(?: ?(?P<half>[ap])\.?m)?(?: ?(?P<zone>z|utc|[+-]\d\d:?\d\d))?\.?$"
+    r"(?:,? (?:at |à |às |a las |um |- )?|(?<=\d)t|(?<=[日일)]))(?P<hour>\d\d?)[:h時时](?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d)(?:\.0+)?)?(?: ?(?:(?P<half>[ap])\.?m|uhr|hrs|h|分))?"
+    r"(?: ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?))?\.?$"
 )
+_TIME_FIRST = re.compile(r"^(\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?),? (.+)")
 
 
 class Date(NamedTuple):
@@ -49,15 +55,16 @@ Readings = Mapping[str, Date]
 
 @lru_cache(maxsize=4096)
 def read_dates(text: str) -> Readings:
-    """Empty unless the whole of `text` is a date, perhaps with a time after it."""
+    """Empty unless the whole of `text` is a date, perhaps with a time."""
     if len(text) > _MAX_CHARACTERS:
         return {}
     text, time = _without_time(normalize(plain_numbers(text)))
-    parts = _PART.findall(text)
+    text = _ERA_YEAR.sub(lambda year: str(_ERAS[year[1]] + int(year[2].replace("元", "1"))), text)
+    parts = _parts(text)
     numbers = [part for part in parts if part.isdecimal()]
     if not 1 <= len(numbers) <= 3 or re.search(r"\d:\d|^-", text):
         return {}
-    if (words := _read_words(tuple(part for part in parts if not part.isdecimal()), text)) is None:
+    if (words := _read_words(parts, text)) is None:
         return {}
     readings = {}
     for order, layout in (_named_layouts(text, numbers, words) if words.month else _layouts(numbers, words)).items():
@@ -75,7 +82,8 @@ def date_under(readings: Readings, order: str) -> Date | None:
 
 
 def _without_time(text: str) -> tuple[str, str]:
-    if ":" not in text or not (time := _TIME.search(text)):
+    text = _TIME_FIRST.sub(r"\2 \1", text)
+    if not (time := _TIME.search(text)):
         return text, ""
     hour = int(time["hour"])
     if time["half"] and hour <= 12:
@@ -144,15 +152,16 @@ def _date(layout: Layout, words: _Words) -> Date:
 
 
 def _full_year(digits: str, language: str) -> int:
-    year = int(digits)
+    """Thai years are Buddhist, and so is any from 2500 to 2599."""
+    year, thai = int(digits), language == "th"
     if len(digits) == 2:
-        return year + (2000 if year < _CENTURY_PIVOT else 1900)
-    return year - _BUDDHIST_ERA if language == "th" and year >= 1900 + _BUDDHIST_ERA else year
+        year += 2000 if year < _CENTURY_PIVOT else 2500 if thai else 1900
+    return year - _BUDDHIST_ERA if year // 100 == 25 or (thai and year >= 1900 + _BUDDHIST_ERA) else year
 
 
 @dataclass(frozen=True)
 class _Language:
-    """Its words are normalised, with no spaces or dots."""
+    """Its words are normalised, with no spaces, dots or accents."""
 
     name: str
     order: str
@@ -161,6 +170,8 @@ class _Language:
     month_labels: set[str]
     fillers: set[str]
     dot_after_day: bool
+    printed: set[str]
+    """The month names that its standard date formats use."""
 
     def read(self, words: list[str], text: str) -> _Words | None:
         """The last month name is the month, since "mar" may be Tuesday too."""
@@ -182,19 +193,19 @@ class _Language:
         return _Words(self.name, None, weekday, self.order if labelled else None)
 
 
-def _read_words(parts: tuple[str, ...], text: str) -> _Words | None:
-    if not parts:
+def _read_words(parts: list[str], text: str) -> _Words | None:
+    words = [word for is_number, run in groupby(parts, str.isdecimal) if not is_number for word in _joined(list(run))]
+    if not words:
         return _Words()
-    words = list(_joined(parts))
     languages = min((_languages_by_word().get(word, []) for word in words), key=len)
     found = [(language, read) for language in languages if (read := language.read(words, text))]
     if len({read.month for _, read in found} - {None}) > 1:  # listopada is November in Polish, and October in Croatian
         dotted = bool(re.search(r"\b\d\d?\.", text))
-        found.sort(key=lambda pair: pair[0].dot_after_day != dotted)
+        found.sort(key=lambda pair: (pair[0].dot_after_day != dotted, pair[0].printed.isdisjoint(words)))
     return min((read for _, read in found), key=lambda read: not (read.month or read.order), default=None)
 
 
-def _joined(parts: tuple[str, ...]) -> Iterator[str]:
+def _joined(parts: list[str]) -> Iterator[str]:
     """The parts of one name as one word."""
     known = _languages_by_word()
     while parts:
@@ -235,7 +246,8 @@ def _language(name: str) -> _Language:
     months += [(prefix + word, number) for prefix in prefixes for word, number in months]
     labels = [word for key in ("year", "month", "day") for word in info.get(key, ())] if name != "en" else []
     literals = [word for pattern in patterns for word in re.split(r"%\(\w+\)s| ", pattern)]
-    eras = [locale.eras["abbreviated"][1], *_MORE_FILLERS.get(name, ())]
+    eras = [locale.eras["abbreviated"][1], *_MORE_FILLERS.get(name, "").split()]
+    widths = ("wide", "abbreviated") if "%(MMM)s" in "".join(patterns) else ("wide",)
     return _Language(
         name=name,
         order=info["date_order"].lower(),
@@ -244,6 +256,7 @@ def _language(name: str) -> _Language:
         month_labels=set(map(_word, info.get("month", ()))),
         fillers=set(map(_word, [*info.get("skip", ()), *labels, *literals, *eras])) - {"", "@", "|", ";"},
         dot_after_day="d." in locale.date_formats["long"].pattern,
+        printed={_word(word) for width in widths for word in locale.months["format"][width].values()},
     )
 
 
@@ -259,4 +272,10 @@ def _by_word(names: Iterable[tuple[str, int]]) -> dict[str, int]:
 
 
 def _word(name: str) -> str:
-    return "".join(_PART.findall(normalize(name)))
+    return "".join(_parts(normalize(name)))
+
+
+def _parts(text: str) -> list[str]:
+    """Without accents, which tills and capitals leave out."""
+    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text)).replace("ı", "i")
+    return _PART.findall(unicodedata.normalize("NFC", bare))

@@ -24,7 +24,10 @@ _MEANINGFUL_MARKS = "%‰+<>=±×÷≤≥^~&"
 _GREEK_IN_CAPITALS = str.maketrans("άέήίόύώΐΰ", "αεηιουωϊϋ")
 
 _QUOTED = re.compile(r"""(?<!\w)(["'])(.{1,200}?)\1(?!\w)""")
-_ADDRESS = re.compile(r"\w@[\w-]+\.[a-z]|://|\bwww\.|^[\w.-]+\.(?:com|org|net|edu|gov)\.?$")
+_ADDRESS = re.compile(
+    r"\w@[\w-]+\.[a-z]|://|\bwww\.|^@\w|^\d{1,3}(?:\.\d{1,3}){3}$"
+    r"|^\w[\w.-]*\.(?:com|org|net|edu|gov|info|(?<=...\.)(?!co\b)[a-z]{2}|pdf|docx?|xlsx?|csv|txt|jpe?g|png)(?:/\S*|\.)?$"
+)
 _TOKEN = re.compile(
     r"""
       (?<![\d.]) \d+ \. \d{1,3} (?! \.?\d | \ ?[ap]\.?m\b )  # a decimal, unlike 1.2.3 or 9.30 pm
@@ -32,10 +35,10 @@ _TOKEN = re.compile(
     | \d+
     | (?<!\w) (?<!\d\ ) - (?= [$€£¥]? \d )                   # a minus sign, unlike a hyphen
     | ^ - (?= [^\W\d]{1,3} \ ? [$€£¥]? \d )                  # -XY 12
-    | (?<=\d[.,]\d\d) - $                                    # total 12.50-
-    | \( (?= [$€£¥]? \d{1,3} (?: ,\d{3} )* (?: ,\d{3} | \.\d+ ) \) )  # a loss: (1,240)
-    | (?<=\d) (?: " | '(?!s) )                               # inches and feet, unlike 1990's
-    | (?<=\b[a-z]) [-\#] $                                   # A- and C#
+    | (?: (?<=\d[.,]\d\d) | (?<=[$€£¥]) ) - (?= \ ?[$€£¥]? $ ) # total 12.50-
+    | \( (?= \d{1,3} (?: [.,]\d+ )+ \ ?[$€£¥%]? \) | [$€£¥] \d [\d.,]* \) ) | (?<=[$€£¥]) \( (?=\d)  # a loss
+    | (?<=\d) (?: " | '(?!s) | °$ | \*(?=\d) )               # inches and feet, unlike 1990's
+    | (?: (?<=\b[a-z]) | (?<=\b[a-z]{2}) ) [-\#] $           # A-, AB- and C#
     | (?P<other> . )
     """,
     re.VERBOSE,
@@ -43,13 +46,29 @@ _TOKEN = re.compile(
 
 # Amounts.
 _MAX_CHARACTERS = 100
-_MORE_SPELLINGS = {"CNY": "RMB 元", "TWD": "元", "CHF": "SFr", "THB": "บาท", "UAH": "грн", "RUB": "р", "VND": "VNĐ"}
+_MORE_SPELLINGS = {
+    **{"AED": "Dh Dhs", "BRL": "reais", "CAD": "CDN$ CAN$", "CHF": "SFr", "CNY": "RMB 元 圆", "DZD": "DA"},
+    **{"EGP": "E£", "GBP": "stg sterling poundssterling", "GHS": "GH¢", "HRK": "kn", "ILS": 'NIS ש"ח ש״ח'},
+    **{"INR": "रु Re", "KES": "KShs", "KZT": "тг", "MAD": "DH Dhs", "MMK": "Ks", "MXN": "MN", "NGN": "N"},
+    **{"PLN": "zl złotych", "RUB": "р", "THB": "บาท", "TWD": "元 圓 NT", "UAH": "грн", "USD": "U$S U$D"},
+    **{"UZS": "so'm сум", "VND": "VNĐ đồng"},
+}
 """Common ones that neither library ties to their currency."""
 _ALSO_WORDS = {"all", "amd", "bob", "cup", "gel", "mop", "pen", "sos", "top"}
 _CLOSED_BY_A_DASH = {"JPY", "KRW"}
 
 _AMOUNT = re.compile(r"(?P<before>\D*?)(?P<number>\d[\d.,' ]*\d|\d|(?<![^\W\d])\.\d+)(?P<after>\D*)")
 _CLOSING_DASH = re.compile(r"^ ?[.,:/] ?(?:-+|=)")
+_RESPELLINGS = {
+    r"^([\"'])(.*)\1\.?$": r"\2",
+    r"^[*=: ]+|[.,]*[*=: ]*$": "",
+    r"(?<=\d)([€$]) ?(\d\d)$": r",\2\1",  # 35€99
+    r"(?<=\.\d{3}),-+": ",00",  # 1.899,-
+    r"(?<=\d)·(?=\d\d$)": ".",  # £4·20
+    r"(?<=\d)ー$": "-",
+    r"(?<=[元円圆圓])[整正也]$|(?<=/-) ?(?i:only)$|^金(?=\d.*円)": "",  # these guard a cheque against additions
+}
+_SCALE = re.compile(r"(?:thousand|[mb]illion|mn|bn|bps|pp|[kmx])s?", re.IGNORECASE)
 _MINUS = "-▲△"
 _THOUSANDS_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _NUMBER_FORMS = tuple(
@@ -74,10 +93,10 @@ class Amount:
     """Any other text after the number, normalised."""
 
     def value(self, decimal_comma: bool = False) -> Decimal | None:
-        """`None` for a bare 1.250, unless the field is known to have a decimal comma."""
+        """`None` for 1.250 with no currency or measure, unless the field is known to have a decimal comma."""
         number = self.number
         if unclear := _THOUSANDS_OR_DECIMAL.fullmatch(number):
-            if unclear[1] == "." and not (decimal_comma or self.currencies or self.unit):
+            if unclear[1] == "." and not (decimal_comma or self.currencies or _key(self.unit) in _money().units):
                 return None
             number = number.replace(unclear[1], "" if self._groups(unclear[1], decimal_comma) else ".")
         whole, fraction = _split(number) or ("", "")
@@ -168,7 +187,7 @@ def _tokens(text: str) -> list[str]:
     """Whole numbers, single letters and the marks that carry meaning. Spacing and other punctuation go."""
     text = _QUOTED.sub(r"\2", re.sub(r"^\+(?=\d)", "", text.replace("''", '"')))
     marks = _MEANINGFUL_MARKS
-    if re.fullmatch(r"\d+ ?(?:: ?\d+|/ ?\d+(?: \D+)?)", text):  # a fraction is neither a time nor a range
+    if re.fullmatch(r"\d+ ?(?:: ?\d+|/ ?\d+\D*)", text):  # a fraction is neither a time nor a range
         marks += "/:"
     if _ADDRESS.search(text := text.replace(" @ ", "@")):
         text = " ".join(map(_spelt_out, text.split()))
@@ -200,9 +219,9 @@ def parse_amount(text: str) -> Amount | None:
     """The amount that the whole of `text` states. An identifier such as "007" or "INV-7" states none."""
     if len(text) > _MAX_CHARACTERS:
         return None
-    text = re.sub(r"^([\"'])(.*)\1\.?$", r"\2", plain_numbers(text)).strip("*=: ").rstrip(".,")
-    text = re.sub(r"(?<=\d)([€$])(\d\d)$", r",\2\1", text)  # 35€99
-    text = re.sub(r"(?<=\.\d{3}),-+", ",00", text)  # 1.899,-
+    text = plain_numbers(text)
+    for pattern, replacement in _RESPELLINGS.items():
+        text = re.sub(pattern, replacement, text)
     if re.fullmatch(r"-?\d(?:\.\d+)?[eE][+-]\d\d?", text):
         text = f"{Decimal(text):f}"
     if not (match := _AMOUNT.fullmatch(text)):
@@ -217,12 +236,14 @@ def parse_amount(text: str) -> Amount | None:
     currencies = _currencies_before(first, number, glued=before.endswith(first))
     if first and not currencies:
         return None
-    if (named := _currencies_after(last, number)) and (not currencies or named & currencies):
+    named = _currencies_after(last, number) or _currencies_after(last and first and last + first, number)  # $5 US
+    if named and (not currencies or named & currencies):
         currencies, last = named & currencies or named, ""
     # Tills print a minus after the number, and accounts put a loss in brackets. A Japanese price ends in a dash.
     trailing = "-" in (after[:1], after[-1:]) and last in ("", "%")
     closed = "." not in number and bool(currencies & _CLOSED_BY_A_DASH)
-    aside = number.isdecimal() and not currencies and (last[:1].isalpha() or re.fullmatch(r"(19|20)\d\d", number))
+    counted = last[:1].isalpha() and not _SCALE.fullmatch(last)
+    aside = number.isdecimal() and not currencies and (counted or re.fullmatch(r"(19|20)\d\d", number))
     negative = before.strip("+ ") != first and bool(set(before) & set(_MINUS))
     return Amount(
         number, negative or (trailing and not closed) or (bracketed and not aside), currencies, normalize(last)
@@ -250,7 +271,8 @@ def _currencies_before(text: str, number: str, glued: bool) -> frozenset[str]:
         is_code = key.isascii() and glued and not text.endswith((".", ":")) and key not in money.glued
         if is_code or _is_weak(key):
             return frozenset()
-    return money.by_symbol.get(key) or _named_twice(key)
+    by_name = money.by_name if re.search(r"[.,]\d\d$", number) else {}
+    return money.by_symbol.get(key) or by_name.get(key) or _named_twice(key)
 
 
 def _currencies_after(text: str, number: str) -> frozenset[str]:
@@ -273,13 +295,9 @@ def _is_weak(key: str) -> bool:
 def _named_twice(key: str) -> frozenset[str]:
     """A code and a sign together, as in "USD $"."""
     for code, sign in ((key[:3], key[3:]), (key[-3:], key[:-3])):
-        if _has_sign(sign) and code.upper() in _money().by_symbol.get(sign, ()):
+        if code.upper() in _money().by_symbol.get(sign, ()):
             return frozenset([code.upper()])
     return frozenset()
-
-
-def _has_sign(text: str) -> bool:
-    return any(unicodedata.category(character) == "Sc" for character in text)
 
 
 def _key(spelling: str) -> str:
@@ -313,7 +331,7 @@ def _money() -> _Money:
     glued, dotted = set(CURRENCIES), {code for code in CURRENCIES if not get_currency_precision(code)}
     for locale, own in _countries():
         for code, symbol in locale.currency_symbols.items():
-            if code in (*own, "USD", "EUR") or _has_sign(symbol):
+            if code in (*own, "USD", "EUR") or "Sc" in map(unicodedata.category, symbol):
                 symbols[code].add(symbol)
         for code in own:
             symbols[code].add(code)
@@ -323,13 +341,15 @@ def _money() -> _Money:
                 glued.add(locale.currency_symbols.get(code, code))
             if locale.number_symbols["latn"]["decimal"] == ",":
                 dotted.add(code)
+    by_name = _by_key(names)
+    others = {key: by_name.get(key, frozenset([key])) for key in map(_key, SAFE_CURRENCY_SYMBOLS)}
     return _Money(
-        by_symbol=_by_key({symbol: {symbol} for symbol in SAFE_CURRENCY_SYMBOLS}) | _by_key(symbols),
-        by_name=_by_key(names),
+        by_symbol=others | _by_key(symbols),
+        by_name=by_name,
         glued=set(map(_key, glued)),
         units=_units(),
         in_thousandths={code for code in symbols if get_currency_precision(code) == 3},
-        with_dotted_thousands=dotted,
+        with_dotted_thousands=dotted | others.keys(),
     )
 
 

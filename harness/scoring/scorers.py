@@ -12,7 +12,7 @@ from rapidfuzz.distance import Levenshtein
 
 from harness.core.errors import HarnessError, QuestionError, unknown_name
 from harness.core.registry import plugin_modules
-from harness.core.text import is_refusal, normalize
+from harness.core.text import answer_start, is_refusal, normalize
 from harness.scoring import ocrbench
 from harness.scoring.fields import same_field
 
@@ -27,14 +27,18 @@ Options = Mapping[str, str]
 
 # The patterns read `_plain` text.
 _LEAD_IN = re.compile(
-    r"(?:\b(?:answer|option|choice)(?: is\b| would be\b| ?:)|\bi (?:choose|pick)\b|^it(?: is|'s)\b|答案[是为:]):? ?"
+    r"(?:\b(?:answer|option|choice|correct one)(?: is\b| would be\b| ?:)|\bi(?: would|'d)? (?:choose|pick|go with)\b"
+    r"|^it(?: is|'s)\b|(?:^|[,.] )(?:so|therefore|thus)\b,?|\bwhich (?:is|corresponds to|matches)(?= option)"
+    r"|\. (?=option [a-z] is (?:the )?(?:correct|right))|答案[是为:]):? ?"
 )
 _LETTER_FIRST = re.compile(
     r"(?:option |choice )?[(\[]?(?P<letter>[a-z])\b(?P<mark>[)\]]?(?: ?[.:,-])?)(?P<gap> ?)(?P<rest>.*)"
 )
 _LETTER_LAST = re.compile(r"(?P<text>.+) \((?:option )?(?P<letter>[a-z])\)")
 _AFFIRMS = re.compile(r"(?:because|is (?:the )?(?:correct|right|answer))\b")
-_ANOTHER_LETTER = re.compile(r"(?:(?:or|and) )?\(?[a-z](?:[).,]|$| (?:or|and)\b)")
+_TAKES_IT_BACK = re.compile(
+    r"(?:(?:or|and|but|maybe|perhaps|possibly) )*\(?[a-z](?:[).,]|$| (?:or|and)\b)|is (?:wrong|incorrect|not)\b"
+)
 
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|\d+(?:[.,:]\d+)*|[^\s\d!-/:-@\[-`{{-~\u2000-\u206f\u3000-\u303f{_UNSPACED}]+")
@@ -91,6 +95,8 @@ def _choice(prediction: str, answers: Sequence[str], columns: Columns) -> float:
     right = {_plain(answer) for answer in answers}
     if not right <= options.keys():
         raise QuestionError(f"a gold answer must be an option's letter, from A to {max(options).upper()}")
+    if answer_start(prediction) is None:  # an option that it weighs while reasoning is not picked
+        return 0.0
     reply = _plain(prediction)
     picked = _picked(reply, options) or _picked(_plain(_LEAD_IN.split(reply)[-1]), options)
     return float(bool(picked & right))
@@ -125,7 +131,7 @@ def _labels_its_option(first: re.Match[str], options: Options) -> bool:
     letter, rest = first["letter"], _plain(first["rest"])
     if options[letter] in (rest, rest.removeprefix("(").removesuffix(")")):
         return True
-    if rest in options.values() or _ANOTHER_LETTER.match(rest):
+    if rest in options.values() or _TAKES_IT_BACK.match(rest):
         return False
     if any(
         f" {other}{mark} {text}" in f" {rest}" for other, text in options.items() if other != letter for mark in ".)"

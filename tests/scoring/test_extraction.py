@@ -26,6 +26,9 @@ AROUND_A_TOTAL = {
     "markup": [
         *("<answer>@</answer>", "It is on the last line. <ANSWER> @ </ANSWER>", "<answer>@", "\\boxed{@}", "\\(@\\)"),
         *("So we get $\\boxed{\\text{@}}$.", "<|begin_of_box|>@<|end_of_box|>", "```text\n@\n```", "<b>@</b>"),
+        *("<total>@</total>", "<result>@</result>", "<answer>@</answer><output>7.00</output>", "$\\text{@}$", "@</s>"),
+        *('{"reasoning": "the last line", "answer": "@"}', "{'total': '@', 'tax': 2}", "Assistant: @", "答案：@"),
+        "<|begin_of_thought|>Is it 7.00?<|end_of_thought|><|begin_of_solution|>@<|end_of_solution|>",
         *('{"answer": "@"}', '```json\n{"total": "@"}\n```'),
     ],
     "preface": [
@@ -46,13 +49,24 @@ AROUND_A_TOTAL = {
         "From the image you provided, I can see that the total comes to @.",
         "The total, including tax, is @.",
         "The receipt shows a total of @.",
+        *("Judging by the photo, the total is @.", "The image shows that the total is @.", "I read the total as @."),
+        *("Your total is @.", "TOTAL @", "Subtotal: 7.00\nTax: 2.10\nTotal: @", "Total: 7.00\nGrand Total: @"),
+        "The items have a total of 7.00, and with tax the total is @.",
         *("Total Amount: @", "**Grand Total:** @", "Total (incl. GST): @", "Amount Due: @", "- Total: @"),
     ],
     "remark": [
         *("The total is @, including tax.", "@ (including VAT)", "The total is @, as shown at the bottom."),
         *("@\n\nThe answer is based on the last line.", "@\nQuestion: What is the tax on it.\nAnswer: 2.10"),
     ],
+    "clause": [
+        *("The total is @ and the tax is 2.10.", "The total is @, of which 2.10 is tax.", "@ is the total."),
+        *("The total is **@** (bottom line).", "The total is @. Before tax, the total is 7.00."),
+    ],
+    "correction": [
+        *("The total is 7.00. Wait, no. The total is @.", "7.00\n\nCorrection: @", "Answer: 7.00\nFinal answer: @"),
+    ],
     "hedge": [
+        *("Although the image is blurry, the total is @.", "I'm not sure, maybe @"),
         "I can't see the currency, but the total is @.",
         "The text is blurry, but the total is @.",
         "The total is @, but it is hard to read.",
@@ -90,6 +104,8 @@ def test_no_form_changes_a_label(form, total):
         (SUPPLIER, "Hale Ltd.\nThank you", "Hale Ltd"),
         (SUPPLIER, "Brightwell.\nThank you", "Brightwell"),
         (SUPPLIER, "The supplier is Hale Ltd, as shown at the top.", "Hale Ltd"),
+        (SUPPLIER, "Nowak Sp.\nz o.o.", "Nowak Sp. z o.o"),
+        (SUPPLIER, "From what I can see, the supplier is Rain or Shine, as printed at the top.", "Rain or Shine"),
         (SUPPLIER, "Supplier Name: Hale Ltd", "Hale Ltd"),
     ],
 )
@@ -104,6 +120,7 @@ def test_other_fields(question, reply, expected):
         *("Answer: $B", "Answer: $B$", "\\boxed{B}", "\\boxed{\\textbf{(B)}}", "<answer>B</answer>"),
         *("<think>A or C?</think>B", "A is too far north. The best choice is B.", "It lies in Peru.\n\nB", "B.\nLima"),
         *("It lies in Peru.\n\nB. Lima", "Lima is in Peru, so the answer is B."),
+        *("It is in Peru, which is option B.", "I'd go with B.", "Therefore, B.", "It is Lima. Option B is correct."),
     ],
 )
 def test_a_choice_is_found(reply):
@@ -111,9 +128,18 @@ def test_a_choice_is_found(reply):
     assert labels == [0, 1, 0, 0]
 
 
+@pytest.mark.parametrize("reply", ["<think>The answer is B", "B, but maybe D.", "B) is wrong", "I would not choose B."])
+def test_an_option_that_is_only_mentioned_is_not_picked(reply):
+    assert label("choice", reply, "B", question=CHOICE, columns={"choices": CITIES}) == 0
+
+
 @pytest.mark.parametrize(
     "reply",
     [
+        *("42.10\nor 48.10", "The total is 42.10, but it could be 48.10.", "The total is 42.10. It may also be 48.10."),
+        *("I don't think the total is 42.10.", "If the total is 42.10, then I owe more.", "Total -42.10"),
+        *("The total is 42.10 (in thousands).", "The total is 42.10, no wait, 48.10.", '{"total": null, "tax": 42.10}'),
+        "I see a total of 48.10.\nThe cash given is:\n42.10",
         "<think>It could be so.\n\nAnswer: 42.10",
         "The total is 42.10, or 43.10 including tax.",
         "The total is 42.10, including tax, or maybe 48.10.",
@@ -139,7 +165,9 @@ def test_print_that_looks_like_a_lead_in_is_left_alone(text):
     assert extract_answer(text, SIGN) == text
 
 
-@pytest.mark.parametrize("piece", ["\\boxed{", "<answer>", "</think>", "a b. ", "a b ", "So, ", "\nAnswer: a b.", "$"])
+@pytest.mark.parametrize(
+    "piece", ["the total is 1, so ", "\\boxed{", "<answer>", "</think>", "a b. ", "a b ", "So, ", "\nAnswer: a b.", "$"]
+)
 def test_a_runaway_reply_is_simply_wrong(piece):
     assert label("field", "It is so. " + piece * 5_000, "42.10", question=TOTAL) == 0
 

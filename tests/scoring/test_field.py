@@ -69,6 +69,16 @@ Room "12"|Room 12
 İzmir|İZMİR|izmir
 Diyarbakır|DİYARBAKIR
 Αθήνα|ΑΘΗΝΑ
+75000|75.000 Euro|75.000 đồng|75.000 dinara|75,000 so'm|75 000 тг|N75,000|Rs 75,000/- only
+37.40|Dhs 37.40|E£37.40|37.40 ש"ח|人民币37.40元|U$S 37,40|Birr 37.40|£37·40|$37.40 US|37,40 zł PLN|INR Rs. 37.40|37€ 40
+560|¥560ー|金560円也|560元整
+-45 million|(45) million
+2026-07-04|令和8年7月4日|R8.7.4|民國115年7月4日|115年7月4日|04/07/2569
+2026-07-04|4 ก.ค. 69|4. srp 2026.|4. srp 2026|4. srpnja 2026.
+2026-07-04|«4» июля 2026 г.|ngày 4 tháng 7 năm 2026|Samstag, den 4. Juli 2026|4th day of July, 2026
+2026-08-01|1 aout 2026|1° agosto 2026|1 AGUSTOS 2026|1 ΑΥΓΟΥΣΤΟΥ 2026|1. srpna 2026|2026-08-01 00:00:00+00
+2026-11-09|9 KASIM 2026|Mon, 09 Nov 2026 00:00:00 GMT
+2026-07-04 14:30|4 juillet 2026 à 14h30|4. Juli 2026, 14:30 Uhr|14:30 04/07/2026|2026年7月4日14時30分
 """
 DIFFERENT = """
 7.00|700|70.0|-7.00|7.01|7:00|7 00|7%|.7|7 kg|7.00 8.00|(7.00)|
@@ -114,6 +124,22 @@ j.doe@example.com|jdoe@example.com|j_doe@example.com|j.doe@examplecom
 www.my-shop.de|www.myshop.de
 5"|5'|5
 kır|kir|KİR
+75|75.000 Euro|75.000 đồng|75°
+75 Stk|75.000 Stk
+45 million|(45) million
+Saldo 1.245,00 €|Saldo (1.245,00 €)|Saldo 1.245,00- €|Saldo 1.245,00 €-
+Loss $45|Loss ($45)|Loss $(45)
+Change 4.2%|Change (4.2%)
+2026-08-04|4. srp 2026.
+2026-05-07|tháng 7 năm 2026
+my-shop.co.uk|myshop.co.uk
+example.de/a-b|example.de/ab
+@jane_doe|@janedoe|@jane.doe
+report_v2.pdf|report-v2.pdf
+192.168.1.10|192168110
+1/2"|1-2"
+AB-|AB
+5*3|5-3
 """
 
 
@@ -132,7 +158,7 @@ def test_amounts_agree_only_in_value(cents, gap):
     assert field(f"${cents / 100:,.2f}", [f"{(cents + gap) / 100:.2f}"]) == (gap == 0)
 
 
-@given(st.dates().filter(lambda day: day.year >= 1000))
+@given(st.dates().filter(lambda day: day.year >= 1000 and day.year // 100 != 25))  # those are Buddhist years
 def test_a_date_agrees_with_itself_in_any_layout(day):
     assert field(day.strftime("%m-%d-%Y"), [day.isoformat()], {"date_order": "mdy"}) == 1
     for layout in ("%d/%m/%Y", "%d %b %Y", "%A, %B %d, %Y"):
