@@ -13,8 +13,8 @@ import torch
 from harness.core.errors import CannotFitError, HarnessError
 from harness.core.method import Method
 from harness.core.registry import find_methods
-from harness.methods.fine_tuned import FineTuned
 from harness.methods.layer_range import LayerRangeMethod
+from harness.methods.verbal import FineTuned
 from harness.testing import SyntheticEvidence
 from tests.methods.synthetic import fitted, relabelled
 

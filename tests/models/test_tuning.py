@@ -15,7 +15,7 @@ from harness.core.errors import CannotFitError
 from harness.core.evidence import FollowUp, HiddenStates
 from harness.core.needs import GREEDY
 from harness.core.tuning import FineTuneJob, TrainingExample
-from harness.methods.fine_tuned import RTuning, VlmJudge
+from harness.methods.verbal import RTuning, VlmJudge
 from harness.metrics import auroc
 from harness.models import ImageRequests, Request
 from harness.models.hf import lora
