@@ -171,7 +171,12 @@ class _Language:
     fillers: set[str]
     dot_after_day: bool
     printed: set[str]
-    """The month names that its standard date formats use."""
+    """The month names that its standard date formats use, with their accents."""
+
+    def misfit(self, text: str) -> tuple[bool, bool]:
+        """How unlike its own dates `text` is."""
+        dotted = bool(re.search(r"\b\d\d?\.", text))
+        return self.dot_after_day != dotted, not any(name in text for name in self.printed)
 
     def read(self, words: list[str], text: str) -> _Words | None:
         """The last month name is the month, since "mar" may be Tuesday too."""
@@ -200,8 +205,7 @@ def _read_words(parts: list[str], text: str) -> _Words | None:
     languages = min((_languages_by_word().get(word, []) for word in words), key=len)
     found = [(language, read) for language in languages if (read := language.read(words, text))]
     if len({read.month for _, read in found} - {None}) > 1:  # listopada is November in Polish, and October in Croatian
-        dotted = bool(re.search(r"\b\d\d?\.", text))
-        found.sort(key=lambda pair: (pair[0].dot_after_day != dotted, pair[0].printed.isdisjoint(words)))
+        found.sort(key=lambda pair: pair[0].misfit(text))
     return min((read for _, read in found), key=lambda read: not (read.month or read.order), default=None)
 
 
@@ -256,7 +260,7 @@ def _language(name: str) -> _Language:
         month_labels=set(map(_word, info.get("month", ()))),
         fillers=set(map(_word, [*info.get("skip", ()), *labels, *literals, *eras])) - {"", "@", "|", ";"},
         dot_after_day="d." in locale.date_formats["long"].pattern,
-        printed={_word(word) for width in widths for word in locale.months["format"][width].values()},
+        printed={normalize(word) for width in widths for word in locale.months["format"][width].values()},
     )
 
 
