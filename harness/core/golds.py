@@ -39,7 +39,6 @@ _DAMAGE = {
         r"=(?:_xlfn\.)?[A-Z][A-Z.]+\(.*\).*": "is a formula, and not its value",
         r"=(?:\w+!|'[^']+'!)?\$?[A-Z]{1,2}\$?\d+(?:[-+*/&].+)?": "is a formula, and not its value",
         r"(?:00?[./-]0?1|0?1/00?)[./-]1900|1900-01-00|1899-12-3[01]": "is how a spreadsheet shows an empty date",
-        r"(?s).*\ufffd.*": "holds a character that was lost in a change of encoding",
         r"nan|NaN|NaT|-?inf|<NA>|\[object Object\]": "is a program's word for a missing value",
     }.items()
 }

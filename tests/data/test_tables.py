@@ -326,6 +326,10 @@ def test_a_gold_is_read_as_it_was_meant(folder, cell, meant):
     assert [list(one.answers) for one in load(one_cell(folder, "total", cell)).examples] == [meant]
 
 
+def test_a_gold_with_a_replacement_character_loads_since_a_model_can_write_one(folder):
+    assert [list(one.answers) for one in load(one_cell(folder, "total", "Caf\ufffd")).examples] == [["Caf\ufffd"]]
+
+
 @pytest.mark.parametrize(
     ("cell", "cause"),
     [
@@ -334,7 +338,6 @@ def test_a_gold_is_read_as_it_was_meant(folder, cell, meant):
         *((error, "a spreadsheet's error") for error in ("#ДЕЛ/0!", "#DEEL/0!", "#VÄRDEFEL!", "#N/D!", "#YOK")),
         *((formula, "a formula") for formula in ("=SUM(A1:A3)*2", "=_xlfn.XLOOKUP(A1,B:B,C:C)", "='Q 1'!B2")),
         *((zero, "an empty date") for zero in ("00/01/1900", "1/0/1900", "1900-01-00", "1899-12-30")),
-        ("Caf\ufffd Nord", "a change of encoding"),
         ("########", "too narrow"),
         ("4.00638E+12", "last digits"),
         ("=SUM(A1:A3)", "a formula"),
