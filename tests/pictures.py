@@ -15,6 +15,10 @@ def sign(text, size=(320, 160)):
     return image
 
 
+def speckled(seed):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 255, (14, 28, 3), np.uint8)).resize((112, 56))
+
+
 def as_media(image, name="sign.png", format="PNG", **options):
     buffer = io.BytesIO()
     image.save(buffer, format, **options)

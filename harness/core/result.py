@@ -148,6 +148,8 @@ class Result(Settings):
     """Who wrote the questions, extracted the answers and judged them, in words."""
     fits: list[Fit]
     failures: list[Failure]
+    source_failures: list[str] = []
+    """For a perturbed or another task: the ids of the questions that failed on `fitted_on`, and so taught nothing."""
     truncated: int = 0
     """Shared replies, over all splits, that ran into `max_new_tokens`. They are scored as they stand."""
     config: dict[str, Any]
@@ -157,9 +159,14 @@ class Result(Settings):
     details: dict[str, list[float]] = {}
     """The method's further columns for those questions."""
 
+    @property
+    def lost(self) -> list[str]:
+        """The ids of all the questions that a complete run would also have used."""
+        return sorted([*(failure.id for failure in self.failures), *self.source_failures])
+
     def relative_path(self) -> Path:
         """Other examples, other code and a partial run each get a file of their own."""
-        made_by = [self.code.model_dump(), sorted(failure.id for failure in self.failures)] if self.code else []
+        made_by = [self.code.model_dump(), self.lost] if self.code else []
         key = digest(self.identity.model_dump(mode="json"), self.fingerprints.examples, *made_by)[:12]
         name = f"{_slug(self.identity.method)}-{key}.json"
         return Path(_slug(self.identity.model), _slug(self.identity.task), name)

@@ -158,7 +158,7 @@ def log_failures(failures: Iterable[Failure], outcome: str = "Failed") -> None:
         ids[failure.cause].append(failure.id)
     for cause, own in ids.items():
         more = f" and {len(own) - MOST_NAMED:,} more" if len(own) > MOST_NAMED else ""
-        log.warning("%s", for_terminal(f"{outcome} ({', '.join(own[:MOST_NAMED])}{more}): {cause}"))
+        log.warning("%s", for_terminal(f"{outcome}: {cause} (id {', '.join(own[:MOST_NAMED])}{more})"))
 
 
 def costed_needs(method: Method) -> list[Need[Any]]:

@@ -42,6 +42,7 @@ class ResultTable:
         self.task, self.perturbation = eval_set.variant.task, eval_set.variant.perturbation
         # A perturbed question keeps its clean one's id and group.
         self.anonymizer: Anonymizer = source.anonymizer if source and self.perturbation else Anonymizer(self.task)
+        self.failures: list[Failure] = self.anonymizer.failures(eval_set.failures)
         self.columns = _columns(eval_set, self.anonymizer)
         self.tested = [row for row, split in enumerate(self.columns["split"]) if split == "test"]
         self.fingerprints = _fingerprints(eval_set, self.columns)
@@ -84,7 +85,8 @@ class ResultTable:
             breakdown={tag: self._break_down(tag, scores) for tag in self.task.report_by},
             provenance=[*([f"questions {writer}"] if writer else []), eval_set.variant.labeller.describe()],
             fits=scores.fits,
-            failures=self.anonymizer.failures(eval_set.failures),
+            failures=self.failures,
+            source_failures=[each.id for each in self.source.failures] if self.source else [],
             truncated=sum(eval_set.collector.replies[prompt].truncated for prompt in eval_set.prompts),
             versions=versions(),
             questions=Questions(

@@ -87,8 +87,8 @@ def _meant_as_result(path: Path) -> bool:
     try:
         content = path.read_bytes()
         fields = json.loads(content)
-    except OSError:
-        return True
+    except OSError as error:
+        return named or not isinstance(error, FileNotFoundError)  # as for a link to nowhere
     except (ValueError, RecursionError):
         return named or (bool(content) and _RESULT_OPENING.startswith(content[: len(_RESULT_OPENING)]))
     if not isinstance(fields, dict):

@@ -135,7 +135,7 @@ def _with_sound_intervals(result: Result) -> Result:
 def _without_repeats(results: Sequence[Result]) -> list[Result]:
     """Of a run's repeats, those with the fewest failures. Copies that differ in date and timings alone count once."""
     kept: list[Result] = []
-    for result in sorted(results, key=lambda result: (-len(result.failures), age_order(result)), reverse=True):
+    for result in sorted(results, key=lambda result: (-len(result.lost), age_order(result)), reverse=True):
         if not any(_stands_for(other, result) for other in kept):
             kept.append(result)
     return sorted(kept, key=_listing_order)
@@ -143,8 +143,7 @@ def _without_repeats(results: Sequence[Result]) -> list[Result]:
 
 def _stands_for(one: Result, other: Result) -> bool:
     return one.identity == other.identity and (
-        len(one.failures) < len(other.failures)
-        or one == other.model_copy(update={"cost": one.cost, "created": one.created})
+        len(one.lost) < len(other.lost) or one == other.model_copy(update={"cost": one.cost, "created": one.created})
     )
 
 

@@ -1,6 +1,7 @@
 """`harness run` from end to end, on a small random model."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -155,7 +156,7 @@ def test_bad_images_are_named_and_counted_and_the_rest_completes(project, cli):
     done = cli(*project.flags(methods="token_prob,svar", folds=2))
     assert done.status == 3
     assert "3.png" in done.err
-    assert "Failed (7/0, 7/1): 7.png" in done.err
+    assert re.search(r"Failed: 7.png: .* \(id 7/0, 7/1\)", done.err)
     assert "76 questions tested" in done.out
     assert "4 failures" in done.out
     for result in harness.load_results(project.folder / "runs"):

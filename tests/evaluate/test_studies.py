@@ -10,15 +10,17 @@ import pytest
 from PIL import Image
 
 import harness
+from harness.core.errors import QuestionError
 from harness.core.example import Box, Example, Word
 from harness.core.media import InMemory, Media, load_image
 from harness.data.near_duplicates import any_alike, signature
 from harness.data.perturbations import find_perturbations
 from harness.evaluate.bundle import migrate
 from harness.metrics import auroc
+from harness.models.chat import Chat
 from harness.report import rank
 from harness.report.comparing import perturbation_studies
-from tests.pictures import as_media, sign
+from tests.pictures import as_media, sign, speckled
 from tests.projects import timeless
 
 BRIEF = {"vlm_judge": {"max_steps": 1}, "ensemble_hidden": {"max_epochs": 1}}
@@ -32,10 +34,6 @@ def find(run, method, task="signs", fitted_on=None, perturbation=None):
         if (own := each.identity) and (own.method, own.task, own.fitted_on, own.perturbation) == wanted
     )
     return found
-
-
-def speckled(seed):
-    return Image.fromarray(np.random.default_rng(seed).integers(0, 255, (14, 28, 3), np.uint8)).resize((112, 56))
 
 
 @pytest.fixture
@@ -85,6 +83,24 @@ def test_a_targets_labels_move_neither_the_fit_nor_the_threshold_and_shared_imag
     assert (images(crossed, ("test",)), crossed.left_out) == (tested - shared, 2 * len(shared))
     assert len(find(before, "ensemble_hidden").layers) == 3
     assert "unseen" in harness.render(before.results)
+
+
+def test_a_fit_that_lost_questions_never_replaces_a_complete_one_on_other_questions(project, monkeypatch):
+    settings = {"methods": "token_prob", "perturb": "noise", "limit": 30, "log_samples": True}
+    project.run(**settings | {"perturb": []})
+    lost = next(sample["media"] for sample in project.samples() if sample["split"] == "train")
+    complete, process = find(project.run(**settings), "token_prob", perturbation="noise"), Chat.process
+
+    def failing(self, name, *rest):
+        if name == lost:
+            raise QuestionError(f"{name}: refused")
+        return process(self, name, *rest)
+
+    monkeypatch.setattr(Chat, "process", failing)
+    partial = find(project.run(**settings | {"methods": "token_prob,p_true"}), "token_prob", perturbation="noise")
+    assert (partial.fingerprints, partial.fits[0].train) == (complete.fingerprints, complete.fits[0].train - 2)
+    [table] = (each for each in rank(harness.load_results(project.folder / "runs")) if not each.is_in_domain)
+    assert [row.result.fits for row in table.rows if row.name.startswith("token_prob")] == [complete.fits]
 
 
 def test_real_receipts_are_known_again_when_re_encoded_and_told_apart_otherwise(shared_data):

@@ -11,7 +11,7 @@ import pytest
 import harness
 from harness.core.media import Media, load_image
 from tests.models.openai_server import completion, says, server_fixture, step  # noqa: F401
-from tests.pictures import sign
+from tests.pictures import speckled
 
 
 def said(text, probability=0.9, finish="stop"):
@@ -33,9 +33,10 @@ class Desk:
         return self.numbers.get(hashlib.sha256(call.images[0].tobytes()).digest())
 
     def scan(self, number, image=None, name=None):
+        """By default the pages share no template, so that `fit` tells them apart quickly."""
         path = Path(name or f"scans/{number}.png")
         path.parent.mkdir(exist_ok=True)
-        (image or sign(f"No {number}", (112, 56))).save(path)
+        (image or speckled(number)).save(path)
         self.numbers[hashlib.sha256(load_image(Media.of("", path)).tobytes()).digest()] = number
         return str(path)
 

@@ -32,7 +32,7 @@ SCANS = 60
 
 @pytest.fixture(scope="module")
 def office(tmp_path_factory, tiny_model):
-    """The settings that name a folder of scans and a spreadsheet."""
+    """The settings that name a folder of scans and a spreadsheet. Their streets differ, so none need be compared."""
     folder = tmp_path_factory.mktemp("office")
     (folder / "scans").mkdir()
     for index in range(SCANS + 3):
@@ -40,7 +40,7 @@ def office(tmp_path_factory, tiny_model):
 
     def write(numbers):
         with (folder / "table.csv").open("w", newline="") as file:
-            rows = [(f"scans/{index}.png", number, "never") for index, number in enumerate(numbers)]
+            rows = [(f"scans/{index}.png", number, f"never {index}") for index, number in enumerate(numbers)]
             csv.writer(file).writerows([("image", "number", "the long name of the street"), *rows])
 
     write(["?"] * SCANS)

@@ -12,10 +12,12 @@ import pytest
 from PIL import Image
 
 import harness
+from harness.core.calls import Reply
 from harness.core.errors import HarnessError
 from harness.core.registry import FILE_MODULES
 from harness.gate import NotCertifiedError
 from harness.gate.certificate import Drift, HeldOut, RiskTarget, find_thresholds
+from harness.gate.questions import review_cause
 from harness.scoring import find_scorer
 from tests.documents.conftest import checkpoint  # noqa: F401
 from tests.gate.conftest import said
@@ -43,6 +45,14 @@ def test_no_refusal_empty_or_cut_off_reply_blank_page_or_broken_file_is_accepted
     blank, torn = desk.apply(desk.scan(8, rescan(Image.new("L", (400, 560), 240), 0)), "torn.png")
     assert (blank.answer, blank.accepted, blank.cause) == ("12.00", False, "the page is blank")
     assert (torn.answer, torn.accepted, torn.certified) == (None, False, False)
+
+
+def test_a_placeholder_is_no_answer_but_a_sign_or_a_name_that_starts_like_one_is():
+    def goes_to_review(text):
+        return bool(review_cause(Reply(text), blank_page=False))
+
+    assert all(map(goes_to_review, ("N/A", "None.", "null", "[blank]", "Not available", "``` ```", "\ufffd\ufffd")))
+    assert not any(map(goes_to_review, ("0", "€", "✓", "No", "NA", "Nonesuch Ltd", "Nil 20", "N/A-17")))
 
 
 def test_calibration_accepts_by_the_same_rule(desk):

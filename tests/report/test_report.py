@@ -165,6 +165,7 @@ def test_other_json_is_passed_over(run, runs, tmp_path, name):
     if "gate" in name:
         others += [b"", b"{}", b'{"a": 1}\n{"a": 2}', b"\xff\x00", report.encode("utf-16")]
     (path := tmp_path / "runs" / name).parent.mkdir(exist_ok=True)
+    path.with_name("latest.json").symlink_to("gone.json")
     for content in others:
         path.write_bytes(content)
         assert len(load_results("runs")) == len(run)
