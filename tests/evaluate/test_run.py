@@ -29,8 +29,14 @@ class Mine(Method):
 """
 
 
+def with_epochs():
+    return [name for name, method in harness.find_methods().items() if "max_epochs" in method.model_fields]
+
+
 def test_every_method_judges_the_same_answers(project, costs, cli):
-    done = cli(*project.flags(methods="all", folds=3, method_args="vlm_judge.max_steps=1,r_tuning.max_steps=1"))
+    brief = [f"{name}.max_epochs=8" for name in with_epochs() if name != "concat_hidden"]
+    brief += ["vlm_judge.max_steps=1", "r_tuning.max_steps=1"]
+    done = cli(*project.flags(methods="all", folds=3, method_args=",".join(brief)))
     results = {result.identity.method: result for result in harness.load_results(project.folder / "runs")}
     assert done.status == 0
     assert results.keys() == {*harness.find_methods(), *BOUNDS}
@@ -52,7 +58,8 @@ def test_every_method_judges_the_same_answers(project, costs, cli):
 
 
 def test_no_test_label_reaches_any_methods_fit_or_threshold(project):
-    brief = {name: {"max_steps": 1} for name in ("vlm_judge", "r_tuning")}
+    brief = {name: {"max_epochs": 8} for name in with_epochs()}
+    brief |= {name: {"max_steps": 1} for name in ("vlm_judge", "r_tuning")}
     settings = {"methods": "all", "method_args": brief, "folds": 3, "limit": 48, "log_samples": True}
     before = by_method(project.run(**settings))
     rows = [row for row, fold in enumerate(before["oracle"].questions.fold) if fold == 1]
