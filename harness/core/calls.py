@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from harness.core.errors import HarnessError
 
@@ -195,3 +195,10 @@ class Captured(NamedTuple):
                 raise HarnessError(f"{hooks.kind}.{hook} must return the same shape each time") from error
 
         return cls(joined("states", np.stack), joined("attention", np.stack), joined("logits", np.concatenate), boxes)
+
+
+def as_features(values: ArrayLike) -> Features:
+    """A copy that cannot be written to."""
+    array = np.array(values, np.float32)
+    array.flags.writeable = False
+    return array

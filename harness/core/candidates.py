@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.calls import Call, Embed, Features, Generate, NextBest, Read, Reply
+from harness.core.calls import Call, Embed, Features, Generate, NextBest, Read, Reply, as_features
 from harness.core.evidence import DEPTHS, AttentionMap, HiddenStates, Samples, layers_at
 from harness.core.example import RIGHT, Example
 from harness.core.needs import (
@@ -20,7 +20,7 @@ from harness.core.needs import (
     decode_replies,
     encode_replies,
 )
-from harness.core.synthetic import SyntheticQuestion, as_features
+from harness.core.synthetic import SyntheticQuestion
 from harness.core.text import normalize
 
 FARTHEST = 2.0

@@ -11,12 +11,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness.core.calls import Captured, Features, Generate, LayerAttention, LayerStates, Reply, ScoreOptions
+from harness.core.calls import (
+    Captured,
+    Features,
+    Generate,
+    LayerAttention,
+    LayerStates,
+    Reply,
+    ScoreOptions,
+    as_features,
+)
 from harness.core.errors import HarnessError
 from harness.core.example import Prompt
 from harness.core.needs import GREEDY, Capture, Computed, Context, Earlier, Need, Steps
 from harness.core.needs import Greedy as Greedy
-from harness.core.synthetic import SyntheticQuestion, as_features
+from harness.core.synthetic import SyntheticQuestion
 
 if TYPE_CHECKING:
     from torch import Tensor

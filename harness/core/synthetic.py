@@ -9,10 +9,10 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from harness.core.calls import Captured, Features, Hooks, LayerAttention, LayerStates, Reply
+from harness.core.calls import Captured, Features, Hooks, LayerAttention, LayerStates, Reply, as_features
 from harness.core.example import Prompt
 from harness.core.media import InMemory, Media
 
@@ -162,13 +162,6 @@ class SyntheticQuestion:
 
     def _shift(self, *, high: bool) -> Floats:
         return np.isin(range(self.source.layers), self.source.planted)[:, None] * self.source.strength * (high - 0.5)
-
-
-def as_features(values: ArrayLike) -> Features:
-    """A copy that cannot be written to."""
-    array = np.array(values, np.float32)
-    array.flags.writeable = False
-    return array
 
 
 def _reply(word: int, logprobs: Floats) -> Reply:

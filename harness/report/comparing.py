@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -108,10 +108,17 @@ def newest(rankings: Iterable[Ranking], key: Callable[[Result], Key]) -> dict[Ke
 
 
 def _most_complete(rankings: Sequence[Ranking]) -> list[Ranking]:
-    """Without the tables that lost more questions to failures than another on the same examples."""
-    alike = grouped(rankings, lambda result: result.fingerprints.examples)
-    fewest = {examples: min(each.failures for each in own) for examples, own in alike.items()}
-    return [each for each in rankings if each.failures == fewest[each.first.fingerprints.examples]]
+    return [each for each in rankings if not any(_is_part_of(each, other) for other in rankings)]
+
+
+def _is_part_of(ranking: Ranking, other: Ranking) -> bool:
+    """Whether it lost more of the same questions to failures. A missing file changes the fingerprint too."""
+    if ranking.failures <= other.failures:
+        return False
+    if ranking.first.fingerprints.examples == other.first.fingerprints.examples:
+        return True
+    own, theirs = (Counter(each.first.questions.label) for each in (ranking, other))
+    return own <= theirs and own.total() + ranking.failures == theirs.total() + other.failures
 
 
 def _preference(ranking: Ranking) -> tuple[float, int, int]:

@@ -16,6 +16,8 @@ from harness.core.result import Result
 from harness.evaluate.fit import BOUNDS
 from harness.metrics import tune_threshold
 from harness.models.chat import Chat
+from harness.report import rank
+from harness.report.comparing import newest
 from tests.projects import by_method, timeless
 
 PLUGIN = """
@@ -121,6 +123,14 @@ def test_a_partial_run_never_replaces_a_complete_result(project, monkeypatch):
     partial = by_method(project.run(methods="token_prob,p_true", folds=2))["token_prob"]
     assert (complete.n, partial.n) == (80, 78)
     assert Result.read(project.folder / "runs" / complete.relative_path()).n == 80
+
+
+def test_overall_keeps_the_complete_table_when_a_file_goes_missing(project):
+    project.run(methods="token_prob", folds=2)
+    (project.folder / "3.png").unlink()
+    project.run(methods="token_prob", folds=2)
+    [counted] = newest(rank(harness.load_results(project.folder / "runs")), lambda result: "").values()
+    assert (counted.n, counted.failures) == (80, 0)
 
 
 def test_no_name_or_guessable_hash_of_own_data_is_in_a_result_or_the_site(project, cli):
