@@ -130,7 +130,7 @@ def _csv(rows: list[Any], columns: list[str] | None = None) -> str:
     import pandas as pd
 
     table = pd.DataFrame(rows, columns=columns, dtype=object).fillna("").map(_csv_cell)
-    return table.rename(columns=for_spreadsheet).to_csv(index=False, lineterminator="\n").removesuffix("\n")
+    return str(table.rename(columns=for_spreadsheet).to_csv(index=False, lineterminator="\n")).removesuffix("\n")
 
 
 def _records(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
