@@ -19,6 +19,9 @@ from harness.core.pictures import BadMediaError, Headers, NotAPictureError, draw
 LOADER_VERSION = 2
 """Goes up whenever some file comes to give other pixels. A gate's certificate records it."""
 
+SMALL_IMAGE = 256
+"""The longest side of an image that a model may be shown at less cost."""
+
 _SETTLED_NS = 2_000_000_000
 """File times can be this coarse, so a younger file may change again and keep its times."""
 
@@ -74,12 +77,14 @@ class Media:
     """From 1, in a file that has several."""
     loader: int = 1
     """The first `LOADER_VERSION` to show this file as today's does. Evidence lasts until the pixels change."""
+    small: bool = field(default=False, compare=False)
+    """Whether the file holds an image of at most `SMALL_IMAGE`."""
 
     @classmethod
     def of(cls, name: str, source: Source, *, video: bool = False, until: float | None = None) -> "Media":
         with _naming(name):
             media = cls(name, source, _current_hash(source), video, until)
-        return media if video or not _is_corrected(media) else replace(media, loader=2)
+        return media if video else _described(media)
 
     def identity(self) -> dict[str, object]:
         """All that decides what the model sees."""
@@ -147,13 +152,14 @@ def _file_headers(media: Media) -> Headers:
         return read_headers(file)
 
 
-def _is_corrected(media: Media) -> bool:
+def _described(media: Media) -> Media:
     """What is refused now may have been misread before. Loading it gives the cause."""
     try:
         with _naming(media.name):
-            return _headers(media).corrected
+            headers = _headers(media)
     except QuestionError as error:
-        return not isinstance(error.__cause__, NotAPictureError)
+        return media if isinstance(error.__cause__, NotAPictureError) else replace(media, loader=2)
+    return replace(media, loader=2 if headers.corrected else 1, small=headers.longest_side <= SMALL_IMAGE)
 
 
 def _open(source: Source) -> BinaryIO:

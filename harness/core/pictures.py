@@ -1,6 +1,7 @@
 """Image and PDF files as a viewer shows them. A file's bytes say what it is, never its name."""
 
 import io
+import math
 import os
 import struct
 import warnings
@@ -50,6 +51,8 @@ class Headers:
     """For a PDF alone: the points to a unit on each page."""
     repaired: bytes | None = field(default=None, repr=False)
     """A PDF to draw in the file's place."""
+    longest_side: float = math.inf
+    """Of an image file's first page, in pixels."""
 
 
 def read_headers(file: BinaryIO) -> Headers:
@@ -69,7 +72,7 @@ def read_headers(file: BinaryIO) -> Headers:
         frames = _tiff_pages(image) if image.format == "TIFF" else (image.tell(),)
         image.seek(frames[0])
         corrected = _stretch(image) != 1 or _needs_levels(image) or _to_srgb(image) is not None
-        return Headers(frames, corrected)
+        return Headers(frames, corrected, longest_side=max(image.size))
 
 
 def draw_page(file: BinaryIO, headers: Headers, index: int) -> Image.Image:

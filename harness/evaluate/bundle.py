@@ -51,6 +51,7 @@ class StoredMedia(Settings, from_attributes=True):
     until: float | None
     page: int | None = None
     loader: int = 1
+    small: bool = False
 
 
 @dataclass(frozen=True)

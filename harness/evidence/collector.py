@@ -79,7 +79,7 @@ class Collector(Evidence):
     def maker(self, need: Need[Any]) -> dict[str, Any]:
         if isinstance(need, Variant):
             other = self._asked_by(need)
-            return {"asks": [other.kind_key(each, video=True) for each in with_dependencies([need.need])]}
+            return {"asks": [other.kind_key(each, keys.SECTIONS) for each in with_dependencies([need.need])]}
         return self._stage(need).identity()
 
     def _stage(self, need: Need[Any]) -> Backend:

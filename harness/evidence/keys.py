@@ -9,6 +9,7 @@ from harness.core.calls import Reply
 from harness.core.errors import HarnessError
 from harness.core.example import Prompt
 from harness.core.hashing import digest
+from harness.core.media import Media
 from harness.core.needs import GREEDY, Earlier, Need, decode_json
 from harness.core.text import answer_start
 from harness.core.tuning import FineTuneJob
@@ -16,6 +17,8 @@ from harness.evidence.store import Store
 from harness.models import Backend
 from harness.models.requests import Measurement, Request, RequestState, complete
 
+SECTIONS = frozenset({"video", "small_images"})
+"""Settings of a backend that bear on some media alone, and are in no other's key."""
 TIMED_QUESTIONS = 6
 UNSEEN_TOKENS = 3
 """A reply's text leaves out the white space at either end, and the token that ends it."""
@@ -31,7 +34,7 @@ class Evidence(ABC):
     def __init__(self, backend: Backend, store: Store, seed: int) -> None:
         self.backend, self.store, self.seed = backend, store, seed
         self.replies: dict[Prompt, Reply] = {}
-        self._kinds: dict[tuple[Need[Any], bool, bool], str] = {}
+        self._kinds: dict[tuple[Need[Any], frozenset[str], bool], str] = {}
         self._renewed: set[Prompt] = set()
         """Those whose evidence has new keys, as what is under the plain ones took reasoning for the answer."""
 
@@ -73,28 +76,28 @@ class Evidence(ABC):
         """It covers even the reply that the value describes, and the evidence that it was made from."""
         reply = self.replies.get(prompt) if _describes_reply(need) else None
         earlier = [self.key(prompt, each) for each in need.after]
-        return self._key(self.kind_key(need, video=prompt.media.video), prompt, need, reply, *earlier)
+        return self._key(self.kind_key(need, _sections(prompt.media)), prompt, need, reply, *earlier)
 
     def cost_key(self, prompt: Prompt, need: Need[Any]) -> str:
-        return self._key(self.kind_key(need, video=prompt.media.video, cost=True), prompt, need, None)
+        return self._key(self.kind_key(need, _sections(prompt.media), cost=True), prompt, need, None)
 
     def adapter_key(self, job: FineTuneJob) -> str:
-        video = any(example.prompt.media.video for example in (*job.train, *job.validation))
-        return digest("adapter", self.kind_key(job.need, video=video), job.identity())
+        sections = _sections(*(example.prompt.media for example in (*job.train, *job.validation)))
+        return digest("adapter", self.kind_key(job.need, sections), job.identity())
 
-    def kind_key(self, need: Need[Any], *, video: bool = False, cost: bool = False) -> str:
-        """Of the need and its maker. One adapter costs what another does."""
+    def kind_key(self, need: Need[Any], sections: frozenset[str] = frozenset(), *, cost: bool = False) -> str:
+        """Of the need and its maker, of whose `SECTIONS` only these count. One adapter costs what another does."""
         if need.per_question and not cost:
-            return digest(self.kind_key(GREEDY, video=video), need.identity())
-        if (need, video, cost) not in self._kinds:
+            return digest(self.kind_key(GREEDY, sections), need.identity())
+        if (need, sections, cost) not in self._kinds:
             served = self.served_as(need)
-            maker = {name: value for name, value in self.maker(served).items() if video or name != "video"}
+            maker = {name: value for name, value in self.maker(served).items() if name not in SECTIONS - sections}
             made = {"kind": "cost", "version": 1, "of": served.identity() | {"adapter": None}}
             seed = self.seed if served.seeded else None
-            self._kinds[need, video, cost] = (
+            self._kinds[need, sections, cost] = (
                 digest(maker, made, None) if cost else digest(maker, served.identity(), seed)
             )
-        return self._kinds[need, video, cost]
+        return self._kinds[need, sections, cost]
 
     def load_reply(self, prompt: Prompt) -> None:
         """One that holds reasoning is passed over, with all the evidence beside it, if there can be another."""
@@ -119,6 +122,10 @@ class Evidence(ABC):
         key = digest(kind, prompt.identity(), words, reply and (reply.text, reply.tokens), *earlier)
         key = digest(key, reply.reasoning) if reply and reply.reasoning else key
         return digest(key, "after reasoning") if prompt in self._renewed else key
+
+
+def _sections(*shown: Media) -> frozenset[str]:
+    return frozenset("video" if media.video else "small_images" for media in shown if media.video or media.small)
 
 
 def _describes_reply(need: Need[Any]) -> bool:

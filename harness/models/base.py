@@ -14,7 +14,7 @@ from harness.core.calls import CAPABILITIES, Call, Generate, Reply
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.example import Prompt
 from harness.core.hashing import code_hash
-from harness.core.media import Media, load_image
+from harness.core.media import SMALL_IMAGE, Media, load_image
 from harness.core.needs import Need
 from harness.core.schema import Settings
 from harness.core.tuning import Adapter, FineTuneJob
@@ -43,6 +43,8 @@ class VisualInput:
     images: list[Image.Image]
     times: list[float] | None = None
     """For a video, each frame's second."""
+    small: bool = False
+    """Whether it is a small image, both in its file and after any edits."""
 
     def stacked(self) -> NDArray[np.uint8]:
         return np.stack([np.asarray(image) for image in self.images])
@@ -60,7 +62,8 @@ class ImageConfig(Settings):
 
     def preprocess(self, media: Media) -> VisualInput:
         if not media.video:
-            return VisualInput([self._shrink(load_image(media))])
+            image = load_image(media)
+            return VisualInput([self._shrink(image)], small=media.small and max(image.size) <= SMALL_IMAGE)
         frames = load_frames(media, self.max_frames, self.max_video_pixels)
         images = [self._shrink(media.edited(image, index)) for index, image in enumerate(frames.images)]
         return VisualInput(images, frames.times)
@@ -107,7 +110,7 @@ class Backend:
         self.name: str = str(config.model_args.get("pretrained", self.kind))
 
     def settings(self) -> dict[str, Any]:
-        """All that can change the evidence, with what matters to video alone under `video`.
+        """All that can change the evidence, with what matters to them alone under `video` and `small_images`.
 
         It is part of every store key and result, so it holds no secret.
         """

@@ -134,7 +134,11 @@ class Chat:
             return {"do_sample_frames": False} | ({"cap_pixels_per_frame": False} if self.family.paired_frames else {})
         if not self.family.tiled:
             return {}
-        return {"do_image_splitting": False} if visual.times else {"size": {"longest_edge": self.limits.longest_edge}}
+        if visual.times:
+            return {"do_image_splitting": False}
+        if visual.small and self.limits.tile_small_images is False:
+            return {"size": dict(self.processor.image_processor.max_image_size)}
+        return {"size": {"longest_edge": self.limits.longest_edge}}
 
     def process(self, name: str, visual: VisualInput, turns: Turns) -> dict[str, Any]:
         """The model's inputs for one conversation. `name` is the media's, for messages."""

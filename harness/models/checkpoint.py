@@ -1,10 +1,9 @@
 """Settles which checkpoint runs where, pinned to its exact contents, without loading it."""
 
-import gc
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +16,8 @@ from harness.core.hashing import digest
 from harness.core.media import Media
 from harness.core.progress import log, progress_bar
 from harness.models.base import Backend, ImageConfig, ModelConfig
+from harness.models.families import FAMILIES, OTHER
+from harness.models.hardware import choose_device, default_checkpoint, default_dtype, device_name, release_memory
 from harness.models.requests import ImageRequests, Outcome
 
 TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "processor_config.json", "tokenizer_config.json")
@@ -31,7 +32,17 @@ class Checkpoint:
     revision: str
     """The Hub commit, or a digest of a local folder's files."""
     local: bool
-    model_type: str
+    config: Mapping[str, Any] = field(compare=False)
+    """Its `config.json`."""
+
+    @property
+    def model_type(self) -> str:
+        return str(self.config["model_type"])
+
+    @property
+    def dtype(self) -> str | None:
+        """That of its weights, if it says."""
+        return self.config.get("dtype") or self.config.get("torch_dtype")
 
     @property
     def hub_revision(self) -> str | None:
@@ -75,12 +86,12 @@ def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path) -
         online = hub_answers()
         config = _hub_config(pretrained, revision, online=online)
         location = pretrained if online else str(config.parent)
-        return Checkpoint(pretrained, location, config.parent.name, False, _model_type(config))
+        return Checkpoint(pretrained, location, config.parent.name, False, _read_config(config))
     if revision is not None:
         raise HarnessError(f"revision={revision} applies to Hub models, and {pretrained} is a local folder")
     folder = folder.resolve()
-    model_type = _model_type(folder / "config.json")
-    return Checkpoint(folder.name, str(folder), _folder_digest(folder, cache_dir), True, model_type)
+    values = _read_config(folder / "config.json")
+    return Checkpoint(folder.name, str(folder), _folder_digest(folder, cache_dir), True, values)
 
 
 def _hub_config(repo: str, revision: str | None, *, online: bool) -> Path:
@@ -96,9 +107,10 @@ def _hub_config(repo: str, revision: str | None, *, online: bool) -> Path:
         ) from error
 
 
-def _model_type(config: Path) -> str:
+def _read_config(config: Path) -> dict[str, Any]:
     try:
-        return str(json.loads(read_text(config))["model_type"])
+        values = json.loads(read_text(config))
+        return {**values, "model_type": values["model_type"]}
     except (ValueError, KeyError, TypeError) as error:
         raise HarnessError(f"{config} is not a transformers configuration with a model_type") from error
 
@@ -127,94 +139,6 @@ def _file_digest(path: Path, cache_dir: Path) -> str:
     return value.hex()
 
 
-@dataclass(frozen=True)
-class Family:
-    fast: bool = True
-    """Whether the engine's token trees are tested to be exact on it."""
-    tiled: bool = False
-    """The processor scales every image, up or down, to its own longest edge and cuts it into tiles."""
-    two_way_images: bool = False
-    """The tokens of one image attend to each other in both directions."""
-    overflows_float16: bool = False
-    native_video: bool = False
-    """Otherwise a video's frames are shown as images."""
-    paired_frames: bool = False
-    """One token covers two frames, so a lone frame is shown twice."""
-    pixel_boxes: bool = False
-    """It writes boxes in pixels of the image as its processor resized it, whatever the question asks."""
-    token_layout: Literal["tiles", "patches", "square"] | None = None
-    """How an image's tokens lie over it, where that is known."""
-
-
-FAMILIES = {
-    "idefics3": Family(tiled=True, token_layout="tiles"),
-    "smolvlm": Family(tiled=True, native_video=True, token_layout="tiles"),
-    "qwen2_5_vl": Family(native_video=True, paired_frames=True, pixel_boxes=True, token_layout="patches"),
-    "qwen3_vl": Family(native_video=True, paired_frames=True, token_layout="patches"),
-    "qwen3_vl_moe": Family(native_video=True, paired_frames=True, token_layout="patches"),
-    "gemma3": Family(two_way_images=True, overflows_float16=True, token_layout="square"),
-    "qwen2_vl": Family(fast=False, native_video=True, paired_frames=True),
-}
-OTHER = Family(fast=False)
-
-
-SMALL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-LARGE_MODEL = "Qwen/Qwen2.5-VL-7B-Instruct"
-LARGE_MODEL_MEMORY = 21 << 30  # 15.5 GiB of bfloat16 weights, and room to work
-
-
-def choose_device(asked: str | None, *, remote: bool = False) -> str:
-    """The device that was asked for, once it is seen to work; else a CUDA GPU if there is one."""
-    import torch
-
-    if remote:  # the workers' machines are not this one
-        return asked or "cuda"
-    if asked is None:
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        torch.empty(0, device=asked)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise HarnessError(f"--device {asked} cannot be used here: {one_line(error):.200}") from error
-    return asked
-
-
-def default_checkpoint(device: str) -> str:
-    import torch
-
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise HarnessError("the workers' GPUs cannot be seen from here, so name a checkpoint with --model")
-    fits = device.startswith("cuda") and torch.cuda.get_device_properties(device).total_memory >= LARGE_MODEL_MEMORY
-    name, machine = (LARGE_MODEL, "a GPU that fits it") if fits else (SMALL_MODEL, "no GPU that fits a 7B model")
-    log.info("No model was named; taking %s, the default with %s", name, machine)
-    return name
-
-
-def default_dtype(device: str, family: Family) -> str:
-    import torch
-
-    if not device.startswith("cuda"):
-        return "float32"
-    if not torch.cuda.is_available() or torch.cuda.get_device_capability(device) >= (8, 0):
-        return "bfloat16"
-    return "float32" if family.overflows_float16 else "float16"  # older GPUs have no bfloat16 kernels
-
-
-def device_name(device: str) -> str:
-    import torch
-
-    if device.startswith("cuda"):
-        return torch.cuda.get_device_name(device)
-    return f"{torch.get_num_threads()} CPU threads" if device == "cpu" else device
-
-
-def release_memory() -> None:
-    """Of a model or tensors to which nothing refers any more."""
-    import torch
-
-    gc.collect()
-    torch.cuda.empty_cache()
-
-
 TILED_LONGEST_EDGE = 1024
 
 
@@ -223,6 +147,8 @@ class CheckpointArguments(ImageConfig):
     revision: str | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     trust_remote_code: bool = False
+    tile_small_images: bool | None = None
+    """Whether a small image too is scaled up to `longest_edge`, and cut into tiles. By default, if that is given."""
 
 
 class LocalBackend(Backend):
@@ -239,12 +165,15 @@ class LocalBackend(Backend):
             require_extra("smolvlm2", "SmolVLM2's processor", "num2words")
         self.name = self.checkpoint.name
         self.family = FAMILIES.get(self.checkpoint.model_type, OTHER)
+        dtype = default_dtype(self.device, self.family, self.checkpoint.dtype)
+        tiles_all = arguments.tile_small_images or (arguments.tile_small_images is None and arguments.longest_edge)
         self.arguments = arguments.model_copy(
             update={
                 "pretrained": shareable_path(self.checkpoint.source),
                 "revision": self.checkpoint.hub_revision,
-                "dtype": default_dtype(self.device, self.family) if arguments.dtype == "auto" else arguments.dtype,
+                "dtype": dtype if arguments.dtype == "auto" else arguments.dtype,
                 "longest_edge": arguments.longest_edge or (TILED_LONGEST_EDGE if self.family.tiled else None),
+                "tile_small_images": False if self.family.tiled and not tiles_all else None,
             }
         )
         if self.checkpoint.location != self.checkpoint.source:
@@ -254,7 +183,8 @@ class LocalBackend(Backend):
 
     def settings(self) -> dict[str, Any]:
         model = {"revision": self.checkpoint.revision, "dtype": self.arguments.dtype}
-        return model | self.arguments.image_settings()
+        small = {"small_images": "one tile"} if self.arguments.tile_small_images is False else {}
+        return model | self.arguments.image_settings() | small
 
     def flags(self) -> dict[str, Any]:
         """Never `trust_remote_code`: repeating someone's result must not run code unasked."""

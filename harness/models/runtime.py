@@ -16,8 +16,9 @@ from torch.utils.flop_counter import flop_registry, sdpa_flop_count
 
 from harness.core.calls import Features
 from harness.core.errors import HarnessError, QuestionError, out_of_memory
-from harness.models.checkpoint import LocalBackend, device_name
+from harness.models.checkpoint import LocalBackend
 from harness.models.decoding import SequenceState
+from harness.models.hardware import device_name
 from harness.models.requests import ImageRequests, Measurement, Outcome
 
 BLOCK = 256

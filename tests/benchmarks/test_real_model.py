@@ -5,7 +5,7 @@ import json
 import pytest
 
 import harness
-from harness.models.checkpoint import SMALL_MODEL
+from harness.models.hardware import SMALL_MODEL
 from tests.benchmarks import layouts
 from tests.benchmarks.layouts import WORDS, invented, picture, write
 from tests.data.test_hiertext import ground_truth

@@ -10,7 +10,7 @@ from benchmarks.random_model import sized
 from harness.core.errors import HarnessError
 from harness.core.needs import GREEDY
 from harness.models import ModelConfig, find_backend
-from harness.models.checkpoint import SMALL_MODEL
+from harness.models.hardware import SMALL_MODEL
 from tests.models.reference import assert_same_values, collect, requests_for
 from tests.pictures import as_media, sign
 

@@ -14,7 +14,7 @@ from harness.core.media import InMemory, Media
 from harness.core.needs import GREEDY
 from harness.data.perturbations import HEDGES
 from harness.models import ImageRequests, ModelConfig, Request, find_backend
-from harness.models.checkpoint import SMALL_MODEL
+from harness.models.hardware import SMALL_MODEL
 from tests.models.reference import INTERNALS, Eager, assert_same_values, collect, remember_images, requests_for
 from tests.pictures import as_media, sign
 

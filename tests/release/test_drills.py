@@ -10,7 +10,7 @@ import pytest
 
 import harness
 from harness.evidence import Store
-from harness.models.checkpoint import SMALL_MODEL
+from harness.models.hardware import SMALL_MODEL
 from tests.projects import Project
 from tests.release.faults import Command, cut_the_network, kill_in_write
 

@@ -11,12 +11,12 @@ from harness.core.needs import Need
 from harness.core.tuning import Adapter, FineTuneJob
 from harness.models.base import Backend, ModelConfig
 from harness.models.chat import Chat, ChatArguments, ChatBackend
-from harness.models.checkpoint import release_memory
+from harness.models.hardware import release_memory
 from harness.models.requests import ImageRequests, Outcome
 
 if TYPE_CHECKING:
+    from harness.models.hf.encodings import Encodings
     from harness.models.hf.engine import Engine
-    from harness.models.hf.fast import Encodings
     from harness.models.hf.lora import LoraModel
 
 SAMPLER_PREFIX = "vllm."
@@ -113,7 +113,7 @@ class Tuner(Backend):
 
     @cached_property
     def encodings(self) -> "Encodings":
-        from harness.models.hf.fast import Encodings
+        from harness.models.hf.encodings import Encodings
 
         return Encodings(self.cache_dir)
 

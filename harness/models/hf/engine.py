@@ -13,8 +13,9 @@ from harness.core.errors import HarnessError, QuestionError, out_of_memory
 from harness.core.media import Media
 from harness.core.progress import log
 from harness.models.chat import Chat
-from harness.models.checkpoint import LocalBackend, release_memory
+from harness.models.checkpoint import LocalBackend
 from harness.models.decoding import ChatCalls, Conversation, Decoder, State
+from harness.models.hardware import release_memory
 from harness.models.hf.capture import Recorder
 from harness.models.requests import (
     Batch,

@@ -1,156 +1,32 @@
 """The fast path: each image is encoded and read once, and all its text branches from there."""
 
-import math
-import re
-import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from harness.core.calls import Features
-from harness.core.errors import HarnessError
 from harness.core.media import Media
-from harness.models.chat import Chat, Layout, Turns
+from harness.models.chat import Chat
 from harness.models.decoding import Conversation, SequenceState
 from harness.models.hf.capture import (
-    WHOLE,
     Recorder,
-    arguments_reaching,
     block_outputs,
-    grid_boxes,
     image_token_ids,
-    to_model,
 )
+from harness.models.hf.encodings import Encodings
+from harness.models.hf.prefix import Prefix, encode
 from harness.models.hf.tree import IMPLEMENTATION, BranchPass, CaptureSpan, Node, PrefixPass, TokenTree, TreeStep
 from harness.models.runtime import advance
 
-QUESTION = "HarnessQuestion"
-PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
-DEEPSTACK = "deepstack_visual_embeds"
-KEPT = ("inputs_embeds", "position_ids", "visual_pos_masks")
 KEPT_STATES_SHARE = 0.2
 """Image states wait in the host's memory while they are smaller than this share of the weights.
 Otherwise they are computed again once the answers are known."""
-
-
-@dataclass(frozen=True)
-class Prefix:
-    """The part of a prompt that all of an image's conversations share: up to the token that closes the image."""
-
-    media: Media
-    inputs: dict[str, Any]
-    is_image: Tensor
-    layout: Layout
-    opening: str
-    """The rendered chat before the question's text."""
-    glue: str
-    """The text between the prefix and the question, which a processor may have added."""
-    boxes: Features | None
-    """Of the image tokens. A video has none."""
-
-    @classmethod
-    def of(cls, media: Media, chat: Chat, image_tokens: Tensor) -> "Prefix":
-        visual = chat.preprocess(media)
-        layout = chat.layout(visual)
-        inputs = chat.process(media.name, visual, (QUESTION,))
-        is_image = torch.isin(inputs["input_ids"][0], image_tokens)
-        length = int(is_image.nonzero().max()) + 2
-        glue, found, _ = chat.decode(inputs["input_ids"][0, length:].tolist(), markers=True).partition(QUESTION)
-        if not found:
-            raise HarnessError("this model's chat template puts the question before the image")
-        cut = {name: value[:, :length] if name in PER_TOKEN else value for name, value in inputs.items()}
-        opening = chat.render(layout, (QUESTION,)).partition(QUESTION)[0]
-        boxes = None if media.video else token_boxes(chat, inputs, int(is_image.sum()))
-        return cls(media, cut, is_image[:length], layout, opening, glue, boxes)
-
-    def __len__(self) -> int:
-        return len(self.is_image)
-
-    def suffix(self, chat: Chat, turns: Turns) -> list[int]:
-        """A conversation's tokens after the prefix."""
-        text = chat.render(self.layout, turns)
-        if not text.startswith(self.opening):
-            raise HarnessError("this model's chat template opens differently from one question to the next")
-        return chat.encode(self.glue + text.removeprefix(self.opening))
-
-
-def token_boxes(chat: Chat, inputs: dict[str, Any], count: int) -> Features | None:
-    """[count, 4], for the processor's inputs on one image."""
-    match chat.family.token_layout:
-        case "square":
-            return grid_boxes(math.isqrt(count), math.isqrt(count))
-        case "patches":
-            _, rows, columns = (inputs["image_grid_thw"][0] // chat.processor.image_processor.merge_size).tolist()
-            return grid_boxes(rows, columns)
-        case "tiles":
-            return _tiled(chat.decode(inputs["input_ids"][0].tolist(), markers=True), count)
-    return None
-
-
-def _tiled(prompt: str, count: int) -> Features:
-    """The tiles in reading order, then the whole image once more."""
-    rows, columns = max(
-        (tuple(map(int, pair)) for pair in re.findall(r"<row_(\d+)_col_(\d+)>", prompt)), default=(0, 0)
-    )
-    frames = [*grid_boxes(rows, columns).tolist(), WHOLE]
-    side = math.isqrt(count // len(frames))
-    return np.concatenate([grid_boxes(side, side, frame) for frame in frames])
-
-
-def encode(model: Any, prefix: Prefix) -> dict[str, Any]:
-    """The decoder's arguments. The model's own code encodes the image, merges it in and gives it its positions."""
-    inputs = to_model(prefix.inputs, model)
-    return arguments_reaching(model.get_decoder(), lambda: model(**inputs, use_cache=False))
-
-
-class Encodings:
-    """Each image as the language model receives it, so that fine-tuning never runs the vision encoder again.
-
-    They wait in a file with no name, so memory stays flat and a killed run leaves nothing behind.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        folder.mkdir(parents=True, exist_ok=True)
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._places: dict[Media, tuple[Prefix, int, int]] = {}
-
-    def __contains__(self, media: Media) -> bool:
-        return media in self._places
-
-    def read(self, media: Media, model: Any) -> Prefix:
-        """Its `inputs` are the decoder's."""
-        prefix, start, size = self._places[media]
-        self._file.seek(start)
-        return replace(prefix, inputs=to_model(safetensors.torch.load(self._file.read(size)), model))
-
-    def add(self, prefix: Prefix, arguments: Mapping[str, Any]) -> None:
-        tensors = {name: arguments[name].contiguous() for name in KEPT if arguments.get(name) is not None}
-        if arguments.get(DEEPSTACK) is not None:
-            tensors[DEEPSTACK] = torch.stack(list(arguments[DEEPSTACK]))
-        content = safetensors.torch.save(tensors)
-        try:
-            start = self._file.seek(0, 2)
-            self._file.write(content)
-            self._file.flush()
-        except OSError as error:
-            raise HarnessError(
-                f"cannot write in {self.folder}: {error.strerror}; free some space, then run again"
-            ) from error
-        self._places[prefix.media] = replace(prefix, inputs={}, boxes=None), start, len(content)
-
-    def close(self) -> None:
-        with suppress(OSError):  # what could not be written has been reported
-            self._file.close()
 
 
 @dataclass(eq=False)
