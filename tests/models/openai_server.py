@@ -44,7 +44,7 @@ class Call:
 
     @property
     def is_check(self):
-        return self.question == CHECK_QUESTION
+        return "messages" in self.body and self.question == CHECK_QUESTION
 
     @property
     def follow_up(self):

@@ -121,7 +121,7 @@ def test_a_broken_image_fails_its_questions_and_is_not_sent(server):
         (refuses(401), "set OPENAI_API_KEY"),
         (refuses(404, "The model `reader` does not exist."), "does not exist.*check that pretrained"),
         (refuses(400, "Unknown parameter: 'top_k'."), "hosted=true"),
-        (refuses(400, "Unsupported parameter: 'stop'"), "omit=stop"),
+        (refuses(400, "Unsupported parameter: 'seed'"), "omit=seed"),
         (refuses(400, "logprobs are not offered"), "logprobs=false"),
         (refuses(400, "not a multimodal model"), "takes images"),
         (refuses(429, code="insufficient_quota"), "quota is used up"),

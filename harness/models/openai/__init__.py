@@ -156,6 +156,8 @@ class ServerCalls:
                 seed = state.request.sample_seed(sample) if temperature else 0
                 fields = sampling(self.arguments, prompt.decoding, temperature, seed)
                 choice = await self._write(messages(images, question or prompt.text), fields)
+                if temperature:
+                    await self.server.check_samples()
                 return choice.reply(prompt.decoding.until)
             case ScoreOptions(reply, second_turn, options):
                 return await self._follow_up(messages(images, prompt.text, reply.text, second_turn), options)

@@ -21,7 +21,7 @@ OWN_FIELDS = {"model", "messages", "stream", "n", "logprobs", "top_logprobs", "t
 OWN_FIELDS |= {"max_tokens", "max_completion_tokens"}
 """They differ from one request to the next, or decide how the response is read."""
 
-Omissible = Literal["stop", "seed", "temperature", "top_p", "frequency_penalty", "presence_penalty"]
+Omissible = Literal["stop", "seed", "temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty"]
 
 
 def _split(value: Any) -> Any:
@@ -51,7 +51,7 @@ class OpenAIArguments(ImageConfig, ReasoningArguments):
     hosted: bool | None = None
     """Whether to keep to the fields of OpenAI's own API. By default, only at OpenAI."""
     omit: Annotated[tuple[Omissible, ...], BeforeValidator(_split), AfterValidator(_in_order)] = ()
-    """Standard fields that this model refuses."""
+    """Fields that this model refuses or ignores."""
     logprobs: bool = True
     top_logprobs: int = Field(20, ge=2, le=1000)
     reasoning_effort: str | None = Field(None, min_length=1)

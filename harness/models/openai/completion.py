@@ -33,7 +33,8 @@ EXTENSIONS = {
     "xtc_probability": 0,
     "mirostat": 0,
 }
-HOSTED_STOPS = 4
+MOST_STOPS = 4
+"""OpenAI and vLLM refuse more."""
 SEEDS = 2**31
 """Some servers hold a seed in 32 bits, and llama.cpp takes the largest of those to mean a random one."""
 FLOOR = -9999
@@ -76,7 +77,7 @@ def sampling(arguments: OpenAIArguments, decoding: Decoding, temperature: float 
         "max_completion_tokens": decoding.max_new_tokens,
     }
     if decoding.until:
-        fields["stop"] = decoding.until[: HOSTED_STOPS if arguments.hosted else None]
+        fields["stop"] = decoding.until[:MOST_STOPS]
     if not arguments.hosted:
         fields |= {**EXTENSIONS, "max_tokens": decoding.max_new_tokens}
     return {name: value for name, value in fields.items() if name not in arguments.omit}
@@ -130,6 +131,8 @@ class Choice(BaseModel):
     logprobs: Logprobs | None = None
     reasoning_tokens: int | None = None
     """From the completion's usage, which is all that OpenAI shows of reasoning."""
+    tokens: int | None = None
+    fingerprint: object = None
 
     @property
     def steps(self) -> list[Step]:
@@ -194,6 +197,8 @@ class Choice(BaseModel):
 
 class ChatCompletion(BaseModel):
     choices: list[Choice] | None = None
+    fingerprint: object = Field(None, validation_alias="system_fingerprint")
+    tokens: int | None = Field(None, validation_alias=AliasPath("usage", "completion_tokens"))
     reasoning_tokens: int | None = Field(
         None, validation_alias=AliasPath("usage", "completion_tokens_details", "reasoning_tokens")
     )
@@ -208,7 +213,7 @@ def read_choice(body: bytes) -> Choice:
         raise QuestionError(f"the server's reply is {kind}") from None
     if not completion.choices:
         raise QuestionError("the server's reply has no choices")
-    choice = completion.choices[0].model_copy(update={"reasoning_tokens": completion.reasoning_tokens})
+    choice = completion.choices[0].model_copy(update=completion.model_dump(exclude={"choices"}))
     if choice.finish_reason == "content_filter":
         raise QuestionError("the server's content filter withheld the reply")
     if choice.message.content is None and not choice.truncated and not choice.shows_reasoning:

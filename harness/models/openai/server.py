@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from typing import get_args
 
 import anyio
 import httpx2
@@ -18,9 +18,9 @@ from harness.core.example import Decoding
 from harness.core.progress import log
 from harness.core.remote import LONGEST_WAIT, FaultError, Retrier, check_key, redact, retry_after
 from harness.core.text import REASONING_MARKS, THINKING_SWITCH, UNFINISHED, answer_start
-from harness.models.openai.arguments import Address, Omissible, OpenAIArguments
+from harness.models.openai import ollama
+from harness.models.openai.arguments import Address, OpenAIArguments
 from harness.models.openai.completion import (
-    EXTENSIONS,
     OUT_OF_TOKENS,
     Choice,
     Json,
@@ -31,6 +31,7 @@ from harness.models.openai.completion import (
     sampling,
     with_room_to_reason,
 )
+from harness.models.openai.refusals import LOGPROBS, RefusedFieldsError, leaving_out, named_in, without
 
 CONNECT_TIMEOUT = 5
 FIRST_DELAY = 0.5
@@ -77,21 +78,15 @@ def describe(error: openai.APIError, secrets: Collection[str], retries: int) -> 
     hint = error.response.headers.get("x-should-retry")
     transient = hint == "true" or (hint != "false" and (status in (408, 409, 429) or status >= 500))
     retries = retries if transient and wait <= LONGEST_WAIT else 0
-    return FaultError(cause, advice, said, status=status, retries=retries, wait=wait)
+    refused = named_in(message) if status in (400, 422) and not TOO_LONG.search(message) else ()
+    return RefusedFieldsError(cause, advice, said, status=status, retries=retries, wait=wait, fields=refused)
 
 
 def _advice(status: int, message: str) -> str:
     if status < 400:
         return "redirects are not followed, so give the final address as base_url"
-    words = set(re.findall(r"\w+", message.lower())) if status < 500 else set()
-    if words & {*EXTENSIONS, "max_tokens"} and not TOO_LONG.search(message):
-        return "if it takes only OpenAI's own fields, add hosted=true to --model_args"
-    if words & {"reasoning_effort", "chat_template_kwargs"}:
+    if status < 500 and re.search("reasoning_effort|chat_template_kwargs", message):
         return "check reasoning_effort, chat_template_kwargs and extra_body in --model_args"
-    if words & {"logprobs", "top_logprobs"}:
-        return "add logprobs=false, or a lower top_logprobs, to --model_args"
-    if refused := words & set(get_args(Omissible)):
-        return f"to leave that field out, add omit={','.join(sorted(refused))} to --model_args"
     return "see the server's log, and check that the model takes images"
 
 
@@ -100,6 +95,7 @@ class Server:
         check_key(key := os.environ.get("OPENAI_API_KEY", "").strip(), "OPENAI_API_KEY")
         self.address, self.arguments, self.reasoning = address, arguments, reasoning
         self._looking = anyio.Lock()
+        self._is_ollama = self._samples_checked = False
         self._secrets = {key, *address.secrets()}
         self._explained: set[str] = set()
         self._retrier = Retrier(FIRST_DELAY, prefix=f"{arguments.pretrained} at {address.url}: ")
@@ -145,6 +141,22 @@ class Server:
             await self._look_for_reasoning()
         return choice.after_reasoning(opened=bool(reasoning.opened) and not choice.shows_reasoning)
 
+    async def check_samples(self) -> None:
+        """Stops the run if the server, which has just drawn one, is known to leave out part of the distribution."""
+        if not self._is_ollama or self._samples_checked or "top_k" in self.arguments.omit:
+            return
+        url, body = f"{self.address.url.removesuffix('/v1')}/api/show", {"model": self.arguments.pretrained}
+        try:
+            shown = (await self._client.post(url, cast_to=httpx2.Response, body=body)).json()
+            narrowing = ollama.narrowing(shown.get("parameters", ""))
+        except (openai.APIError, ValueError, AttributeError, TypeError):
+            cause = "Ollama ignores a request's top_k, and /api/show did not give the model's own"
+            raise self._retrier.stop(FaultError(cause, ollama.ADVICE)) from None
+        if narrowing:
+            cause = f"Ollama samples with its own {' and '.join(narrowing)}, which no request can turn off"
+            raise self._retrier.stop(FaultError(cause, ollama.ADVICE))
+        self._samples_checked = True
+
     def _note_reasoning(self) -> None:
         if not self.reasoning.reasons:
             log.info("The model reasons, so each request gets %d more tokens", self.arguments.max_reasoning_tokens)
@@ -189,9 +201,25 @@ class Server:
             await self._send(_trivial_question(), fields, CHECK_RETRIES)
         except FaultError as fault:
             if fault.status != 429:
-                raise self._retrier.stop(fault) from None
+                raise self._retrier.stop(await self._with_whole_advice(fault, fields)) from None
         except QuestionError:
             return  # a poor reply, but the server took the request
+
+    async def _with_whole_advice(self, fault: FaultError, fields: Json) -> FaultError:
+        """A server may name one refused field at a time, so the trivial question is asked until it names no more."""
+        refused: set[str] = set()
+        latest, thinking = fault, False
+        while isinstance(latest, RefusedFieldsError) and (new := (fields.keys() & latest.fields) - refused):
+            refused |= new
+            rest = without(fields, refused) | self.arguments.further_fields()
+            try:
+                choice = await self._retrier.send(partial(self._post, _trivial_question(), rest, CHECK_RETRIES))
+                thinking = choice.truncated and not choice.message.content and not choice.shows_reasoning
+            except FaultError as another:
+                latest = another
+            except QuestionError:
+                break
+        return replace(fault, advice=leaving_out(refused, self.arguments.omit, thinking=thinking)) if refused else fault
 
     async def _send(self, conversation: list[Json], fields: Json, retries: int) -> Choice:
         """With the template's switch for thinking, unless the server has no such thing."""
@@ -214,6 +242,8 @@ class Server:
         body = {"model": self.arguments.pretrained, "messages": conversation, **fields, **override}
         if self.address.is_openai:
             body["store"] = False  # or the account's default may keep the images
+        if self._is_ollama:  # it knows no other limit
+            body["max_tokens"] = body["max_completion_tokens"]
         try:
             response = await self._client.post("/chat/completions", cast_to=httpx2.Response, body=body)
         except openai.APIError as error:
@@ -221,6 +251,12 @@ class Server:
         if response.headers.get("content-type", "").startswith("text/html"):
             raise FaultError("the server's reply is a web page", "check base_url, which usually ends in /v1")
         choice = read_choice(response.content)
+        if choice.fingerprint == ollama.FINGERPRINT:
+            self._is_ollama = True
+            if "max_tokens" not in body:
+                return await self._post(conversation, fields, retries, **override)
+            if not choice.truncated and (choice.tokens or 0) > body["max_tokens"] + 1:  # it may count the end
+                raise QuestionError("Ollama wrote more tokens than the request's max_tokens")
         _require_logprobs(choice, fields)
         return choice
 
@@ -239,7 +275,5 @@ def _require_logprobs(choice: Choice, fields: Json) -> None:
     if not fields.get("logprobs") or not choice.message.content:
         return
     if not choice.steps or (fields["top_logprobs"] > 1 and not choice.steps[0].top_logprobs):
-        raise FaultError(
-            f"the server left out the {'top ' if choice.steps else ''}log-probabilities",
-            "add logprobs=false to --model_args to run the methods that need none",
-        )
+        cause = f"the server left out the {'top ' if choice.steps else ''}log-probabilities"
+        raise RefusedFieldsError(cause, leaving_out(LOGPROBS), fields=LOGPROBS)
