@@ -74,7 +74,7 @@ def plain(kind, folder):
     if kind == "donut":
         model = hf.VisionEncoderDecoderModel.from_pretrained(folder, attn_implementation="eager")
         processor = hf.DonutProcessor.from_pretrained(folder)
-        tokenizer, text = processor.tokenizer, f"<s_docvqa><s_question>{QUESTION}</s_question><s_answer>"
+        tokenizer, text = processor.tokenizer, "<s_docvqa><s_question>what is the total?</s_question><s_answer>"
         inputs = {"pixel_values": processor(IMAGE, return_tensors="pt").pixel_values}
         ends = tokenizer.convert_tokens_to_ids(["</s_answer>", "</s>"])
         prompt = tokenizer(text, add_special_tokens=False).input_ids
@@ -186,3 +186,8 @@ def test_donuts_reply_is_cut_where_its_positions_end(backend):
 
 def test_udop_fails_a_page_that_is_over_its_limit(backend):
     assert "raise --model_args max_input_tokens" in ask(backend("udop", max_input_tokens=50)).error
+
+
+def test_donuts_evidence_is_kept_apart_from_that_of_a_question_as_typed(backend):
+    assert backend("donut").identity()["question"] == "lower case"
+    assert "question" not in backend("udop").identity()

@@ -1,5 +1,6 @@
 """Donut, UDOP and LayoutLMv3, which answer questions about a page and do not chat: what each takes and gives."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -76,6 +77,12 @@ class DonutBackend(DocumentBackend):
 
     kind, model_type, schema = "donut", "vision-encoder-decoder", DonutArguments
     lacks = TWO_STACKS | {"image_attention": "puts all of its cross-attention on the image, so that share never varies"}
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"question": "lower case"}
+
+    def prepared(self, prompt: Prompt) -> list[str | NDArray[Any]]:
+        return super().prepared(replace(prompt, text=prompt.text.lower()))
 
     def load_engine(self) -> Any:
         from harness.models.documents.generative import Donut

@@ -130,7 +130,7 @@ class Donut(Reader):
 
     def read(self, page: Encoded, request: Request) -> Generation:
         ids, decoding = self.codec.tokenizer.convert_tokens_to_ids, request.prompt.decoding
-        question = self.codec.encode(request.prompt.bare_question)
+        question = self.codec.encode(request.prompt.bare_question.lower())  # as its authors ask it
         prompt = (*map(ids, BEFORE_QUESTION), *question, *map(ids, AFTER_QUESTION))
         positions = self.model.config.decoder.max_position_embeddings
         if len(prompt) >= positions:
