@@ -10,10 +10,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from datasets import Dataset
-from pydantic import BaseModel, Field, FiniteFloat, JsonValue, ValidationError
+from pydantic import (
+    BaseModel,
+    Field,
+    FiniteFloat,
+    JsonValue,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from harness.core.errors import HarnessError, QuestionError, one_line
 from harness.core.example import Box
@@ -73,10 +81,28 @@ class Options(RuleWriter):
     images_url: str = "https://open-images-dataset.s3.amazonaws.com/ocr/test.tgz"
 
 
+def _or_its_id(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Text with no outline cannot be placed, and might be what a question about any other text points at."""
+    try:
+        return validate(value)
+    except ValidationError as error:
+        if all(each["type"] == "too_short" and each["loc"][-1] == "vertices" for each in error.errors()):
+            return str(value["image_id"])
+        raise
+
+
 class GroundTruth(BaseModel):
     """The whole file is one JSON document, whatever its suffix says."""
 
-    annotations: list[Annotation] = Field(min_length=1)
+    annotations: list[Annotated[Annotation, WrapValidator(_or_its_id)]] = Field(min_length=1)
+    """An image that has a polygon of under 3 points is there as its id alone."""
+
+    def usable(self) -> list[Annotation]:
+        if ids := [each for each in self.annotations if not isinstance(each, Annotation)]:
+            log.warning(
+                "hiertext: %d images are left out for a polygon of under 3 points, such as %r", len(ids), ids[0]
+            )
+        return [each for each in self.annotations if isinstance(each, Annotation)]
 
 
 def load(where: Where, **settings: object) -> Dataset:
@@ -91,7 +117,7 @@ def annotated_images(where: Where, options: Options) -> tuple[list[Annotation], 
         return _local_copy(where.data_dir)
     again = "delete it, and the next run downloads it again"
     with _at_fault(path := download_file(options.annotations_url, where.cache_dir, check=_read), again):
-        annotations = _read(path)
+        annotations = _read(path).usable()
     find_images = partial(_image_folder, {f"{annotation.image_id}.jpg" for annotation in annotations})
     with _at_fault(unpacked := download_archive(options.images_url, where.cache_dir, check=find_images), again):
         return annotations, find_images(unpacked)
@@ -114,7 +140,7 @@ def _local_copy(data_dir: Path) -> tuple[list[Annotation], Path]:
             "the folder that holds test.jsonl.gz (or gt/test.jsonl.gz) and test/, unpacked from test.tgz"
         )
     with _at_fault(path, "it should be ground truth in HierText's format"):
-        return _read(path, gzipped=path.suffix == ".gz"), data_dir / "test"
+        return _read(path, gzipped=path.suffix == ".gz").usable(), data_dir / "test"
 
 
 @contextmanager
@@ -132,20 +158,20 @@ def _image_folder(names: set[str], root: Path) -> Path:
     raise WrongContentError("it holds none of the annotated images")
 
 
-def _read(path: Path, gzipped: bool = True) -> list[Annotation]:
+def _read(path: Path, gzipped: bool = True) -> GroundTruth:
     try:
         with (gzip.open if gzipped else open)(path, "rt", encoding="utf-8-sig") as file:
-            annotations = GroundTruth.model_validate_json(file.read()).annotations
+            truth = GroundTruth.model_validate_json(file.read())
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise WrongContentError(f"not a whole gzip file ({one_line(error)})") from error
     except (OSError, UnicodeDecodeError) as error:
         raise WrongContentError(one_line(error)) from error
     except ValidationError as error:
         raise WrongContentError(_first_problem(error)) from error
-    [(image_id, count)] = Counter(annotation.image_id for annotation in annotations).most_common(1)
+    [(image_id, count)] = Counter(getattr(each, "image_id", each) for each in truth.annotations).most_common(1)
     if count > 1:
         raise WrongContentError(f"the image_id {image_id!r} is annotated {count} times")
-    return annotations
+    return truth
 
 
 def _first_problem(error: ValidationError) -> str:

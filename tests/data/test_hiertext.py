@@ -99,6 +99,19 @@ def test_questions_depend_on_their_own_image_and_the_seed(folder, tmp_path):
     assert examples(folder) == {key: one for key, one in together.items() if key.startswith(IDS[2])}
 
 
+@pytest.mark.parametrize("points", [0, 1, 2])
+@pytest.mark.parametrize("depth", [0, 1, 2], ids=["paragraph", "line", "word"])
+def test_a_polygon_of_under_three_points_leaves_out_its_image_alone(folder, caplog, points, depth):
+    together, changed = examples(folder), records()
+    marked = changed[1]["paragraphs"][0]
+    for parts in ("lines", "words")[:depth]:
+        marked = marked[parts][0]
+    marked["vertices"] = marked["vertices"][:points]
+    (folder / "test.jsonl.gz").write_bytes(ground_truth(changed))
+    assert examples(folder) == {key: one for key, one in together.items() if not key.startswith(IDS[1])}
+    assert f"1 images are left out for a polygon of under 3 points, such as '{IDS[1]}'" in caplog.text
+
+
 def without_text():
     changed = records()
     del changed[1]["paragraphs"][0]["lines"][1]["words"][0]["text"]
