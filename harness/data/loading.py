@@ -49,6 +49,8 @@ class TaskData:
     """The selected groups' questions whose answer is empty. A limit keeps wholly blank groups in proportion."""
     by_field: bool = False
     """Whether it is a table with one column per field, which asks the same questions of every document."""
+    commits: Sequence[str] = ()
+    """As `Where.commits`. They are no part of the settings: a commit that changes no question changes no result."""
 
 
 def load_task(task: Task, selection: Selection) -> TaskData:
@@ -90,6 +92,7 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
         settings=_settings(task, selection) | ({"notes": where.notes} if where.notes else {}),
         blanks=tuple(item for item in read if isinstance(item, Example) and not item.answers),
         by_field=by_field,
+        commits=sorted(where.commits),
     )
 
 

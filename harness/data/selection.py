@@ -29,6 +29,8 @@ class Where:
     """A question file, for a task with `takes_questions: true`."""
     notes: dict[str, JsonValue] = field(default_factory=dict)
     """For the loader to record what shaped its rows, such as who wrote the questions. Results keep them."""
+    commits: set[str] = field(default_factory=set)
+    """Each Hub repository that the rows came from, as `name@commit`."""
 
 
 class Selection(GeminiChoice):

@@ -1,9 +1,10 @@
 """Gets a task's rows: from its own function, an image or video folder, data files or the Hub."""
 
 import posixpath
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,10 @@ from harness.data.task import Function, Origin, Task
 _FILE_FORMATS = ("arrow", "csv", "json", "parquet")
 _DISK_FULL = ("No space left on device", "Not enough disk space")
 _METADATA_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+_SPLIT_NAME = re.compile(r"(?:^|\+)\s*([\w.]+)")
+_COMMIT = re.compile("[0-9a-f]{40}")
+_FOR_PREPARING = ("download_config", "download_mode", "verification_mode", "num_proc", "storage_options")
+_NOT_FOR_BUILDERS = ("verification_mode", "num_proc", "keep_in_memory", "save_infos", "streaming", "trust_remote_code")
 _SPLIT_FOLDERS = ("train", "validation", "test")
 
 Row = dict[str, Any]
@@ -60,7 +65,7 @@ def load_origin(origin: Origin, base: Path, where: Where) -> tuple[Dataset, Path
     try:
         with _library_calls(progress=from_hub):
             if from_hub:
-                return _from_hub(origin), base
+                return _from_hub(origin, where), base
             root = folder or base
             return _pool(_local_splits(origin, root, where.cache_dir), origin.test_split), root
     except HarnessError:
@@ -89,11 +94,39 @@ def _own_folder(origin: Origin, base: Path) -> Path | None:
     return folder.resolve()
 
 
-def _from_hub(origin: Origin) -> Dataset:
-    splits = list(origin.test_split) or None
-    with patch.object(datasets.config, "HF_HUB_OFFLINE", not hub_answers()):  # it then says that it uses its cache
-        loaded = datasets.load_dataset(origin.dataset_path, origin.dataset_name, split=splits, **origin.dataset_kwargs)
+def _from_hub(origin: Origin, where: Where) -> Dataset:
+    """As `load_dataset`, which would fetch every split, and offline would take any revision that it has."""
+    path, splits, online = origin.dataset_path, list(origin.test_split) or None, hub_answers()
+    options = {key: value for key, value in origin.dataset_kwargs.items() if key not in _NOT_FOR_BUILDERS}
+    preparing = {key: value for key, value in origin.dataset_kwargs.items() if key in _FOR_PREPARING}
+    # In its usual place, the library would later take these splits for the whole dataset.
+    own = Path(str(options.get("cache_dir") or datasets.config.HF_DATASETS_CACHE), "harness").expanduser()
+    own /= digest(path, origin.dataset_name, splits, options.get("revision"))[:16]
+    options |= {"cache_dir": str(own)} if online or own.exists() else {}
+    with patch.object(datasets.config, "HF_HUB_OFFLINE", not online):  # it then says that it uses its cache
+        builder = datasets.load_dataset_builder(path, origin.dataset_name, **options)
+        if _COMMIT.fullmatch(pinned := str(options.get("revision"))) and builder.hash != pinned:
+            raise HarnessError(f"the Hub did not serve commit {pinned} of {path}, and the cache holds another")
+        if splits and builder.config.data_files:
+            _keep_splits(builder, splits)
+        builder.download_and_prepare(**preparing)
+        loaded = builder.as_dataset(splits)
+    if _COMMIT.fullmatch(builder.hash or ""):
+        where.commits.add(f"{path}@{builder.hash}")
     return datasets.concatenate_datasets(loaded if splits else list(loaded.values()))
+
+
+def _keep_splits(builder: Any, splits: Sequence[str]) -> None:
+    """A split may be written as the library allows, like `train[:10%]+test`."""
+    files, names = builder.config.data_files, {name for each in splits for name in _SPLIT_NAME.findall(each)}
+    if "all" in names:
+        return
+    if unknown := names - files.keys():
+        raise unknown_name("test_split", min(unknown), map(str, files))
+    for name in files.keys() - names:
+        del files[name]
+        (builder.info.splits or {}).pop(name, None)
+    builder.info.size_in_bytes = None  # the whole dataset's, which it would ask of the disk
 
 
 def _local_splits(origin: Origin, folder: Path, cache_dir: Path) -> Mapping[str, Dataset]:

@@ -73,6 +73,7 @@ class ResultTable:
 
     def _add(self, name: str, parameters: dict[str, Any], scores: MethodScores, **fields: Any) -> None:
         eval_set, writer = self.eval_set, self.task.settings.get("notes", {}).get("questions")
+        sources = [f"data from {commit}" for commit in self.task.commits]
         result = Result(
             created=self.created,
             identity=self._identity(name, parameters),
@@ -83,7 +84,7 @@ class ResultTable:
             metrics={},
             left_out=eval_set.variant.left_out,
             breakdown={tag: self._break_down(tag, scores) for tag in self.task.report_by},
-            provenance=[*([f"questions {writer}"] if writer else []), eval_set.variant.labeller.describe()],
+            provenance=[*sources, *([f"questions {writer}"] if writer else []), eval_set.variant.labeller.describe()],
             fits=scores.fits,
             failures=self.failures,
             source_failures=[each.id for each in self.source.failures] if self.source else [],

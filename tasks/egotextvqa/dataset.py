@@ -53,6 +53,7 @@ def load(where: Where, **settings: object) -> Dataset:
     path = download_file(sources.questions_url, where.cache_dir, _check)
     questions = _within_limit(read_records(path, VideoQuestion), where)
     videos = download_hub_files(sources.repository, [f"{VIDEOS}/{one.video}" for one in questions], sources.revision)
+    where.commits.update(f"{sources.repository}@{video.parents[1].name}" for video in videos)  # the cache's layout
     return Dataset.from_list([one.row(video) for one, video in zip(questions, videos, strict=True)])
 
 

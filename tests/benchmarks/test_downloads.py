@@ -62,6 +62,7 @@ def test_a_limit_fetches_only_its_videos_and_each_once(hub, drives):
     every = load(drives).examples
     assert (len(every), len(fetched_videos(hub)), every[:6]) == (30, 10, few)
     assert all(one.media.video and one.media.read_bytes() == f"video {one.group}".encode() for one in every)
+    assert load(drives).commits == [f"mirror/drives@{'c' * 40}"]
     assert every[0].media.name.endswith(f"{every[0].group}.mp4")
     hub.files = {}
     assert load(drives).examples == every
