@@ -23,6 +23,8 @@ from harness.core.needs import (
 from harness.core.synthetic import SyntheticQuestion
 from harness.core.text import normalize
 
+SAMPLER = "sampler"
+"""Among a backend's capabilities, it says that another engine draws the samples."""
 FARTHEST = 2.0
 """Between two unit vectors, and so from an empty text to any other."""
 
@@ -71,8 +73,14 @@ class Candidates(Need[tuple[Candidate, ...]]):
 
     kind, about_answer, seeded, requires = "candidates", True, True, {"sampling", "states"}
 
+    def served_as(self, capabilities: Collection[str]) -> Need[Any]:
+        return SampledCandidates(self.count) if SAMPLER in capabilities else self
+
     def collect(self, context: Context) -> Steps[tuple[Candidate, ...]]:
         alternatives = yield from Alternatives(self.count).collect(context)
+        return (yield from self._read(alternatives, context))
+
+    def _read(self, alternatives: Sequence[Reply], context: Context) -> Steps[tuple[Candidate, ...]]:
         distinct: dict[tuple[int, ...], Reply] = {}
         for reply in (*(yield [Generate()]), *alternatives):
             distinct.setdefault(reply.tokens, reply)
@@ -103,6 +111,20 @@ class Candidates(Need[tuple[Candidate, ...]]):
             Candidate(**asdict(reply), state=ForcedState(reply.text).synthetic(question))
             for reply in (question.reply, *question.rivals[:2])
         )
+
+
+@dataclass(frozen=True)
+class SampledCandidates(Candidates):
+    """`Candidates` from the stored samples, which another engine drew."""
+
+    kind = "sampled_candidates"
+
+    @property
+    def after(self) -> tuple[Samples]:
+        return (Samples(self.count),)
+
+    def collect(self, context: Context) -> Steps[tuple[Candidate, ...]]:
+        return self._read(context.earlier[Samples(self.count)], context)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from harness.core.candidates import SAMPLER
 from harness.core.errors import CannotFitError, HarnessError, one_line
 from harness.core.evidence import TokenEntropies, TokenLogprobs
 from harness.core.example import Example, Failure, Prompt, Split
@@ -222,7 +223,10 @@ def _model(context: RunContext, labellers: Sequence[_KeptLabels]) -> StoredModel
         flags=backend.flags(),
         reads_words=backend.reads_words,
         continues_replies=backend.continues_replies,
-        stages={need_key(need): collector.maker(need) for need in map(collector.served_as, needs)},
+        stages={
+            need_key(need): collector.maker(need)
+            for need in (*map(collector.served_as, needs), *collector.collected_for(needs))
+        },
         errors={digest(prompt.identity()): cause for prompt, cause in collector.all_errors.items()},
         box_frames={key: frame for each in labellers for key, frame in each.box_frames.items()},
     )
@@ -299,6 +303,7 @@ class _BundleModel(Backend):
     def __init__(self, model: StoredModel) -> None:
         self.model, self.name = model, model.name
         self.reads_words, self.continues_replies = model.reads_words, model.continues_replies
+        self.capabilities = {"generate"} if model.settings.get("sampler") is None else {"generate", SAMPLER}
 
     def identity(self) -> dict[str, Any]:
         return self.model.settings

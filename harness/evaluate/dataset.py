@@ -139,7 +139,8 @@ def answer_and_label(variants: Sequence[TaskVariant], methods: Sequence[Method],
                 wants[example.prompt] += need.prefetch(example)
     if any("fine_tuning" in need.requires for need in declared):
         collector.backend.expect_fine_tuning()
-    costed = dict.fromkeys(need for method in methods for need in costed_needs(method) if need in needs)
+    collected = collector.collected_for(needs)
+    costed = dict.fromkeys(need for method in methods for need in costed_needs(method, collector) if need in collected)
     timed = [([example.prompt for example in variant.task.examples], need) for variant in clean for need in costed]
     errors = collector.collect(wants, timed, "Evidence")
     eval_sets = [_labelled(variant, collector, needs, errors) for variant in variants]
@@ -161,9 +162,9 @@ def log_failures(failures: Iterable[Failure], outcome: str = "Failed") -> None:
         log.warning("%s", for_terminal(f"{outcome}: {cause} (id {', '.join(own[:MOST_NAMED])}{more})"))
 
 
-def costed_needs(method: Method) -> list[Need[Any]]:
+def costed_needs(method: Method, collector: Collector) -> list[Need[Any]]:
     """Those that take time whenever the method scores, beyond the greedy answer."""
-    return [need for need in with_dependencies(method.needs_on(train=False)) if need.stored and need != GREEDY]
+    return [need for need in collector.collected_for(method.needs_on(train=False)) if need != GREEDY]
 
 
 def can_be_grounded(example: Example) -> bool:

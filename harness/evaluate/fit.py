@@ -101,8 +101,8 @@ def score_folds(fits: Sequence[Fitted], eval_set: EvalSet) -> MethodScores:
 
 def cost_of(fits: Sequence[Fitted], eval_set: EvalSet, scoring_seconds: float) -> Cost:
     """From the measurements that were stored with the evidence. Captures share a pass, so only the dearest counts."""
-    method, prompts = fits[0].method, eval_set.prompts
-    measured = {need: eval_set.collector.measurements(prompts, need) for need in costed_needs(method)}
+    method, prompts, collector = fits[0].method, eval_set.prompts, eval_set.collector
+    measured = {need: collector.measurements(prompts, need) for need in costed_needs(method, collector)}
     passes = [own for need, own in measured.items() if not need.shares_pass]
     if shared := [own for need, own in measured.items() if need.shares_pass]:
         passes.append(max(shared, key=lambda own: fmean(_column(own, "seconds") or [math.inf])))

@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock
 
 from harness.core.errors import QuestionError
+from harness.core.evidence import Samples
 from harness.core.example import Prompt
 from harness.core.media import Media
 from harness.core.needs import GREEDY, Need, Variant, encode_json, with_dependencies
@@ -96,8 +97,7 @@ class Collector(Evidence):
             for prompt, wanted in wants.items():
                 if prompt not in self.replies:
                     self.load_reply(prompt)
-                needs = dict.fromkeys(self.served_as(need) for need in with_dependencies(wanted) if need.stored)
-                if own := [need for need in needs if not self.has(prompt, need)]:
+                if own := [need for need in self.collected_for(wanted) if not self.has(prompt, need)]:
                     missing[prompt] = own
                 bar.update()
         if damaged := max(len(self.store.damaged) - damaged, 0):
@@ -119,7 +119,7 @@ class Collector(Evidence):
 
     def _make(self, missing: Missing, timing: Timing) -> Iterator[tuple[Prompt, Sequence[Need[Any]]]]:
         """Each prompt with the needs that it has just got. A stage takes all that it can of a level at once."""
-        for level in _levels(dict.fromkeys(need for needs in missing.values() for need in needs), self):
+        for level in self._levels(dict.fromkeys(need for needs in missing.values() for need in needs)):
             variants = [need for need in level if isinstance(need, Variant)]
             stages: dict[Backend, set[Need[Any]]] = defaultdict(set)
             for need in sorted((need for need in level if need not in variants), key=lambda need: need != GREEDY):
@@ -130,6 +130,22 @@ class Collector(Evidence):
             for variant in variants:
                 prompts = [prompt for prompt, needs in missing.items() if variant in needs]
                 yield from ((prompt, [variant]) for prompt in self._vary(variant, prompts, timing))
+
+    def _levels(self, needs: Collection[Need[Any]]) -> Iterator[Sequence[Need[Any]]]:
+        """The needs in groups, each made from earlier groups alone.
+
+        Samples that another engine draws come first, so that the model loads once and reads each image once.
+        """
+        every = with_dependencies(needs)
+        first = [need for need in every if isinstance(need, Samples) and self._stage(need) is not self._stage(GREEDY)]
+        yield [need for need in first if need in needs]
+        order = TopologicalSorter(
+            {need: [each for each in map(self.served_as, need.after) if each not in first] for need in every}
+        )
+        order.prepare()
+        while level := order.get_ready():
+            yield [need for need in level if need in needs and need not in first]
+            order.done(*level)
 
     def _ask(self, stage: Backend, wanted: Missing, timing: Timing) -> Iterator[tuple[Prompt, Sequence[Need[Any]]]]:
         by_media: dict[Media, list[Prompt]] = defaultdict(list)
@@ -201,12 +217,3 @@ class Collector(Evidence):
             self.store.put(self.cost_key(prompt, need), {"record": encode_json(cost)})
         for need, value in outcome.values.items():
             self.store.put(self.key(prompt, need), need.encode(value))
-
-
-def _levels(needs: Collection[Need[Any]], evidence: Evidence) -> Iterator[Sequence[Need[Any]]]:
-    """The needs in groups, each made from earlier groups alone."""
-    order = TopologicalSorter({need: [*map(evidence.served_as, need.after)] for need in with_dependencies(needs)})
-    order.prepare()
-    while level := order.get_ready():
-        yield [need for need in level if need in needs]
-        order.done(*level)

@@ -10,7 +10,7 @@ from harness.core.errors import HarnessError
 from harness.core.example import Prompt
 from harness.core.hashing import digest
 from harness.core.media import Media
-from harness.core.needs import GREEDY, Earlier, Need, decode_json
+from harness.core.needs import GREEDY, Earlier, Need, decode_json, with_dependencies
 from harness.core.text import answer_start
 from harness.core.tuning import FineTuneJob
 from harness.evidence.store import Store
@@ -45,6 +45,11 @@ class Evidence(ABC):
     def served_as(self, need: Need[Any]) -> Need[Any]:
         return need.served_as(self.backend.capabilities)
 
+    def collected_for(self, needs: Iterable[Need[Any]]) -> list[Need[Any]]:
+        """The stored kinds that these needs are served as, and made from."""
+        served = with_dependencies(map(self.served_as, with_dependencies(needs)))
+        return list(dict.fromkeys(self.served_as(need) for need in served if need.stored))
+
     def read(self, prompt: Prompt, need: Need[Value]) -> Value:
         value: Value
         if need == GREEDY:
@@ -75,7 +80,7 @@ class Evidence(ABC):
     def key(self, prompt: Prompt, need: Need[Any]) -> str:
         """It covers even the reply that the value describes, and the evidence that it was made from."""
         reply = self.replies.get(prompt) if _describes_reply(need) else None
-        earlier = [self.key(prompt, each) for each in need.after]
+        earlier = [self.key(prompt, each) for each in self.served_as(need).after]
         return self._key(self.kind_key(need, _sections(prompt.media)), prompt, need, reply, *earlier)
 
     def cost_key(self, prompt: Prompt, need: Need[Any]) -> str:

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from harness.core.candidates import SAMPLER
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.hashing import digest
 from harness.core.media import Media
@@ -154,7 +155,7 @@ class WithSampler(Backend):
 
     def __init__(self, main: Backend, sampler: Backend) -> None:
         self.main, self.sampler, self.name = main, sampler, main.name
-        self.capabilities, self.continues_replies = main.capabilities, main.continues_replies
+        self.capabilities, self.continues_replies = {*main.capabilities, SAMPLER}, main.continues_replies
 
     def identity(self) -> dict[str, Any]:
         return self.main.identity() | {"sampler": self.sampler.kind}

@@ -75,8 +75,9 @@ class Outcome:
 
     def add_costs(self, measure: Callable[[Request], Measurement]) -> None:
         """Unless it has failed, `measure` is given a request for each timed need alone."""
+        reply = self.request.reply or self.values.get(GREEDY)  # a sampler comes before there is one
         for need in self.request.timed if self.error is None else ():
-            self.costs[need] = measure(replace(self.request, needs=(need,), reply=self.reply, timed=()))
+            self.costs[need] = measure(replace(self.request, needs=(need,), reply=reply, timed=()))
 
 
 class RequestState(Generic[Image]):

@@ -140,8 +140,7 @@ def test_replies_hold_the_token_that_ended_them(qwen):
         assert len(sample.logprobs) == len(sample.tokens)
 
 
-def test_a_bad_input_fails_alone(qwen, tmp_path, monkeypatch):
-    monkeypatch.setattr(qwen.engine.process, "context", CONTEXT)
+def test_a_bad_input_fails_alone(qwen, tmp_path):
     broken = Media.of("broken.png", InMemory(b"no image"))
     long_clip, _ = clip(tmp_path, [f"N{index}" for index in range(12)], (448, 448))
     image_requests = [
@@ -182,6 +181,7 @@ def test_outcomes_come_in_bounded_rounds(qwen, monkeypatch):
 
 
 def test_a_killed_engine_is_one_line(qwen):
-    qwen.engine.process.child.kill()
+    qwen.load()
+    qwen.engine.process.running.child.kill()
     with closing(qwen), pytest.raises(HarnessError, match="its process ended"):
         errors(qwen, [requests_for(as_media(PICTURE), [QUESTION], NEEDS)])

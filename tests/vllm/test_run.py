@@ -37,9 +37,9 @@ def labels_by_transformers(project):
     return next(result.questions for result in run.results if result.identity.method == "token_prob")
 
 
-def test_vllm_samples_after_transformers_has_closed(project, cli, monkeypatch):
+def test_vllm_samples_and_ends_before_transformers_loads(project, cli, monkeypatch):
     events, children, samples = [], [], []
-    close, start, keep = HFBackend.close, EngineProcess.__init__, Collector._keep
+    load, start, keep = HFBackend.load_engine, EngineProcess.__init__, Collector._keep
 
     def started(process, *arguments):
         events.append("vllm starts")
@@ -50,14 +50,13 @@ def test_vllm_samples_after_transformers_has_closed(project, cli, monkeypatch):
         samples.extend(value for need, value in outcome.values.items() if isinstance(need, Samples))
         keep(collector, outcome)
 
-    monkeypatch.setattr(HFBackend, "close", lambda backend: events.append("hf closes") or close(backend))
+    monkeypatch.setattr(HFBackend, "load_engine", lambda backend: events.append(children[0].poll()) or load(backend))
     monkeypatch.setattr(EngineProcess, "__init__", started)
     monkeypatch.setattr(Collector, "_keep", kept)
     flags = project.flags(**COMMON, methods="self_consistency", sampler="vllm")
     done = cli(*flags)
     assert done.status == 0, done.err
-    assert events == ["hf closes", "vllm starts"]
-    assert children[0].poll() == 0
+    assert events == ["vllm starts", 0]
     assert len(samples) == 80
     assert all(len({sample.tokens for sample in five}) == 5 for five in samples)
     assert results(project)["self_consistency"].identity.model_settings["sampler"] == "vllm"

@@ -16,6 +16,7 @@ from harness.models import vllm as vllm_backend
 from harness.models.chat import Chat
 from harness.models.decoding import SequenceState
 from harness.models.vllm import replayed
+from harness.models.vllm.limits import Limits
 from harness.models.vllm.process import VLLMOutput, child_environment
 from tests.models.reference import CAUTION, INTERNALS, VERDICT
 
@@ -58,7 +59,7 @@ def test_the_sampler_gets_the_same_model_and_its_own_options(choose):
     both = choose("hf", "vllm", longest_edge=100, dtype="bfloat16", **{"vllm.tensor_parallel_size": 2})
     sampler, main = both.stage(Samples()), both.stage(GREEDY)
     assert sampler.identity() == main.identity() | {"backend": "vllm"}
-    assert sampler.engine_options()["tensor_parallel_size"] == 2
+    assert sampler.engine_options(Limits())["tensor_parallel_size"] == 2
     assert "vllm" not in sys.modules
 
 
@@ -91,7 +92,7 @@ def test_an_engine_that_cannot_start_is_one_line(choose, tmp_path, monkeypatch):
     (tmp_path / "vllm.py").write_text("raise ImportError('libcudart is\\nmissing')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(HarnessError, match=r"vLLM stopped \(ImportError: libcudart is missing\)"):
-        choose().collect([])
+        choose().load()
 
 
 def test_replies_end_where_transformers_ends_them(choose):

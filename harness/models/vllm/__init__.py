@@ -17,12 +17,14 @@ from harness.models.base import ModelConfig
 from harness.models.chat import Chat, ChatArguments, ChatBackend, Turns, video_metadata
 from harness.models.decoding import ChatCalls, Conversation, SequenceState
 from harness.models.requests import ImageRequests, Measurement, Outcome, Request, RequestState, complete, prefetched
+from harness.models.vllm.limits import Limits, SizedProcess
 from harness.models.vllm.process import USE_TRANSFORMERS, EngineProcess, Job, VLLMOutput
 
 AUTO_ON_CPU = 4
 AUTO_ON_GPU = 32
 CPU_CACHE_BYTES = 2 << 30
-LONGEST_CONTEXT_THAT_FITS = -1
+MOST_STOPS = 4
+"""vLLM refuses more. A reply is cut at the others as it is replayed."""
 VIDEO_MODEL_TYPES = frozenset({"qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"})
 ROUND_QUESTIONS = 256
 """The most that a killed run loses."""
@@ -74,7 +76,9 @@ class VLLMImage:
         """A short question whose tokens under transformers are known."""
         return self.job(self.tokens(TRIAL))
 
-    def mismatch(self, trial: VLLMOutput) -> QuestionError | None:
+    def mismatch(self, trial: VLLMOutput | QuestionError) -> QuestionError | None:
+        if isinstance(trial, QuestionError):
+            return trial
         if trial.prompt_tokens.tolist() == self.expected:
             return None
         counts = f"vLLM's {len(trial.prompt_tokens):,} prompt tokens differ from transformers' {len(self.expected):,}"
@@ -84,9 +88,15 @@ class VLLMImage:
         """How many more tokens the context holds after this prompt."""
         return context - len(tokens) - self._expansion
 
+    def limits(self, job: Job) -> Limits:
+        """Clips differ in their number of frames, so the first that is shown as images makes room for any."""
+        tokens = len(job.prompt["prompt_token_ids"]) + self._expansion + job.sampling["max_tokens"]
+        images = self.chat.limits.max_frames if len(self.layout) > 1 else 1
+        return Limits(tokens, images, self.layout.count("video"))
+
     def too_long(self, job: Job, context: int) -> QuestionError | None:
         """vLLM would cut the reply short without a word."""
-        if (excess := job.sampling["max_tokens"] - self.room(job.prompt["prompt_token_ids"], context)) <= 0:
+        if (excess := self.limits(job).tokens - context) <= 0:
             return None
         return QuestionError(
             f"{self.name}: prompt and reply exceed vLLM's context of {context:,} tokens by {excess:,}; "
@@ -104,7 +114,7 @@ VLLMConversation = Conversation[VLLMImage]
 class VLLMDecoder:
     """Writes and scores replies as vLLM's jobs."""
 
-    def __init__(self, chat: Chat, process: EngineProcess) -> None:
+    def __init__(self, chat: Chat, process: SizedProcess) -> None:
         self.chat, self.process = chat, process
 
     def room(self, conversation: VLLMConversation) -> int:
@@ -121,7 +131,7 @@ class VLLMDecoder:
                 for conversation, sequence in sequences
             ]
             cut_short = []
-            for (conversation, sequence), output in zip(sequences, self._run(jobs), strict=True):
+            for (conversation, sequence), output in zip(sequences, _run(self.process, jobs), strict=True):
                 if isinstance(output, QuestionError):
                     sequence.refused = output
                 elif to_the_end or replayed(sequence.blank_copy(), output).done:
@@ -142,7 +152,7 @@ class VLLMDecoder:
             jobs.append(
                 (conversation.image, conversation.image.job(prompt, logprob_token_ids=sorted(own), logprobs=len(own)))
             )
-        after = dict(zip(following, self._run(jobs), strict=True))
+        after = dict(zip(following, _run(self.process, jobs), strict=True))
 
         def total(conversation: VLLMConversation, tokens: Sequence[int]) -> float | QuestionError:
             logprob = 0.0
@@ -154,16 +164,18 @@ class VLLMDecoder:
 
         return [total(*reply) for reply in replies]
 
-    def _run(self, jobs: Sequence[tuple[VLLMImage, Job]]) -> list[VLLMOutput | QuestionError]:
-        """All at once, but for those that the context cannot hold."""
-        errors = [image.too_long(job, self.process.context) for image, job in jobs]
-        outputs = iter(self.process.generate([job for (_, job), error in zip(jobs, errors, strict=True) if not error]))
-        return [error or next(outputs) for error in errors]
+
+def _run(process: SizedProcess, jobs: Sequence[tuple[VLLMImage, Job]]) -> list[VLLMOutput | QuestionError]:
+    """All at once, but for those that the context cannot hold."""
+    process.fit([image.limits(job) for image, job in jobs])
+    errors = [image.too_long(job, process.context) for image, job in jobs]
+    outputs = iter(process.generate([job for (_, job), error in zip(jobs, errors, strict=True) if not error]))
+    return [error or next(outputs) for error in errors]
 
 
 def _writing_job(conversation: VLLMConversation, sequence: SequenceState, *, to_the_end: bool) -> Job:
     """Each sample is a job: `n` would number the seeds itself."""
-    length = {"max_tokens": sequence.decoding.max_new_tokens, "stop": list(sequence.decoding.until)}
+    length = {"max_tokens": sequence.decoding.max_new_tokens, "stop": list(sequence.decoding.until[:MOST_STOPS])}
     draw = {"temperature": sequence.temperature, "seed": sequence.seed} if sequence.temperature else {}
     return conversation.image.job(
         conversation.image.tokens(conversation.turns),
@@ -181,7 +193,7 @@ def replayed(sequence: SequenceState, output: VLLMOutput) -> SequenceState:
 
 
 class VLLMEngine:
-    def __init__(self, backend: "VLLMBackend", chat: Chat, process: EngineProcess) -> None:
+    def __init__(self, backend: "VLLMBackend", chat: Chat, process: SizedProcess) -> None:
         self.backend, self.chat, self.process = backend, chat, process
 
     def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
@@ -204,12 +216,11 @@ class VLLMEngine:
     def _admit(self, images: Sequence[VLLMImage]) -> list[QuestionError | None]:
         """For each image, why vLLM does not turn it into the same tokens as transformers. This fills its caches."""
         try:
-            trials = self.process.generate([image.trial() for image in images])
+            trials = _run(self.process, [(image, image.trial()) for image in images])
         except QuestionError as error:  # it does not say which, so each is tried alone
             if len(images) > 1:
                 return [self._admit([image])[0] for image in images]
-            [image] = images
-            return [image.too_long(image.trial(), self.process.context) or QuestionError(f"{image.name}: {error}")]
+            return [QuestionError(f"{images[0].name}: {error}")]
         return [image.mismatch(trial) for image, trial in zip(images, trials, strict=True)]
 
     def _complete(self, states: Sequence[RequestState[VLLMImage]]) -> list[Outcome]:
@@ -250,30 +261,38 @@ class VLLMBackend(ChatBackend):
         self.tuning = arguments.model_dump(exclude=set(ChatArguments.model_fields))
         self.takes_video = self.checkpoint.model_type in VIDEO_MODEL_TYPES
 
+    def load(self) -> None:
+        self.engine.process.fit([Limits()])
+
     def close(self) -> None:
         if engine := vars(self).pop("engine", None):
             engine.process.close()
 
     def load_engine(self) -> VLLMEngine:
-        return VLLMEngine(self, Chat.load(self), EngineProcess(self.engine_options(), self.device))
+        from transformers import AutoConfig
 
-    def engine_options(self) -> dict[str, Any]:
+        def start(limits: Limits) -> EngineProcess:
+            return EngineProcess(self.engine_options(limits), self.device)
+
+        chat, text, given = Chat.load(self), self.load_part(AutoConfig).get_text_config(), self.tuning["max_model_len"]
+        longest = given or getattr(text, "max_position_embeddings", chat.tokenizer.model_max_length)
+        process = SizedProcess(start, int(longest), self.reasoning.max_reasoning_tokens, fixed=bool(given))
+        return VLLMEngine(self, chat, process)
+
+    def engine_options(self, limits: Limits) -> dict[str, Any]:
         """The arguments of `vllm.LLM`."""
-        images = 1 if self.family.native_video else self.arguments.max_frames
         options = {
             "model": self.checkpoint.location,
             **self.loading_options(),
             **self.tuning,
-            "max_model_len": self.tuning["max_model_len"] or LONGEST_CONTEXT_THAT_FITS,
+            "max_model_len": limits.tokens,
             "dtype": self.arguments.dtype,
             "generation_config": "vllm",  # the checkpoint's sampling defaults are never inherited
             "logprobs_mode": "raw_logprobs",
-            "limit_mm_per_prompt": {"image": images, "video": int(self.takes_video)},
+            "limit_mm_per_prompt": {"image": limits.images, "video": limits.videos},
             "use_tqdm_on_load": False,
         }
-        if self.device.startswith(
-            "cpu"
-        ):  # where it would take nine tenths of the memory, and crash on many prompts in chunks
+        if self.device.startswith("cpu"):  # it would take nine tenths of the memory, and crash on prompts in chunks
             options |= {
                 "kv_cache_memory_bytes": CPU_CACHE_BYTES,
                 "enable_chunked_prefill": False,

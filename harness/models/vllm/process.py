@@ -55,7 +55,7 @@ class EngineProcess:
                 stdout=STDERR,
                 env=child_environment(os.environ, device, options["tensor_parallel_size"]),
             )
-        self.context: int = self._exchange((options, device.partition(":")[0]))
+        self._exchange((options, device.partition(":")[0]))
 
     def generate(self, jobs: Sequence[Job]) -> list[VLLMOutput]:
         """Raises `QuestionError` if vLLM refuses any of the prompts."""

@@ -19,7 +19,7 @@ def serve(line: Connection) -> None:
     if current_platform.device_type != device_type:
         raise RuntimeError(f"this build of vLLM does not run on {device_type}")
     llm = LLM(**options)
-    line.send(("done", llm.model_config.max_model_len))
+    line.send(("done", None))
     while True:
         jobs = line.recv()
         prompts, sampling = [prompt for prompt, _ in jobs], [SamplingParams(**fields) for _, fields in jobs]
