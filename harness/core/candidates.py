@@ -74,7 +74,7 @@ class Candidates(Need[tuple[Candidate, ...]]):
     kind, about_answer, seeded, requires = "candidates", True, True, {"sampling", "states"}
 
     def served_as(self, capabilities: Collection[str]) -> Need[Any]:
-        return SampledCandidates(self.count) if SAMPLER in capabilities else self
+        return SampledCandidates(self.count) if SAMPLER in capabilities and type(self) is Candidates else self
 
     def collect(self, context: Context) -> Steps[tuple[Candidate, ...]]:
         alternatives = yield from Alternatives(self.count).collect(context)
