@@ -84,9 +84,11 @@ def _dispatch(argv: list[str]) -> int:
     if name not in COMMANDS:
         raise unknown_name("command", name, COMMANDS)
     from harness.cli import commands
+    from harness.core.progress import heartbeat
 
     command = getattr(commands, name.replace("-", "_"))
-    return int(command(Parser(prog=f"harness {name}", description=COMMANDS[name]), arguments))
+    with heartbeat(f"harness {name}"):
+        return int(command(Parser(prog=f"harness {name}", description=COMMANDS[name]), arguments))
 
 
 def _overview() -> Parser:
