@@ -13,6 +13,7 @@ from harness.core.calls import Features
 from harness.core.errors import HarnessError
 from harness.core.method import Method, Scores
 from harness.core.schema import Settings
+from harness.core.threads import one_thread
 from harness.metrics import abstention_accuracy
 
 CHUNK_VALUES = 2**20
@@ -123,13 +124,14 @@ def fit_logistic(
     classes, rows = shares.nonzero()
     copies, model, path = features[rows], LogisticRegression(**options), []
     copies *= scale
-    with config_context(assume_finite=True):
+    with config_context(assume_finite=True), one_thread():
         for penalty in penalties:
             model.set_params(C=1 / (penalty * scale**2)).fit(copies, classes, sample_weight=shares[classes, rows])
             path.append(np.append(model.coef_.astype(np.float64) * scale, model.intercept_))
     return path
 
 
+@one_thread()
 def logits(features: Any, weights: Scores) -> Scores:
     return np.asarray(features @ weights[:-1] + weights[-1])
 

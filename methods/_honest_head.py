@@ -17,6 +17,7 @@ from torch.nn.functional import gelu, normalize, pad, relu
 from harness.core.calls import Features
 from harness.core.candidates import CandidateLabels
 from harness.core.method import Scores
+from harness.core.threads import one_thread
 from harness.methods._fitting import Standardiser, chunks
 from harness.methods._networks import Linear, Network, rotation_
 from harness.methods.logprob import AnswerSpace
@@ -113,6 +114,7 @@ class HonestHead(Network):
         self.triplets += triplets
         return loss
 
+    @one_thread()
     def calibrate(self, rows: Sequence[Row]) -> tuple[list[AnswerSpace], Scores]:
         """The re-weighted answer spaces, and each frozen answer's embedding at unit length."""
         spaces, frozen = [], []

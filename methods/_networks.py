@@ -5,8 +5,11 @@ Parameters are drawn from the method's own seed, never from torch's global gener
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from copy import deepcopy
+from operator import methodcaller
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -20,6 +23,7 @@ from harness.core.calls import Features
 from harness.core.errors import CannotFitError
 from harness.core.method import Scores
 from harness.core.progress import progress_bar
+from harness.core.threads import one_thread
 from harness.methods._fitting import GridPoint, NetworkMethod, Standardiser, chunks
 
 MANY_FEATURES = 4096
@@ -28,6 +32,8 @@ MIN_STEPS_PER_EPOCH = 8
 """Batches shrink on a small split, which would otherwise get too few updates to learn from."""
 MIN_GAIN = 2e-3
 """The fall in validation loss that counts as progress."""
+MANY_WEIGHTS = 2**19
+"""From this size of input layer, a step is mostly arithmetic, and trials gain from a thread each."""
 
 
 class Linear(nn.Module):
@@ -87,6 +93,7 @@ class Network(nn.Module):
         self.requires_grad_(False).load_state_dict(weights, assign=True)
         return self
 
+    @one_thread()
     def probabilities(self, rows: Sequence[Any]) -> Scores:
         """[members, questions]"""
         return torch.cat([self(self.batch(chunk)) for chunk in chunks(rows)], dim=1).sigmoid().numpy()
@@ -251,19 +258,19 @@ def train_grid(
 ) -> tuple[list[GridTrial[Net]], dict[str, int]]:
     """The trials that did not diverge, and the budget that all used. They start alike and share each batch."""
     rng, base_rate, network = np.random.default_rng(method.seed % 2**64), train[1].mean(), build()
-    with torch.no_grad():
+    with torch.no_grad(), one_thread():
         network.initialise(rng, math.log(base_rate / (1 - base_rate)))
     trials = running = [GridTrial(network, setting) for setting in method.grid]
     del network  # each trial has its own copy
     size = len(train[1])
     steps = min(size, max(MIN_STEPS_PER_EPOCH, math.ceil(size / method.batch_size)))
-    with progress_bar(f"Fitting {method.name}", method.max_epochs, "epoch") as bar:
+    with _mapping(trials) as for_each, progress_bar(f"Fitting {method.name}", method.max_epochs, "epoch") as bar:
         for epoch in range(method.max_epochs):
             losses = []
             for step, rows in enumerate(np.array_split(rng.permutation(size), steps)):
                 batch = running[0].network.batch([train[0][row] for row in rows])
                 progress = (epoch + step / steps) / method.max_epochs
-                losses.append([trial.step(batch, train[1][rows], progress) for trial in running])
+                losses.append([*for_each(methodcaller("step", batch, train[1][rows], progress), running)])
             _validate(running, np.mean(losses, axis=0).tolist(), *validation)
             bar.update()
             if not (running := [trial for trial in running if trial.stale_epochs < method.patience]):
@@ -277,6 +284,17 @@ def train_grid(
         "epochs_run": sum(len(trial.train_losses) for trial in trials),
         "diverged": len(trials) - len(usable),
     }
+
+
+@contextmanager
+def _mapping(trials: Sequence[GridTrial[Net]]) -> Iterator[Callable[..., Iterator[float]]]:
+    """A `map` over trials. Each computes on one thread, so their number changes no result.
+
+    Large ones run side by side on as many threads as torch was allowed, which sleep while they wait.
+    """
+    threads = torch.get_num_threads() if trials[0].network.input.weight.numel() >= MANY_WEIGHTS else 1
+    with one_thread(), ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        yield pool.map if threads > 1 else map
 
 
 @torch.no_grad()
