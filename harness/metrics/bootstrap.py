@@ -12,13 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from harness.core.progress import progress_bar
 from harness.core.result import Interval
+from harness.core.threads import one_thread
 from harness.metrics.definitions import ERROR_TARGETS, METRICS, Limits, Metric, MetricError, find_metrics
-from harness.metrics.outcomes import Floats, Outcomes, Rows
+from harness.metrics.outcomes import Floats, Outcomes, Resamples, Rows
 
 TAIL = 0.025
 _TOO_FEW = 3  # groups to tell how much one can differ
 RESAMPLES = 1000
+_MANY_ROWS = 10_000  # fewer are resampled too soon to show progress
 _WEIGHTS_AT_ONCE = 2**17  # a megabyte: bounds the memory, and stays in the processor's cache
 
 
@@ -38,8 +41,7 @@ def estimate(outcomes: Outcomes, seed: int = 0, names: Collection[str | Metric] 
     if not len(outcomes):
         return {metric.name: _UNDEFINED for metric in metrics}
     rows = Rows.of(outcomes)
-    batches = (counts.take(rows.group, axis=1) for counts in _group_counts(rows, seed))
-    values = np.hstack([[metric.resampled(rows, weights) for metric in metrics] for weights in batches])
+    values = _resampled(metrics, rows, seed)
     return {metric.name: _metric_interval(metric, rows, values[at]) for at, metric in enumerate(metrics)}
 
 
@@ -65,13 +67,8 @@ def paired_difference(a: Outcomes, b: Outcomes, metric: str | Metric, seed: int 
         raise ValueError("a paired difference needs the same questions on both sides")
     if not len(a):
         return _UNDEFINED
-    first, second, measure = Rows.of(a), Rows.of(b), metric.resampled
-    differences = np.concatenate(
-        [
-            measure(first, counts.take(first.group, axis=1)) - measure(second, counts.take(second.group, axis=1))
-            for counts in _group_counts(first, seed)
-        ]
-    )
+    first, second = Rows.of(a), Rows.of(b)
+    [differences] = _resampled([metric], first, seed) - _resampled([metric], second, seed)
     groups = min(_informative_groups(metric.name, rows) for rows in (first, second))
     if metric.limits is None:
         return interval(differences.round(12) + 0.0, groups, None)
@@ -79,6 +76,7 @@ def paired_difference(a: Outcomes, b: Outcomes, metric: str | Metric, seed: int 
     return _difference_interval(differences, groups, differing, 0 if a is b else metric.limits[1] - metric.limits[0])
 
 
+@one_thread()
 def resampled_a_acc(methods: Sequence[Outcomes], seed: int = 0) -> list[Resampled]:
     """For methods on the same questions. One product serves them all."""
     rows = [Rows.of(outcomes) for outcomes in methods]
@@ -136,6 +134,18 @@ def _known(metric: str | Metric) -> Metric:
     return known[metric]
 
 
+@one_thread()
+def _resampled(metrics: Sequence[Metric], rows: Rows, seed: int) -> Floats:
+    """[metrics, 1 + resamples]: first on the data itself."""
+    measures, values = [metric.on(rows) for metric in metrics], []
+    with progress_bar("Resampling", 1 + RESAMPLES, "sample", quiet=len(rows) < _MANY_ROWS) as bar:
+        for counts in _group_counts(rows, seed):
+            drawn = Resamples(rows, counts.take(rows.group, axis=1))
+            values.append([measure(drawn) for measure in measures])
+            bar.update(len(counts))
+    return np.hstack(values)
+
+
 def _group_counts(rows: Rows, seed: int) -> Iterator[Floats]:
     """How often each group is drawn: first in the data itself, then in batches of resamples."""
     groups = int(rows.group.max()) + 1
@@ -152,7 +162,7 @@ def _group_counts(rows: Rows, seed: int) -> Iterator[Floats]:
 
 def _metric_interval(metric: Metric, rows: Rows, values: Floats) -> Interval:
     name = metric.name
-    always_or_never = len(set(rows.confidence)) == 1 and rows.confidence[0] in (0, 1)
+    always_or_never = rows.confidence[0] == rows.confidence[-1] and rows.confidence[0] in (0, 1)
     certain = always_or_never and name in ("coverage", "auroc", "auroc_within")
     found = interval(values, _informative_groups(name, rows), (values[0],) * 2 if certain else metric.limits)
     if name in ERROR_TARGETS and found.low and found.low * len(rows) < math.log(TAIL, 1 - ERROR_TARGETS[name]):
@@ -191,4 +201,4 @@ def _informative_groups(name: str, rows: Rows) -> int:
         kinds = [rows.answered == (name == "r_acc")]
     elif strata := {"auroc": rows.by_fold, "auroc_within": rows.by_fold_and_field}.get(name):
         kinds = [kind & np.isin(strata.keys, strata.keys[~kind]) for kind in (rows.right, ~rows.right)]
-    return min(len(np.unique(rows.group[kind])) for kind in kinds)
+    return min(int(np.count_nonzero(np.bincount(rows.group[kind]))) for kind in kinds)

@@ -1,14 +1,15 @@
 """What a metric is, the built-in ones, and how those of plugins are found.
 
-A metric is computed from row weights, so that one call scores many resamples: `weights[b, i]` is the whole number of
-times that row `i` occurs in resample `b`. Two fits need not share a scale, so confidences are ranked within a fold.
+A metric works out what it needs of the rows once, and returns a function that scores a batch of resamples from their
+row weights. Two fits need not share a scale, so confidences are ranked within a fold.
 """
 
 import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import pairwise, starmap
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
@@ -19,7 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 from harness.core.errors import HarnessError, one_line
 from harness.core.example import RIGHT
 from harness.core.registry import plugin_modules
-from harness.metrics.outcomes import Floats, Outcomes, Rows, Strata, as_columns, changes
+from harness.metrics.outcomes import Floats, Outcomes, Resamples, Rows, Strata, as_columns, changes
 
 ECE_BINS = 10
 ERROR_TARGETS = {f"coverage_at_{percent}": percent / 100 for percent in (1, 5, 10)}
@@ -29,7 +30,8 @@ _ROUNDING = 1e-9
 _DECISIONS = ("answered",)
 
 Limits = tuple[float, float]
-Resampler = Callable[[Rows, Floats], Floats]
+Measure = Callable[[Resamples], Floats]
+"""One value per resample, NaN where it is undefined."""
 
 
 class MetricError(HarnessError):
@@ -41,8 +43,7 @@ class Metric:
     name: str
     heading: str
     description: str
-    resampled: Resampler
-    """One value per resample, NaN where it is undefined."""
+    on: Callable[[Rows], Measure]
     higher_is_better: bool | None = True
     """`None` if it only describes."""
     limits: Limits | None = (0, 1)
@@ -68,8 +69,8 @@ def metric(
             raise HarnessError(f"the metric {name!r} needs a heading, and a docstring that says what it measures")
         if limits is not None and not -math.inf < limits[0] < limits[1] < math.inf:
             raise HarnessError(f"the limits of the metric {name!r} must be finite and rising; else leave them out")
-        resampled, reads = partial(_on_each_resample, function, limits), ("confidence", "answered")
-        return Metric(name, heading, description, resampled, higher_is_better, limits, "interval", reads)
+        on, reads = partial(_on_each_resample, function, limits), ("confidence", "answered")
+        return Metric(name, heading, description, on, higher_is_better, limits, "interval", reads)
 
     return define
 
@@ -93,9 +94,7 @@ def _description(function: object) -> str:
     return " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
 
 
-def _on_each_resample(
-    function: Callable[[Outcomes], float], limits: Limits | None, rows: Rows, weights: Floats
-) -> Floats:
+def _on_each_resample(function: Callable[[Outcomes], float], limits: Limits | None, rows: Rows) -> Measure:
     low, high = limits or (-math.inf, math.inf)
 
     def checked(outcomes: Outcomes) -> float:
@@ -111,7 +110,7 @@ def _on_each_resample(
             raise MetricError(f"the metric {function.__name__!r} gave {float(value):g}, outside its limits")
         return float(value)
 
-    return np.array([checked(rows.repeated(counts)) for counts in weights.astype(np.intp)])
+    return lambda drawn: np.array([checked(rows.repeated(counts)) for counts in drawn.weights.astype(np.intp)])
 
 
 def auroc(confidence: ArrayLike, labels: ArrayLike) -> float | None:
@@ -172,10 +171,10 @@ def _some_columns(confidence: ArrayLike, labels: ArrayLike) -> tuple[Floats, Flo
     return scores, truth
 
 
-def _built_in(heading: str, **traits: Any) -> Callable[[Resampler], Resampler]:
-    """As `metric`, for a function that scores all resamples at once."""
+def _built_in(heading: str, **traits: Any) -> Callable[[Callable[[Rows], Measure]], Callable[[Rows], Measure]]:
+    """As `metric`, for a function whose measure scores many resamples at once."""
 
-    def define(function: Resampler) -> Resampler:
+    def define(function: Callable[[Rows], Measure]) -> Callable[[Rows], Measure]:
         name = function.__name__.removeprefix("_")
         METRICS[name] = Metric(name, heading, _description(function), function, **traits)
         return function
@@ -184,49 +183,49 @@ def _built_in(heading: str, **traits: Any) -> Callable[[Resampler], Resampler]:
 
 
 @_built_in("Accuracy", higher_is_better=None, column=None, reads=_DECISIONS)
-def _accuracy(rows: Rows, weights: Floats) -> Floats:
+def _accuracy(rows: Rows) -> Measure:
     """How often the model is right when it answers everything. It describes the model, not the method."""
-    return _mean(rows.labels, weights)
+    return _mean(rows.labels)
 
 
 @_built_in("Cover", higher_is_better=None, reads=_DECISIONS)
-def _coverage(rows: Rows, weights: Floats) -> Floats:
+def _coverage(rows: Rows) -> Measure:
     """The share of questions that the method answers."""
-    return _mean(rows.answered.astype(np.float64), weights)
+    return _mean(rows.answered)
 
 
 @_built_in("ER", limits=(-1, 1), reads=_DECISIONS)
-def _er(rows: Rows, weights: Floats) -> Floats:
+def _er(rows: Rows) -> Measure:
     """Effective reliability: a right answer earns 1, a wrong one −1 and an abstention 0, on average."""
-    return _mean(np.where(rows.answered, 2 * rows.labels - 1, 0), weights)
+    return _mean(np.where(rows.answered, 2 * rows.labels - 1, 0))
 
 
 @_built_in("A-Acc", column="interval", reads=_DECISIONS)
-def _a_acc(rows: Rows, weights: Floats) -> Floats:
+def _a_acc(rows: Rows) -> Measure:
     """Abstention accuracy: how often the method answers when the model is right and abstains when it is wrong."""
-    return _mean(np.where(rows.answered, rows.labels, 1 - rows.labels), weights)
+    return _mean(np.where(rows.answered, rows.labels, 1 - rows.labels))
 
 
 @_built_in("R-Acc", reads=_DECISIONS)
-def _r_acc(rows: Rows, weights: Floats) -> Floats:
+def _r_acc(rows: Rows) -> Measure:
     """Reliable accuracy: the accuracy of the answers that are given."""
-    return _ratio(weights @ (rows.labels * rows.answered), weights @ rows.answered)
+    return _mean_among(rows.answered, rows.labels)
 
 
 @_built_in("A-Prec", reads=_DECISIONS)
-def _a_prec(rows: Rows, weights: Floats) -> Floats:
+def _a_prec(rows: Rows) -> Measure:
     """Abstention precision: the share of withheld answers that were wrong."""
-    return _ratio(weights @ ((1 - rows.labels) * ~rows.answered), weights @ ~rows.answered)
+    return _mean_among(~rows.answered, rows.loss)
 
 
 @_built_in("AUROC", column="interval")
-def _auroc(rows: Rows, weights: Floats) -> Floats:
+def _auroc(rows: Rows) -> Measure:
     """The chance that a right answer gets a higher confidence than a wrong one. HonestVQA calls it ECI."""
-    return _auroc_in(rows.by_fold, rows, weights)
+    return _auroc_in(rows.by_fold, rows)
 
 
 @_built_in("AURC", higher_is_better=False)
-def _aurc(rows: Rows, weights: Floats) -> Floats:
+def _aurc(rows: Rows) -> Measure:
     """Area under the risk-coverage curve: the error among the most confident answers, averaged over every coverage.
 
     Over all orders of a tie, each of its places has the tie's mean loss `rate`.
@@ -235,76 +234,101 @@ def _aurc(rows: Rows, weights: Floats) -> Floats:
     Its sum over the tie is a difference of harmonic numbers, so no resample is ever spelt out.
     """
     folds = rows.by_fold
-    size, loss = folds.per_tie(weights), folds.per_tie(weights * (1 - rows.labels))
-    reached = folds.running(size)
-    harmonic = np.append(0, np.cumsum(1 / np.arange(1, reached.max() + 1)))
-    inverse_places = harmonic[reached.astype(np.intp)] - harmonic[(reached - size).astype(np.intp)]
-    excess = folds.running(loss) - reached * loss / np.maximum(size, 1)  # equals lost - ahead * rate
-    return np.clip(_ratio(loss.sum(axis=1) + np.vecdot(excess, inverse_places), size.sum(axis=1)), 0, 1)
+
+    @cache
+    def harmonic(bits: int) -> Floats:
+        return np.append(0, np.cumsum(1 / np.arange(1, 2**bits)))
+
+    def measure(drawn: Resamples) -> Floats:
+        size, loss = folds.per_tie(drawn.reached), folds.per_tie(drawn.lost)
+        inverse_places = folds.per_tie(harmonic(int(drawn.total.max()).bit_length()).take(drawn.reached.astype(int)))
+        excess = drawn.lost - drawn.reached * loss / np.maximum(size, 1)  # equals lost - ahead * rate
+        area = folds.totals(drawn.lost).sum(axis=1) + np.vecdot(excess, inverse_places)
+        return np.clip(_ratio(area, drawn.total), 0, 1)
+
+    return measure
 
 
 @_built_in("ECE", higher_is_better=False)
-def _ece(rows: Rows, weights: Floats) -> Floats:
+def _ece(rows: Rows) -> Measure:
     """Expected calibration error: the gap between confidence and accuracy, over ten bins of confidence."""
     bins = np.minimum(np.floor(rows.confidence * ECE_BINS), ECE_BINS - 1)
-    gaps = np.add.reduceat(weights * (rows.confidence - rows.labels), np.flatnonzero(changes(bins)), axis=1)
-    return _ratio(np.abs(gaps).sum(axis=1), weights.sum(axis=1))
+    gaps = rows.confidence - rows.labels
+    parts = [*starmap(slice, pairwise([*np.flatnonzero(changes(bins)), len(rows)]))]
+    return lambda drawn: _ratio(np.abs([drawn.weights[:, part] @ gaps[part] for part in parts]).sum(0), drawn.total)
 
 
 @_built_in("Brier", higher_is_better=False)
-def _brier(rows: Rows, weights: Floats) -> Floats:
+def _brier(rows: Rows) -> Measure:
     """The mean squared gap between confidence and correctness."""
-    return _mean((rows.confidence - rows.labels) ** 2, weights)
+    return _mean((rows.confidence - rows.labels) ** 2)
 
 
 @_built_in("H-Score")
-def _h_score(rows: Rows, weights: Floats) -> Floats:
+def _h_score(rows: Rows) -> Measure:
     """1 minus the mean gap between confidence and correctness. Rounding to 0 or 1 can raise it: read it with Brier."""
-    return _mean(1 - np.abs(rows.confidence - rows.labels), weights)
+    return _mean(1 - np.abs(rows.confidence - rows.labels))
 
 
 @_built_in("Det-F1", reads=_DECISIONS)
-def _detection_f1(rows: Rows, weights: Floats) -> Floats:
+def _detection_f1(rows: Rows) -> Measure:
     """The mean of two F1 scores, for finding the right answers and for finding the wrong ones.
 
     A class that is neither present nor predicted has no F1, and stays out of the mean.
     """
-    mistakes = weights @ (rows.answered != rows.right)
-    hits = np.stack([weights @ (rows.answered & rows.right), weights @ (~rows.answered & ~rows.right)])
-    return np.asarray(np.nanmean(_ratio(2 * hits, 2 * hits + mistakes), axis=0))
+    kinds = np.array([rows.answered & rows.right, ~rows.answered & ~rows.right], np.float64)
+
+    def measure(drawn: Resamples) -> Floats:
+        hits = np.stack([drawn.weights @ kind for kind in kinds])
+        mistakes = drawn.total - hits.sum(axis=0)
+        return np.asarray(np.nanmean(_ratio(2 * hits, 2 * hits + mistakes), axis=0))
+
+    return measure
 
 
 @_built_in("AUROC-within", column="interval")
-def _auroc_within(rows: Rows, weights: Floats) -> Floats:
+def _auroc_within(rows: Rows) -> Measure:
     """AUROC over pairs of answers to the same field or kind of question, so knowing the hard fields earns nothing."""
-    return _auroc_in(rows.by_fold_and_field, rows, weights)
+    return _auroc_in(rows.by_fold_and_field, rows)
 
 
 def _coverage_at(name: str, error: float) -> Metric:
-    def resampled(rows: Rows, weights: Floats) -> Floats:
-        folds = rows.by_fold
-        answered, lost = (folds.running(folds.per_tie(each)) for each in (weights, weights * (1 - rows.labels)))
-        allowed = answered * (lost <= error * answered + _ROUNDING)
-        return _ratio(np.maximum.reduceat(allowed, folds.starts, axis=1).sum(axis=1), weights.sum(axis=1))
+    def measure(drawn: Resamples) -> Floats:
+        allowed = drawn.reached * (drawn.lost <= error * drawn.reached + _ROUNDING)
+        return _ratio(np.maximum.reduceat(allowed, drawn.rows.by_fold.starts, axis=1).sum(axis=1), drawn.total)
 
     line = f"The largest share of questions that a threshold, set in hindsight, answers with at most {error:.0%} error."
-    return Metric(name, f"Cov@{error:.0%}", line, resampled, column="main")
+    return Metric(name, f"Cov@{error:.0%}", line, lambda rows: measure, column="main")
 
 
 METRICS |= {name: _coverage_at(name, error) for name, error in ERROR_TARGETS.items()}
 
 
-def _auroc_in(strata: Strata | None, rows: Rows, weights: Floats) -> Floats:
+def _auroc_in(strata: Strata | None, rows: Rows) -> Measure:
     """Over the pairs of a right and a wrong answer from one stratum."""
     if strata is None:
-        return np.full(len(weights), np.nan)
-    right, wrong = strata.per_tie(weights * rows.right), strata.per_tie(weights * ~rows.right)
-    right_above = strata.running(right) - right / 2
-    return _ratio(np.vecdot(wrong, right_above), np.vecdot(strata.totals(right), strata.totals(wrong)))
+        return lambda drawn: np.full(len(drawn.weights), np.nan)
+    by_fold = strata is rows.by_fold
+    loss_counts_wrong = by_fold and np.array_equal(rows.labels, rows.right)
+
+    def measure(drawn: Resamples) -> Floats:
+        wrong = drawn.lost if loss_counts_wrong else strata.running(drawn.weights * ~rows.right)
+        right = (drawn.reached if by_fold else strata.running(drawn.weights)) - wrong
+        tied = strata.per_tie(wrong)
+        beaten = np.vecdot(tied, right) - np.vecdot(tied, strata.per_tie(right)) / 2
+        return _ratio(beaten, np.vecdot(strata.totals(right), strata.totals(wrong)))
+
+    return measure
 
 
-def _mean(values: Floats, weights: Floats) -> Floats:
-    return _ratio(weights @ values, weights.sum(axis=1))
+def _mean(values: NDArray[Any]) -> Measure:
+    column = np.asarray(values, np.float64)
+    return lambda drawn: _ratio(drawn.weights @ column, drawn.total)
+
+
+def _mean_among(chosen: NDArray[np.bool_], values: Floats) -> Measure:
+    above, below = values * chosen, chosen.astype(np.float64)
+    return lambda drawn: _ratio(drawn.weights @ above, drawn.weights @ below)
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:

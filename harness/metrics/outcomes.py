@@ -47,34 +47,38 @@ class Strata(NamedTuple):
     """The stratum of each row."""
     order: Integers
     """The rows, stratum by stratum, each from the most confident down."""
-    ties: Integers
-    """Where each run of one stratum and one confidence starts in `order`."""
+    ends: Integers
+    """Where each run of one stratum and one confidence, a tie, has its last row in `order`."""
     starts: Integers
     """Where each stratum starts among the ties."""
-    stratum: Integers
-    """Of each tie, numbered from 0."""
+    sizes: Integers
+    """How many ties each stratum has."""
 
     @classmethod
     def of(cls, keys: Integers, confidence: Floats) -> Self:
         order = np.argsort(keys, kind="stable")
         ties = np.flatnonzero(changes(keys[order]) | changes(confidence[order]))
-        first = changes(keys[order][ties])
-        return cls(keys, order, ties, np.flatnonzero(first), first.cumsum() - 1)
+        starts = np.flatnonzero(changes(keys[order][ties]))
+        return cls(keys, order, np.append(ties[1:], len(order)) - 1, starts, np.diff(starts, append=len(ties)))
 
-    def per_tie(self, values: Floats) -> Floats:
-        """From [resamples, rows] to [resamples, ties]."""
-        ordered = values if len(self.starts) == 1 else values.take(self.order, axis=1)
-        return ordered if len(self.ties) == len(self.order) else np.add.reduceat(ordered, self.ties, axis=1)
-
-    def totals(self, per_tie: Floats) -> Floats:
-        return np.add.reduceat(per_tie, self.starts, axis=1)
-
-    def running(self, per_tie: Floats) -> Floats:
-        """The sum over each tie and the more confident ones of its stratum."""
-        sums = per_tie.cumsum(axis=1)
+    def running(self, values: Floats) -> Floats:
+        """From [resamples, rows] to [resamples, ties]: the sum over each tie and those above it in its stratum."""
+        sums = (values if len(self.starts) == 1 else values.take(self.order, axis=1)).cumsum(axis=1)
+        if len(self.ends) < len(self.order):
+            sums = sums.take(self.ends, axis=1)
         if len(self.starts) > 1:
-            sums -= (sums[:, self.starts] - per_tie[:, self.starts]).take(self.stratum, axis=1)
+            sums[:, self.starts[1] :] -= sums[:, self.starts[1:] - 1].repeat(self.sizes[1:], axis=1)
         return sums
+
+    def per_tie(self, running: Floats) -> Floats:
+        """What each tie adds to a running sum."""
+        added = np.empty_like(running)
+        np.subtract(running[:, 1:], running[:, :-1], out=added[:, 1:])
+        added[:, self.starts] = running[:, self.starts]
+        return added
+
+    def totals(self, running: Floats) -> Floats:
+        return running[:, self.starts + self.sizes - 1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +106,13 @@ class Rows:
     def __len__(self) -> int:
         return len(self.labels)
 
-    @property
+    @cached_property
     def right(self) -> NDArray[np.bool_]:
         return self.labels >= RIGHT
+
+    @cached_property
+    def loss(self) -> Floats:
+        return 1 - self.labels
 
     @cached_property
     def by_fold(self) -> Strata:
@@ -125,15 +133,38 @@ class Rows:
         return Outcomes(self.confidence[rows], self.labels[rows], self.answered[rows], groups, self.fold[rows], fields)
 
 
+@dataclass(frozen=True, eq=False)
+class Resamples:
+    """A batch of them, with the sums that several metrics share."""
+
+    rows: Rows
+    weights: Floats
+    """[resamples, rows]: the whole number of times that each row occurs."""
+
+    @cached_property
+    def total(self) -> Floats:
+        return np.asarray(self.weights.sum(axis=1))
+
+    @cached_property
+    def reached(self) -> Floats:
+        """[resamples, ties]: how many rows of its fold a threshold at each tie answers."""
+        return self.rows.by_fold.running(self.weights)
+
+    @cached_property
+    def lost(self) -> Floats:
+        """The same for their loss."""
+        return self.rows.by_fold.running(self.weights * self.rows.loss)
+
+
 def changes(keys: NDArray[Any]) -> NDArray[np.bool_]:
     """Where each run of equal keys starts."""
     return np.append(True, keys[1:] != keys[:-1])
 
 
 def _numbered(values: Iterable[object]) -> Integers:
-    names = [str(value) for value in values]
+    names = [*map(str, values)]
     numbers = {name: number for number, name in enumerate(sorted(set(names)))}
-    return np.array([numbers[name] for name in names], dtype=np.intp)
+    return np.fromiter(map(numbers.__getitem__, names), np.intp, len(names))
 
 
 def as_columns(confidence: ArrayLike, labels: ArrayLike) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score, mean_absolute_error, mean_squared_error, roc_auc_score
 
 from harness.metrics import METRICS, Outcomes, auroc, estimate
-from harness.metrics.outcomes import Rows
+from harness.metrics.outcomes import Resamples, Rows
 
 units = st.sampled_from([0.0, 0.1, 0.3, 0.5, 0.7, 1.0]) | st.floats(0, 1)
 question = st.tuples(units, units, st.booleans())
@@ -97,7 +97,7 @@ def test_weights_equal_repeated_rows(weighted):
     rows = Rows.of(Outcomes(*zip(*questions, strict=True), groups=[f"{n:02}" for n in range(len(counts))]))
     expected = values([row for row, count in zip(questions, counts, strict=True) for _ in range(count)])
     for name, metric in METRICS.items():
-        (found,) = metric.resampled(rows, counts[None, rows.group].astype(float))
+        (found,) = metric.on(rows)(Resamples(rows, counts[None, rows.group].astype(float)))
         assert np.isnan(found) if expected[name] is None else found == pytest.approx(expected[name]), name
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from harness.core.hashing import derive_seed, digest
 from harness.core.result import Result
 from harness.metrics import METRICS, Outcomes, estimate
-from harness.metrics.outcomes import Rows
+from harness.metrics.outcomes import Resamples, Rows
 
 SKILLS = {"ensemble_hidden": 2.0, "honestvqa": 1.6, "token_prob": 1.0, "prompt_abstain": 0.5, "question_only": 0.3}
 BOUNDS = {"always_answer": np.ones_like, "always_abstain": np.zeros_like, "oracle": np.copy}
@@ -100,8 +100,8 @@ class Table:
     def _metrics(self, outcomes):
         if not len(outcomes):
             return {name: each._asdict() for name, each in estimate(outcomes).items()}
-        rows, weights = Rows.of(outcomes), np.ones((1, len(outcomes)))
-        values = {name: metric.resampled(rows, weights)[0] for name, metric in METRICS.items()}
+        once = Resamples(Rows.of(outcomes), np.ones((1, len(outcomes))))
+        values = {name: metric.on(once.rows)(once)[0] for name, metric in METRICS.items()}
         bare = {
             name: {"value": None if np.isnan(own) else own, "low": None, "high": None} for name, own in values.items()
         }
