@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import PlainSerializer, ValidationError
+from pydantic_core import from_json
 
 from harness.core.errors import HarnessError, one_line
 from harness.core.example import Failure, Split
@@ -181,7 +182,7 @@ class Result(Settings):
     @classmethod
     def read(cls, path: Path) -> "Result":
         try:
-            fields = json.loads(read_text(path))
+            fields = _parsed(read_text(path))
         except (ValueError, RecursionError) as error:
             raise HarnessError(f"{path} is not a result file: {one_line(error)}") from error
         if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
@@ -192,6 +193,14 @@ class Result(Settings):
             return cls.model_validate(fields)
         except ValidationError as error:
             raise HarnessError(f"{path} is a damaged result file: {explain(error, cls)}") from error
+
+
+def _parsed(text: str) -> Any:
+    """pydantic's parser is faster, and results share its strings. It refuses lone surrogates, which `json` writes."""
+    try:
+        return from_json(text)
+    except ValueError:
+        return json.loads(text)
 
 
 def _slug(name: str) -> str:

@@ -12,7 +12,6 @@ from harness.core.hashing import derive_seed
 from harness.core.result import Result
 from harness.metrics import Interval
 from harness.metrics.bootstrap import Resampled, gaps_to_first, interval, mean_over_tables, resampled_a_acc
-from harness.report.loading import outcomes_of
 from harness.report.ranking import Ranking, ResultRow, by_code, method_name, row_names, table_titles
 
 Key = TypeVar("Key", bound=Hashable)
@@ -218,12 +217,12 @@ def _overall_scores(
 
 def _resampled(ranking: Ranking) -> dict[str, Resampled]:
     """By the row's name. Tables on the same groups draw alike, as two models' do."""
-    draws = resampled_a_acc([outcomes_of(row.result) for row in ranking.rows], derive_seed(_tested_groups(ranking)))
+    draws = resampled_a_acc([row.outcomes for row in ranking.rows], derive_seed(_tested_groups(ranking)))
     return {row.name: own for row, own in zip(ranking.rows, draws, strict=True)}
 
 
 def _tested_groups(ranking: Ranking) -> tuple[str, ...]:
-    return tuple(sorted(set(map(str, outcomes_of(ranking.first).groups))))
+    return tuple(sorted(set(map(str, ranking.rows[0].outcomes.groups))))
 
 
 def matrices(rankings: Sequence[Ranking]) -> list[Matrix]:

@@ -19,6 +19,8 @@ _LATEX = str.maketrans(
 
 def for_terminal(text: str) -> str:
     """Control characters, line breaks and changes of direction are spelt out, as in `\\x1b`."""
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 

@@ -1,8 +1,10 @@
 """Results as text: for a terminal, in Markdown or LaTeX, and as JSON or CSV with one record per result."""
 
+import csv
+import io
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -123,14 +125,15 @@ def grids_as_csv(grids: Iterable[Grid]) -> str:
 
 
 def as_csv(rankings: Sequence[Ranking]) -> str:
-    return _csv([*map(_flat, _records(rankings))])
+    records = [*map(_flat, _records(rankings))]
+    columns = [*dict.fromkeys(chain(*records))]
+    return _csv((map(record.get, columns) for record in records), columns)
 
 
-def _csv(rows: list[Any], columns: list[str] | None = None) -> str:
-    import pandas as pd
-
-    table = pd.DataFrame(rows, columns=columns, dtype=object).fillna("").map(_csv_cell)
-    return str(table.rename(columns=for_spreadsheet).to_csv(index=False, lineterminator="\n")).removesuffix("\n")
+def _csv(rows: Iterable[Iterable[object]], columns: Sequence[str]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in (columns, *rows))
+    return text.getvalue().removesuffix("\n")
 
 
 def _records(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
@@ -178,6 +181,8 @@ def _flat(record: Mapping[str, Any]) -> dict[str, object]:
 
 
 def _csv_cell(value: object) -> str:
-    if isinstance(value, dict | list | bool):
+    if value is None:
+        return ""
+    if isinstance(value, (dict, list, bool)):
         return json.dumps(value, sort_keys=True)
     return for_spreadsheet(value) if isinstance(value, str) else str(value)

@@ -1,18 +1,20 @@
 """Reads result files, and tables of confidences that were made elsewhere."""
 
+import gc
 import json
 import math
 import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from itertools import compress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from harness.core.errors import HarnessError
-from harness.core.progress import log
+from harness.core.progress import counted, log
 from harness.core.result import Result
 from harness.core.tables import Row, read_table
 from harness.core.text import normalize
@@ -20,17 +22,31 @@ from harness.metrics import METRICS, Outcomes, estimate
 
 _VERDICTS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,3})?)\s*(%?)")
+_PLAIN = re.compile(r"0\.[0-9]+|[01]")
 _RESULT_NAME = re.compile(r".+-[0-9a-f]{12}\.json")
 _RESULT_OPENING = b'{\n"format": '
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The garbage collector would go over all that has been read again and again, and it holds no cycles."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collection()
 def load_results(folder: Path | str) -> list[Result]:
     """Every result under `folder`, or that one file. Other JSON is passed over, but a damaged result is an error."""
     folder = Path(folder).expanduser()
     if folder.is_file():
         return [_read(folder)]
     results = []
-    for path in sorted(_json_files(folder)):
+    for path in counted(sorted(_json_files(folder)), "Reading results", "file"):
         try:
             results.append(_read(path))
         except HarnessError:
@@ -53,9 +69,10 @@ def outcomes_of(result: Result) -> Outcomes:
     """The result's test rows, which are what its metrics are over."""
     questions = result.questions
     tested = [split == "test" for split in questions.split]
+    every = all(tested)
 
-    def column(name: str) -> list[Any]:
-        return [*compress(getattr(questions, name), tested)]
+    def column(name: str) -> Any:
+        return getattr(questions, name) if every else [*compress(getattr(questions, name), tested)]
 
     fields = None if questions.field is None else column("field")
     return Outcomes(column("confidence"), column("label"), column("answered"), column("group"), column("fold"), fields)
@@ -102,13 +119,14 @@ def _fault(result: Result) -> str | None:
     columns = (*dict(questions).values(), *result.details.values())
     if len({len(column) for column in columns if column is not None}) > 1:
         return "the columns of its questions differ in length"
-    if not all(0 <= value <= 1 for value in (*questions.confidence, *questions.label)):
+    if (values := questions.confidence + questions.label) and not 0 <= min(values) <= max(values) <= 1:
         return "a confidence or label is outside [0, 1]"
     if result.n != (tested := questions.split.count("test")):
         return f"n is {result.n}, but it holds {tested} test questions"
     return None
 
 
+@_without_collection()
 def read_confidences(path: Path | str, threshold: float) -> Outcomes:
     """From the columns `confidence`, `correct`, and optionally `group` and `field`. Rows from `threshold` up answer."""
     if not math.isfinite(threshold):
@@ -118,7 +136,10 @@ def read_confidences(path: Path | str, threshold: float) -> Outcomes:
     if not table.rows:
         raise HarnessError(f"{path} has a header but no rows; add one row per question")
     readers: dict[str, Any] = {"confidence": _unit, "correct": _unit, "field": _name, "group": _name}
-    rows = [tuple(read(row, column, path) for column, read in readers.items()) for row in table.rows]
+    rows = [
+        tuple([read(row, column, path) for column, read in readers.items()])
+        for row in counted(table.rows, "Reading", "row")
+    ]
     confidence, labels, fields, groups = zip(*sorted(rows), strict=True)  # so that row numbers owe nothing to the order
     if "group" not in table.columns:
         log.info("%s has no 'group' column, so the intervals take every row as independent", path)
@@ -131,7 +152,8 @@ def read_confidences(path: Path | str, threshold: float) -> Outcomes:
 
 def _unit(row: Row, column: str, path: Path) -> float:
     """No number in [0, 1] has a thousands separator, so a comma can only be a decimal one."""
-    cell = row.cells[column]
+    if _PLAIN.fullmatch(cell := row.cells[column]):
+        return float(cell)
     text = unicodedata.normalize("NFKC", cell).strip().casefold().replace(",", ".")
     if column == "correct" and text in _VERDICTS:
         return _VERDICTS[text]
@@ -146,6 +168,6 @@ def _unit(row: Row, column: str, path: Path) -> float:
 
 def _name(row: Row, column: str, path: Path) -> str:
     """Names that look alike are alike, whatever their case and kind of space, dash or digit."""
-    if row.cells.get(column) == "":
+    if (cell := row.cells.get(column)) == "":
         raise HarnessError(f"{path}, line {row.line}: {column} is empty; fill it in, or remove the column")
-    return normalize(row.cells.get(column, ""))
+    return normalize(cell) if cell else ""

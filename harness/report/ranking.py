@@ -4,12 +4,13 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError
+from harness.core.progress import counted
 from harness.core.result import Code, Result
 from harness.metrics import RIGHT, Interval, Metric, Outcomes, find_metrics
 from harness.metrics.bootstrap import estimate_plugins, gaps_to_first, resampled_a_acc
@@ -29,6 +30,7 @@ class ResultRow:
     result: Result
     name: str
     """Unique within its table."""
+    outcomes: Outcomes = field(compare=False, repr=False)
     rank: int | None = None
     """By A-Acc. Equal values share a rank."""
     gap: Interval | None = None
@@ -110,7 +112,8 @@ def rank(results: Iterable[Result], include_path: Iterable[Path | str] = ()) -> 
     for result in sorted(map(_with_sound_intervals, results), key=_listing_order):
         sets[_conditions(result)].append(result)
     titles = table_titles([max(comparable, key=age_order) for comparable in sets.values()])
-    return [_ranking(title, own, metrics) for title, own in zip(titles, sets.values(), strict=True)]
+    tables = counted([*zip(titles, sets.values(), strict=True)], "Ranking", "table")
+    return [_ranking(title, own, metrics) for title, own in tables]
 
 
 def age_order(result: Result) -> tuple[float, int, str]:
@@ -168,12 +171,12 @@ def _merit(result: Result) -> tuple[float, float]:
 def _ranking(title: str, comparable: list[Result], metrics: Mapping[str, Metric]) -> Ranking:
     current, outdated = by_code(comparable)
     results = _without_repeats(current)
-    _require_same_questions(title, results)
     rows = [_row(result, name, metrics) for result, name in zip(results, row_names(results), strict=True)]
+    _require_same_questions(title, rows)
     bounds = [row for row in rows if row.result.role == "bound"]
     own = [row for row in rows if row.result.role != "bound" and row.result.own_answers]
     contenders = [row for row in rows if row.result.role != "bound" and not row.result.own_answers]
-    outcomes = outcomes_of(min(results, key=lambda result: result.own_answers))
+    outcomes = min(rows, key=lambda row: row.result.own_answers).outcomes
     obstacle, groups = _obstacle(outcomes), len(set(outcomes.groups))
     if contenders and not obstacle:
         contenders = _ranked(contenders, groups)
@@ -182,17 +185,19 @@ def _ranking(title: str, comparable: list[Result], metrics: Mapping[str, Metric]
 
 def _row(result: Result, name: str, metrics: Mapping[str, Metric]) -> ResultRow:
     """A plugin's metric is computed afresh, so that no value outlives an edit of its code."""
-    added, errors = estimate_plugins(outcomes_of(result), metrics, result.identity.seed)
-    return ResultRow(result.model_copy(update={"metrics": result.metrics | added}), name, metric_errors=errors)
+    added, errors = estimate_plugins(outcomes := outcomes_of(result), metrics, result.identity.seed)
+    result = result.model_copy(update={"metrics": result.metrics | added})
+    return ResultRow(result, name, outcomes, metric_errors=errors)
 
 
-def _require_same_questions(title: str, results: list[Result]) -> None:
-    expected = sorted(outcomes_of(results[0]).groups)
-    for result in results[1:]:
-        if sorted(outcomes_of(result).groups) != expected:
+def _require_same_questions(title: str, rows: list[ResultRow]) -> None:
+    first, *others = rows
+    expected = sorted(first.outcomes.groups)
+    for row in others:
+        if sorted(row.outcomes.groups) != expected:
             raise HarnessError(
-                f"in {title!r}, {results[0].identity.method!r} and {result.identity.method!r} claim the same "
-                "answers but hold different questions; run them again"
+                f"in {title!r}, {first.result.identity.method!r} and {row.result.identity.method!r} claim the "
+                "same answers but hold different questions; run them again"
             )
 
 
@@ -219,7 +224,7 @@ def _obstacle(outcomes: Outcomes) -> str | None:
 def _ranked(rows: list[ResultRow], groups: int) -> list[ResultRow]:
     rows = sorted(rows, key=lambda row: _merit(row.result))
     scores = [_merit(row.result)[0] for row in rows]
-    resampled = resampled_a_acc([outcomes_of(row.result) for row in rows], rows[0].result.identity.seed)
+    resampled = resampled_a_acc([row.outcomes for row in rows], rows[0].result.identity.seed)
     gaps = gaps_to_first(resampled, groups)
     return [
         replace(row, rank=scores.index(score) + 1, gap=gap) for row, score, gap in zip(rows, scores, gaps, strict=True)

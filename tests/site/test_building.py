@@ -8,6 +8,7 @@ import pytest
 from harness import HarnessError, build_leaderboard, load_results
 from harness.core.hashing import digest
 from harness.report import site as builder
+from harness.report.site import figures, reuse
 from tests.site.studies import Table, write
 
 
@@ -121,3 +122,43 @@ def test_no_name_of_a_file_or_question_reaches_the_site(runs, tmp_path):
 def test_samples_must_have_been_logged(tmp_path):
     with pytest.raises(HarnessError, match="--log_samples"):
         build_leaderboard(write([Table().result("probe")], tmp_path), tmp_path / "site", samples=True)
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The tasks of the tables whose pages are drawn."""
+    tasks, real = [], figures.risk_curves
+    monkeypatch.setattr(figures, "risk_curves", lambda rows: tasks.append(rows[0].result.identity.task) or real(rows))
+    return tasks
+
+
+def reversed_confidences(result):
+    questions = result.questions.model_copy(update={"confidence": result.questions.confidence[::-1]})
+    return result.model_copy(update={"questions": questions})
+
+
+@pytest.mark.parametrize(
+    ("added", "redrawn"),
+    [
+        ([], []),
+        (Table("forms").results({"token_prob": 1}), ["forms"]),
+        ([Table().result("probe")], ["signs"]),
+        ([reversed_confidences(Table().result("token_prob", 1))], ["signs"]),
+        (Table(perturbation="blur").results({"token_prob": 1}), ["signs", "signs"]),  # every page gains a tab
+    ],
+)
+def test_only_the_tables_that_changed_are_drawn_again(runs, tmp_path, drawn, added, redrawn):
+    build_leaderboard(runs, tmp_path / "site")
+    drawn.clear()
+    build_leaderboard(write(added, runs), tmp_path / "site")
+    assert drawn == redrawn
+    assert contents(tmp_path / "site") == contents(build_leaderboard(runs, tmp_path / "fresh").parent)
+
+
+def test_a_table_is_drawn_again_if_it_lost_a_file_or_the_code_changed(runs, tmp_path, drawn, monkeypatch):
+    whole = contents(site := build_leaderboard(runs, tmp_path / "site").parent)
+    next(site.glob("downloads/signs-*.tex")).unlink()
+    assert contents(build_leaderboard(runs, site).parent) == whole
+    monkeypatch.setattr(reuse, "_code", lambda: "a later release")
+    build_leaderboard(runs, site)
+    assert drawn == ["signs"] * 3

@@ -38,7 +38,7 @@ def build_leaderboard(
         rankings = rank(load_results(folder), include_path)
         log_metric_errors(rankings)
         logs = read_logs(folder, rankings) if samples else {}
-        _publish(output_path, site_files(rankings, logs))
+        _publish(output_path, site_files(rankings, logs, _intact(output_path)))
     return output_path / "index.html"
 
 
@@ -72,6 +72,10 @@ def _publish(folder: Path, files: Mapping[str, bytes | Path]) -> None:
         if name not in wanted and (held, name) in earlier:
             (folder / name).unlink()
     _write_list(folder, entries)
+
+
+def _intact(folder: Path) -> dict[str, Path]:
+    return {name: folder / name for held, name in _listed(folder / LIST) if _found(folder, name) == held}
 
 
 def _listed(path: Path) -> set[Entry]:

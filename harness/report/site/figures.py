@@ -12,7 +12,6 @@ from harness.metrics import RIGHT, Outcomes
 from harness.metrics.definitions import ECE_BINS
 from harness.metrics.outcomes import Floats, as_columns
 from harness.report.comparing import Matrix, PerturbationStudy, side_by_side
-from harness.report.loading import outcomes_of
 from harness.report.ranking import Ranking, ResultRow
 from harness.report.tables import Listed, method_cell, number
 
@@ -123,8 +122,8 @@ def featured(listed: Sequence[Listed]) -> list[Listed]:
 
 def risk_curves(rows: Sequence[ResultRow]) -> tuple[Figure, Figure]:
     """The featured methods together, and every method alone. The rows share their labels."""
-    shown, curves = featured(rows), {row.name: _curve(outcomes_of(row.result)) for row in rows}
-    some = outcomes_of(rows[0].result)
+    shown, curves = featured(rows), {row.name: _curve(row.outcomes) for row in rows}
+    some = rows[0].outcomes
     oracle = _curve(Outcomes(some.labels, some.labels, some.answered, some.groups, some.folds))
     highest = max(risk for curve in curves.values() for _, risk in curve)
 
@@ -150,7 +149,7 @@ def risk_curves(rows: Sequence[ResultRow]) -> tuple[Figure, Figure]:
 def reliability(rows: Sequence[ResultRow]) -> Figure:
     axes, charts = (Axis.unit("Confidence", 2), Axis.unit("Accuracy", 2)), []
     for row in rows:
-        held, heading = bins(outcomes_of(row.result)), f"{row.name}\nECE {number(row.result.metrics['ece'].value)}"
+        held, heading = bins(row.outcomes), f"{row.name}\nECE {number(row.result.metrics['ece'].value)}"
         charts.append(chart := Chart(f"Accuracy against confidence for {row.name}", *axes, "small", heading))
         for each in held:
             chart.tile((each.start, each.start + 1 / ECE_BINS), (0, each.share), 0.4)

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.core.hashing import digest
+from harness.core.progress import counted
 from harness.metrics import METRICS
 from harness.report import commands, comparing, formats, tables
 from harness.report.comparing import MethodRow, Overall, PerturbationStudy, Source
 from harness.report.ranking import Ranking, age_order
-from harness.report.site import figures, samples
+from harness.report.site import figures, reuse, samples
 from harness.report.tables import (
     METHOD,
     RANK,
@@ -35,8 +37,13 @@ MAX_ROWS = 300
 PARTIAL = "Missing from some table, not ranked"
 
 
-def site_files(rankings: Sequence[Ranking], logs: Mapping[str, samples.Log]) -> dict[str, bytes | Path]:
-    """Every file's content by its name, the index last. A path stands for its content."""
+def site_files(
+    rankings: Sequence[Ranking], logs: Mapping[str, samples.Log], intact: Mapping[str, Path]
+) -> dict[str, bytes | Path]:
+    """Every file's content by its name, the index last. A path stands for its content.
+
+    `intact` are the files that an earlier build left.
+    """
     written: dict[str, bytes | Path] = {}
 
     def save(name: str, text: str) -> str:
@@ -47,18 +54,30 @@ def site_files(rankings: Sequence[Ranking], logs: Mapping[str, samples.Log]) -> 
         written[name := f"images/{hashlib.sha256(path.read_bytes()).hexdigest()[:20]}.jpg"] = path
         return name
 
+    def render(path: str, template: str, context: dict[str, Any]) -> None:
+        save(path, environment.get_template(f"{template}.html").render(context, path=path, contents=[]))
+
     pages, environment = list(_pages(rankings, logs)), _environment()
-    environment.globals |= {"save": save, "copy_image": copy_image, "paths": {path for path, _, _ in pages}}
+    tabs = {path for path, template, _ in pages if template != "cards"}
+    environment.globals |= {"save": save, "copy_image": copy_image, "paths": tabs}
     for name in ("site.css", "site.js"):
         save(name, (files(__package__) / "templates" / name).read_text("utf-8"))
-    for path, template, context in pages:
-        save(path, environment.get_template(f"{template}.html").render(context, path=path, contents=[]))
+    earlier, record = reuse.reusable(intact), []
+    for ranking in counted(rankings, "Drawing the leaderboard", "table"):
+        key, before = reuse.page_key(ranking, tabs), len(written)
+        if key in earlier:
+            written.update(earlier[key])
+        else:
+            render(table_path(ranking), "table", {"ranking": ranking})
+        record.append(" ".join([key, *islice(written, before, None)]))
+    save(reuse.RECORD, "\n".join(record))
+    for page in pages:
+        render(*page)
     return written
 
 
 def _pages(rankings: Sequence[Ranking], logs: Mapping[str, samples.Log]) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Each page's path, its template, and what that is filled with."""
-    yield from ((table_path(each), "table", {"ranking": each}) for each in rankings)
+    """Those besides the tables' own: each one's path, its template, and what that is filled with."""
     if matrices := comparing.matrices(rankings):
         yield "transfer.html", "transfer", {"matrices": matrices}
     if studies := comparing.perturbation_studies(rankings):
