@@ -10,7 +10,7 @@ from harness.core.errors import HarnessError
 from harness.core.example import Prompt
 from harness.core.hashing import digest
 from harness.core.media import Media
-from harness.core.needs import GREEDY, Earlier, Need, decode_json, with_dependencies
+from harness.core.needs import GREEDY, Earlier, Need, Tensors, decode_json, with_dependencies
 from harness.core.text import answer_start
 from harness.core.tuning import FineTuneJob
 from harness.evidence.store import Store
@@ -20,6 +20,8 @@ from harness.models.requests import Measurement, Request, RequestState, complete
 SECTIONS = frozenset({"video", "small_images"})
 """Settings of a backend that bear on some media alone, and are in no other's key."""
 TIMED_QUESTIONS = 6
+KEPT_BYTES, ENTRY_BYTES = 2**28, 2**10
+"""The most evidence that stays in memory once read, and about what an entry takes beyond its arrays."""
 UNSEEN_TOKENS = 3
 """A reply's text leaves out the white space at either end, and the token that ends it."""
 
@@ -27,7 +29,7 @@ Value = TypeVar("Value")
 
 
 class Evidence(ABC):
-    """Only the greedy replies are held in memory."""
+    """The greedy replies are held in memory, and little else."""
 
     can_collect = True
 
@@ -35,6 +37,8 @@ class Evidence(ABC):
         self.backend, self.store, self.seed = backend, store, seed
         self.replies: dict[Prompt, Reply] = {}
         self._kinds: dict[tuple[Need[Any], frozenset[str], bool], str] = {}
+        self._kept: dict[tuple[Prompt, Need[Any]], Tensors] = {}
+        self._room = KEPT_BYTES
         self._renewed: set[Prompt] = set()
         """Those whose evidence has new keys, as what is under the plain ones took reasoning for the answer."""
 
@@ -57,11 +61,20 @@ class Evidence(ABC):
         elif not need.stored:
             state = RequestState(Request(prompt, (need,), earlier=self.earlier(prompt, [need])), (), None)
             value = complete([state], {})[0].values[need]
-        elif (tensors := self.store.get(self.key(prompt, need))) is None:
+        elif (tensors := self.stored(prompt, need)) is None:
             raise HarnessError(f"evidence in {self.store.folder} was removed or damaged during the run; run again")
         else:
             value = need.decode(tensors)
         return value
+
+    def stored(self, prompt: Prompt, need: Need[Any]) -> Tensors | None:
+        """Every method and fold reads the same evidence, so what is read first stays in memory, up to a limit."""
+        if (tensors := self._kept.get((prompt, need))) is None:
+            tensors = self.store.get(self.key(prompt, need))
+            if tensors and self._room > 0:
+                self._kept[prompt, need] = tensors
+                self._room -= ENTRY_BYTES + sum(each.nbytes for each in tensors.values())
+        return tensors and dict(tensors)
 
     def has(self, prompt: Prompt, need: Need[Any]) -> bool:
         if need == GREEDY or (_describes_reply(need) and prompt not in self.replies):

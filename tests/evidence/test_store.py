@@ -1,11 +1,17 @@
 """Stored evidence is reused whenever it is still true, and never otherwise."""
 
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
 
+from harness import find_methods
+from harness.core.candidates import WordDistances
 from harness.core.evidence import HiddenStates
+from harness.evidence import Store, keys
+from harness.methods._fitting import NetworkMethod
+from harness.scoring import Labeller
 from tests.pictures import sign
 from tests.projects import timeless
 from tests.tiny_models import save_tiny_model
@@ -90,3 +96,22 @@ def test_nothing_stale_is_served(project, asked):
     template = project.model / "chat_template.jinja"
     template.write_text(template.read_text().replace("assistant", "model"))
     assert asks(limit=10) == 10
+
+
+def test_the_fast_methods_load_the_model_once(project, asked, monkeypatch):
+    """Some samples are right though unlike their gold, so word distances are asked for after the labels."""
+    monkeypatch.setattr(Labeller, "label", lambda _, answers: [float(each.id.endswith("0")) for each, _ in answers])
+    brief = {name: {"max_epochs": 1} for name, kind in find_methods().items() if issubclass(kind, NetworkMethod)}
+    project.run(methods="fast", method_args=brief, limit=16, folds=2)
+    assert any(isinstance(need, WordDistances) for request in asked if request for need in request.needs)
+    assert asked.count(None) == 1
+
+
+@pytest.mark.parametrize("room", [0, keys.KEPT_BYTES])
+def test_evidence_is_read_once_for_all_folds_while_there_is_room(project, monkeypatch, room):
+    first = project.run(methods="fused", limit=24, folds=3)
+    reads, real = Counter(), Store.read_bytes
+    monkeypatch.setattr(Store, "read_bytes", lambda store, key: reads.update([key]) or real(store, key))
+    monkeypatch.setattr(keys, "KEPT_BYTES", room)
+    assert timeless(project.run(methods="fused", limit=24, folds=3).results) == timeless(first.results)
+    assert (max(reads.values()) <= 2) == bool(room)  # the first reading checks it
