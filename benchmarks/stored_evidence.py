@@ -39,6 +39,7 @@ def is_right(question: str) -> bool:
 class MadeUp(Backend):
     kind = "made-up"
     capabilities = CAPABILITIES.keys() - {"token_boxes", "fine_tuning", "next_best"}
+    source = QWEN_7B
 
     def settings(self) -> dict[str, Any]:
         return {}
@@ -46,12 +47,19 @@ class MadeUp(Backend):
     def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
         for request in (request for image in images for request in image.requests):
             text = request.prompt.text.partition("\n")[0]
-            question = SyntheticQuestion(QWEN_7B, is_right(text), np.random.default_rng(request.sample_seed(0)))
+            question = SyntheticQuestion(self.source, is_right(text), np.random.default_rng(request.sample_seed(0)))
             values = {need: question.value(need) for need in request.needs}
             if PromptAttention() in values:  # at its full size
-                shape = (PromptAttention().max_positions, QWEN_7B.layers, QWEN_7B.heads)
+                shape = (PromptAttention().max_positions, self.source.layers, self.source.heads)
                 values[PromptAttention()] = question.random.random(shape, np.float32)
             yield [Outcome(request, values)]
+
+
+def draw_noise(folder: Path, number: int) -> str:
+    """The name of a new image that is neither blank nor like another."""
+    cells = Image.fromarray(np.random.default_rng(number).random((32, 32)) < 0.8)
+    cells.resize((128, 128)).save(folder / f"{number}.png")
+    return f"{number}.png"
 
 
 def write_table(folder: Path, questions: int) -> Path:
@@ -60,7 +68,7 @@ def write_table(folder: Path, questions: int) -> Path:
     for index in range(questions):
         image, text = index // PER_IMAGE, f"What is word {index}?"
         if index % PER_IMAGE == 0:
-            Image.new("RGB", (8, 8), image).save(folder / f"{image}.png")
+            draw_noise(folder, image)
         lines.append({"image": f"{image}.png", "question": text, "answer": WORDS[not is_right(text)]})
     table = folder / f"words{questions}.jsonl"
     table.write_text("".join(json.dumps(line) + "\n" for line in lines))
