@@ -77,7 +77,7 @@ class _Lines(Bar):
         self._stop, self._shown = Event(), False
         super().__init__(desc=description, total=total, unit=unit, mininterval=math.inf, gui=True, disable=False)
         step = weakref.ref(self)  # one that is dropped unclosed must still end
-        _repeat(lambda: (own := step()) is not None and own.display(), FIRST_LINE, self._stop)
+        _repeat(lambda: None if (own := step()) is None else own.display(), FIRST_LINE, self._stop)
 
     def display(self, *_: Any, **__: Any) -> None:
         elapsed, under_way = self.format_dict["elapsed"], not self._stop.is_set()
@@ -85,7 +85,7 @@ class _Lines(Bar):
         count = amount(self.n) + (f" of {amount(self.total)}" if self.total else "")
         units = {"B": "bytes"}.get(self.unit, f"{self.unit}s")
         line = f"{self.desc}: {count} {units} in {tqdm.format_interval(elapsed)}"
-        if under_way and 0 < self.n < (self.total or 0):
+        if under_way and self.total and 0 < self.n < self.total:
             line += f", about {tqdm.format_interval(elapsed * (self.total / self.n - 1))} left"
         log.info("%s", line + (f" ({self.postfix})" if under_way and self.postfix else ""))
         self._shown, _Lines.last_written = True, time.monotonic()
