@@ -43,7 +43,11 @@ class Backends:
     def __init__(self, main: Backend, config: ModelConfig, cache_dir: Path, include_path: Sequence[Path] = ()) -> None:
         self.main, self.config, self.cache_dir, self.include_path = main, config, cache_dir, include_path
         self.keep_loaded = False
+        self.sized = False
+        """Whether the run has said what its models will need."""
         self.others: dict[str, Backend] = {}
+        self.settled: dict[str, dict[str, Any]] = {}
+        """For each second model, the `model_args` that were left to the machine or the release. A gate keeps them."""
         self._flags = {main: (config.model, config.model_args)}
         self._no_model = NoModel()
         self._runners: dict[Backend, Backend] = {}
@@ -57,12 +61,16 @@ class Backends:
         if variant.model is None and not variant.model_args:
             return asking
         model, arguments = (variant.model, {}) if variant.model else self._flags[asking]
+        named = digest(variant.model, dict(variant.model_args))[:16]
         arguments = {**arguments, **variant.model_args}
-        if (key := digest(model, arguments)) not in self.others:
+        if (key := digest(model, arguments | {"pretrained": str(arguments.get("pretrained"))})) not in self.others:
+            arguments |= self.settled.get(named, {}) if asking is self.main else {}
             other = {"model": model, "model_args": arguments, "sampler": None if model in ("vllm", "openai") else "hf"}
             with blaming(f"the model of {variant.kind}"):
                 self.others[key] = find_backend(self.config.model_copy(update=other), self.cache_dir, self.include_path)
             self._flags[self.others[key]] = model, arguments
+            if asking is self.main and (settled := self.others[key].settled_arguments()):
+                self.settled[named] = settled
         return self.others[key]
 
     def stage(self, model: Backend, need: Need[Any]) -> Backend:

@@ -21,7 +21,7 @@ from harness.core.errors import HarnessError, one_line
 from harness.core.files import default_cache_dir
 from harness.core.registry import FILE_MODULES
 from harness.models import Backend, ImageRequests
-from harness.models.checkpoint import resolve_checkpoint
+from harness.models.checkpoint import Checkpoint, resolve_checkpoint
 from harness.models.registry import collect_from
 
 CONNECT_SECONDS = 10
@@ -96,9 +96,13 @@ def check_machine(backend: Backend, cache_dir: Path, versions: Mapping[str, str]
     for name, wanted in versions.items():
         if version(name) != wanted:
             raise HarnessError(f"{name} is {version(name)} there and {wanted} here; install the same version")
-    if (checkpoint := getattr(backend, "checkpoint", None)) and checkpoint.local:
-        folder, cache_dir = checkpoint.location, cache_dir if cache_dir.is_dir() else default_cache_dir()
-        if not Path(folder).is_dir() or resolve_checkpoint(folder, None, cache_dir).revision != checkpoint.revision:
+    parts = (getattr(backend, name, None) for name in ("checkpoint", "peft"))
+    for part in (each for each in parts if isinstance(each, Checkpoint) and each.local):
+        folder, cache_dir = part.location, cache_dir if cache_dir.is_dir() else default_cache_dir()
+        if (
+            not Path(folder).is_dir()
+            or resolve_checkpoint(folder, None, cache_dir, part.layout).revision != part.revision
+        ):
             raise HarnessError(
                 f"{folder} is missing there or holds other files; "
                 "copy the folder to that path on every machine, or name a model on the Hub"

@@ -19,6 +19,7 @@ from harness.core.tuning import Adapter, FineTuneJob
 from harness.evidence import keys
 from harness.evidence.backends import Backends
 from harness.evidence.keys import Evidence
+from harness.evidence.resources import check_resources
 from harness.evidence.store import MemoryStore, Store
 from harness.models import Backend, ImageRequests, Outcome, Request
 from harness.models.registry import collect_from
@@ -52,6 +53,7 @@ class Collector(Evidence):
         missing = self._missing(wants)
         if title and wants:
             log.info("%s: %d of %d questions are in the store", title, len(wants) - len(missing), len(wants))
+        self._check_resources(missing, always=bool(title))
         yield from (prompt for prompt in wants if prompt not in missing)
         for prompt, made in self._make(missing, self._to_time(missing, timed)):
             missing[prompt] = [need for need in missing[prompt] if need not in made and prompt not in self.errors]
@@ -62,6 +64,7 @@ class Collector(Evidence):
         """It is trained once, and then read from the store. A second run that wants it waits for the first."""
         if not (tensors := self.store.get(key := self.adapter_key(job))):
             checkpoints = self.store.training_folder(key)
+            self._check_resources({each.prompt: [job.need] for each in (*job.train, *job.validation)})
             with FileLock(checkpoints.with_suffix(".lock")):
                 if not (tensors := self.store.get(key)):
                     tensors = self.backends.use(self._stage(job.need)).fine_tune(job, checkpoints).encode()
@@ -79,12 +82,30 @@ class Collector(Evidence):
 
     def maker(self, need: Need[Any]) -> dict[str, Any]:
         if isinstance(need, Variant):
-            other = self._asked_by(need)
-            return {"asks": [other.kind_key(each, keys.SECTIONS) for each in with_dependencies([need.need])]}
+            other, inner = self._asked_by(need), with_dependencies([need.need])
+            asks, on_small = ([other.kind_key(each, own) for each in inner] for own in (keys.VIDEO, keys.SECTIONS))
+            return {"asks": asks} | ({"small_images": on_small} if on_small != asks else {})
         return self._stage(need).identity()
 
     def _stage(self, need: Need[Any]) -> Backend:
         return self.backends.stage(self.backend, need)
+
+    def _stages_for(self, needs: Iterable[Need[Any]]) -> Iterator[Backend]:
+        for need in needs:
+            if isinstance(need, Variant):
+                yield from self._asked_by(need)._stages_for(with_dependencies([need.need]))
+            else:
+                yield self._stage(need)
+
+    def _check_resources(self, missing: Missing, *, always: bool = False) -> None:
+        """Once in a run: before its first model loads, or else for its main pass."""
+        if not missing or self.quiet or not self.can_collect or self.backends.sized:
+            return
+        stages = dict.fromkeys(self._stages_for(dict.fromkeys(need for needs in missing.values() for need in needs)))
+        models = {stage: footprint for stage in stages if (footprint := stage.footprint())}
+        self.backends.sized = bool(models)
+        if models or always:
+            check_resources(models, missing, self.store.folder)
 
     def _asked_by(self, variant: Variant[Any]) -> "Collector":
         other = Collector(self.backends, self.store, self.seed, self.backends.model_of(variant, self.backend))

@@ -17,7 +17,8 @@ from harness.evidence.store import Store
 from harness.models import Backend
 from harness.models.requests import Measurement, Request, RequestState, complete
 
-SECTIONS = frozenset({"video", "small_images"})
+VIDEO, SMALL_IMAGES = frozenset({"video"}), frozenset({"small_images"})
+SECTIONS = VIDEO | SMALL_IMAGES
 """Settings of a backend that bear on some media alone, and are in no other's key."""
 TIMED_QUESTIONS = 6
 KEPT_BYTES, ENTRY_BYTES = 2**28, 2**10

@@ -28,13 +28,13 @@ from harness.evaluate.config import GROUPS, DataConfig, PluginConfig, RunConfig,
 from harness.evaluate.dataset import EvalSet, TaskVariant, answer_and_label, log_failures
 from harness.evaluate.fit import BOUNDS, Fitted, fit_method
 from harness.evaluate.results import versions
-from harness.evidence import Collector, Store
+from harness.evidence import Backends, Collector, Store
 from harness.gate import storage
 from harness.gate.certificate import DELTA, Certificate, HeldOut, RiskTarget, find_thresholds
 from harness.gate.questions import Question, questions_of, review_cause
 from harness.llm import Role
-from harness.models import Backend, ModelConfig
-from harness.models.checkpoint import LocalBackend
+from harness.models import ModelConfig
+from harness.models.checkpoint import Checkpoint
 from harness.scoring import find_scorer
 
 SELECTION_SHARE = 1 / 3
@@ -113,7 +113,7 @@ def fit_gate(**settings: Any) -> Certificate:
     held = _held_out(fitted, eval_set, places, data)
     questions = list(dict.fromkeys(data.questions[eval_set.examples[row].id] for row in eval_set.rows(0, "test")))
     record = storage.GateRecord(
-        model=_model(backends.main, config.output_path),
+        model=_model(backends, config.output_path),
         method=method.name,
         questions=questions,
         certificate=(certificate := _certify(held, questions, eval_set, data.copies, config)),
@@ -253,7 +253,17 @@ def _held_out(fitted: Fitted, eval_set: EvalSet, places: Mapping[str, int], data
     )
 
 
-def _model(backend: Backend, gate: Path) -> storage.GateModel:
-    local = isinstance(backend, LocalBackend) and backend.checkpoint.local and backend.checkpoint.location
-    folder = storage.relative_to_gate(local, gate) if local else None
-    return storage.GateModel(name=backend.name, settings=backend.identity(), flags=backend.flags(), folder=folder)
+def _model(backends: Backends, gate: Path) -> storage.GateModel:
+    backend = backends.main
+
+    def folder(part: object) -> str | None:
+        return storage.relative_to_gate(part.location, gate) if isinstance(part, Checkpoint) and part.local else None
+
+    return storage.GateModel(
+        name=backend.name,
+        settings=backend.identity(),
+        flags=backend.flags(),
+        folder=folder(getattr(backend, "checkpoint", None)),
+        peft_folder=folder(getattr(backend, "peft", None)),
+        others=backends.settled,
+    )

@@ -8,8 +8,9 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import not_
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,7 @@ from harness.data import find_tasks
 from harness.data.sheets import READERS
 from harness.evaluate.config import with_paths
 from harness.evidence import Backends, Collector, MemoryStore
+from harness.evidence.keys import SMALL_IMAGES
 from harness.gate.certificate import Certificate
 from harness.gate.questions import RULE_VERSION, Question
 from harness.models import Backend, ModelConfig, find_backend
@@ -41,6 +43,8 @@ GATE_FORMAT = 2
 GATE_FILE = "gate.json"
 METHOD_FILES = ("method.json", "method.safetensors")
 _EDITED = f"{GATE_FILE} was edited"
+_CHOSEN = ("small_images", "peft", "system_prompt", "max_pixels", "min_pixels")
+"""Settings that a model has only where its arguments ask for them, so that no upgrade brings one."""
 
 
 class GateModel(Settings):
@@ -49,6 +53,9 @@ class GateModel(Settings):
     flags: dict[str, Any]
     folder: str | None = None
     """A local checkpoint's, relative to the gate."""
+    peft_folder: str | None = Field(None, exclude_if=not_)
+    others: dict[str, dict[Literal["dtype", "tile_small_images"], Any]] = Field({}, exclude_if=not_)
+    """As `Backends.settled`."""
 
 
 class GateRecord(Settings):
@@ -83,7 +90,7 @@ def evidence_basis(method: Method, backends: Backends) -> dict[str, Any]:
     """It also finds any second model, which `input_basis` then covers."""
     needs, collector = with_dependencies([GREEDY, *method.needs()]), Collector(backends, MemoryStore(), method.seed)
     basis = {f"the code of the evidence {need.kind}": [need.version, code_hash(type(need))] for need in needs}
-    apart = [collector.kind_key(need) for need in needs if need.tool_version() or not need.requires]
+    apart = [collector.kind_key(need, SMALL_IMAGES) for need in needs if need.tool_version() or not need.requires]
     return basis | ({"a tool or a second model behind its evidence": apart} if apart else {})
 
 
@@ -142,6 +149,7 @@ def open_gate(
     choice = _model_choice(record.model, given, folder, include_path)
     backend = find_backend(choice, default_cache_dir(), include_path)
     backends = Backends(backend, choice, default_cache_dir(), include_path)
+    backends.settled = {name: {**own} for name, own in record.model.others.items()}  # type: ignore[dict-item]
     changed = _changed_settings(record.model, backend, refuse=_EDITED not in causes)
     basis = code_basis(known[record.method], find_scorers(include_path).get(record.certificate.scorer))
     try:
@@ -220,14 +228,16 @@ def _model_choice(
         raise HarnessError("a gate runs one model in one process; leave out --workers, --ray_address and --sampler")
     check_foreign_flags(flags := dict(model.flags), "the gate")
     arguments, named = dict(flags["model_args"]), dict(choice.model_args)
-    if model.folder and Path(place := _from_gate(model.folder, folder)).is_dir():
-        arguments["pretrained"] = place
+    for name, own in (("pretrained", model.folder), ("peft", model.peft_folder)):
+        if own and Path(place := _from_gate(own, folder)).is_dir():
+            arguments[name] = place
     if choice.model not in find_backends(include_path):
         named["pretrained"] = choice.model
     elif "model" in given:
         flags["model"] = choice.model
-    if named.get("pretrained", arguments.get("pretrained")) != arguments.get("pretrained"):
-        arguments.pop("revision", None)  # it is the other checkpoint's
+    for name, revision in (("pretrained", "revision"), ("peft", "peft_revision")):
+        if named.get(name, arguments.get(name)) != arguments.get(name):
+            arguments.pop(revision, None)  # it is the other checkpoint's
     running = {"device": choice.device, "batch_size": choice.batch_size, "model_args": arguments | named}
     return ModelConfig.parse(flags | running, "the gate's model")
 
@@ -239,10 +249,10 @@ def _changed_settings(model: GateModel, backend: Backend, *, refuse: bool) -> li
         key for key in found.keys() | stored.keys() if key != "video" and found.get(key) != stored.get(key)
     )
     for key in changed:
-        if refuse and key not in ("tesseract", "code") and key in found and key in stored:
+        if refuse and key not in ("tesseract", "code") and (key in _CHOSEN or (key in found and key in stored)):
             raise HarnessError(
-                f"the gate was certified on {model.name} with {key}={stored[key]}, and this is "
-                f"{backend.name} with {key}={found[key]}; use the same model and settings, or fit the gate again"
+                f"the gate was certified on {model.name} with {key}={stored.get(key)}, and this is "
+                f"{backend.name} with {key}={found.get(key)}; use the same model and settings, or fit the gate again"
             )
     return [f"the model's setting {key}" for key in changed]
 
@@ -251,7 +261,8 @@ def _refit_command(record: GateRecord, folder: Path, backends: Backends) -> str:
     """It goes into every decision, so a model argument that the backend does not show gets a placeholder."""
     choice, shown = backends.config, backends.main.flags()["model_args"]
     arguments = {
-        key: value if key == "pretrained" else shown.get(key, key.upper()) for key, value in choice.model_args.items()
+        key: str(value) if key in ("pretrained", "peft") else shown.get(key, key.upper())
+        for key, value in choice.model_args.items()
     }
     flags = with_paths(record.fit, lambda path: _from_gate(path, folder))
     flags |= {"include_path": [*map(str, backends.include_path)]} if backends.include_path else {}

@@ -1,19 +1,20 @@
 """The contract of a backend, and the arguments that all backends take."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from harness.core.calls import CAPABILITIES, Call, Generate, Reply
 from harness.core.errors import HarnessError, QuestionError
 from harness.core.example import Prompt
-from harness.core.hashing import code_hash
+from harness.core.hashing import code_hash, digest
 from harness.core.media import SMALL_IMAGE, Media, load_image
 from harness.core.needs import Need
 from harness.core.schema import Settings
@@ -21,10 +22,23 @@ from harness.core.tuning import Adapter, FineTuneJob
 from harness.core.video import load_frames
 from harness.models.requests import ImageRequests, Outcome, Request, RequestState, cannot_make
 
+LOADED = "(loaded)"
+"""What flags have as `pretrained` for a model that was given as an object."""
+
+
+class LoadedModel:
+    """A caller's model and processor, in the place of a checkpoint's name."""
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        self.model, self.processor = model, processor
+
+    def __str__(self) -> str:
+        return LOADED
+
 
 class ModelConfig(Settings):
     model: str = "hf"
-    """A backend, or a checkpoint for the `hf` backend."""
+    """A backend, or a checkpoint for the `hf` backend. In Python also a loaded model, beside its `processor`."""
     model_args: dict[str, Any] = {}
     device: str | None = None
     batch_size: PositiveInt | Literal["auto"] = "auto"
@@ -33,9 +47,40 @@ class ModelConfig(Settings):
     workers: PositiveInt | None = None
     ray_address: str | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_loaded(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        loaded, arguments = hasattr(values.get("model"), "state_dict"), values.get("model_args", {})
+        if loaded != (values.get("processor") is not None):
+            raise ValueError("a loaded model and its processor go together: model=model, processor=processor")
+        rest = {name: value for name, value in values.items() if name != "processor"}
+        if not loaded or not isinstance(arguments, Mapping):
+            return rest
+        if "pretrained" in arguments:
+            raise ValueError("model and pretrained both name the model; keep one")
+        given = LoadedModel(values["model"], values["processor"])
+        return rest | {"model": "hf", "model_args": {**arguments, "pretrained": given}}
+
     @property
     def distributed(self) -> bool:
         return self.workers is not None or self.ray_address is not None
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a model will take, in bytes, as far as that can be told before it loads."""
+
+    weights: int | None
+    """In memory, where their size is known."""
+    download: int
+    on_gpu: bool
+    available: int | None
+    """The GPU memory that must hold the weights, if any must and it can be seen from here."""
+    layers: int = 0
+    heads: int = 0
+    width: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,29 +99,54 @@ class ImageConfig(Settings):
     """The `--model_args` that every backend takes."""
 
     longest_edge: int | None = Field(None, ge=16)
+    max_pixels: int | None = Field(None, ge=256)
+    min_pixels: int | None = Field(None, ge=1, le=1 << 25)
+    """Bounds on the area of an image or frame."""
     max_frames: int = Field(32, ge=1, le=1024)
     max_video_pixels: int = Field(8_000_000, ge=1024)
     """Over all the frames together."""
     boxes: Literal["auto", "thousandths", "pixels"] = "auto"
     """The scale on which the model writes boxes. It changes how replies are scored, not the replies."""
 
+    @model_validator(mode="after")
+    def _check_pixels(self) -> Self:
+        if self.min_pixels and self.min_pixels > (self.max_pixels or math.inf):
+            raise ValueError("min_pixels is over max_pixels")
+        return self
+
     def preprocess(self, media: Media) -> VisualInput:
         if not media.video:
             image = load_image(media)
-            return VisualInput([self._shrink(image)], small=media.small and max(image.size) <= SMALL_IMAGE)
+            return VisualInput([self._scaled(image)], small=media.small and max(image.size) <= SMALL_IMAGE)
         frames = load_frames(media, self.max_frames, self.max_video_pixels)
-        images = [self._shrink(media.edited(image, index)) for index, image in enumerate(frames.images)]
+        images = [self._scaled(media.edited(image, index)) for index, image in enumerate(frames.images)]
         return VisualInput(images, frames.times)
 
     def image_settings(self) -> dict[str, Any]:
         video = {"max_frames": self.max_frames, "max_video_pixels": self.max_video_pixels}
-        return {"longest_edge": self.longest_edge, "video": video}
+        area = self.model_dump(include={"max_pixels", "min_pixels"}, exclude_none=True)
+        return {"longest_edge": self.longest_edge, "video": video, **area}
 
-    def _shrink(self, image: Image.Image) -> Image.Image:
-        if self.longest_edge is None or max(image.size) <= self.longest_edge:
-            return image
-        width, height = (max(1, round(side * self.longest_edge / max(image.size))) for side in image.size)
-        return image.resize((width, height), Image.Resampling.LANCZOS)
+    def _scaled(self, image: Image.Image) -> Image.Image:
+        """The upper bounds win over `min_pixels`."""
+        size = list(image.size)
+        if self.min_pixels and (area := math.prod(size)) < self.min_pixels:
+            size = [math.ceil(side * math.sqrt(self.min_pixels / area)) for side in size]
+        if self.longest_edge and max(size) > self.longest_edge:
+            size = [max(1, round(side * self.longest_edge / max(size))) for side in size]
+        if self.max_pixels and (area := math.prod(size)) > self.max_pixels:
+            size = [max(1, int(side * math.sqrt(self.max_pixels / area))) for side in size]
+        return image if size == list(image.size) else image.resize((size[0], size[1]), Image.Resampling.LANCZOS)
+
+
+class SystemArguments(Settings):
+    """The `--model_args` of every model that chats."""
+
+    system_prompt: str | None = None
+
+    def system_settings(self) -> dict[str, Any]:
+        """A digest, since the titles of tables show settings. The flags have the text."""
+        return {} if self.system_prompt is None else {"system_prompt": digest(self.system_prompt)[:16]}
 
 
 class ReasoningArguments(Settings):
@@ -125,6 +195,10 @@ class Backend:
         shown = self.settings()
         return {"model": self.kind, "model_args": {k: v for k, v in self.config.model_args.items() if k in shown}}
 
+    def settled_arguments(self) -> dict[str, Any]:
+        """The `model_args` whose defaults depend on the machine or on other arguments, as they came out."""
+        return {}
+
     def generate(self, prompt: Prompt, temperature: float, seed: int) -> Reply:
         """Temperature 0 is greedy. Raise `QuestionError` to fail this question alone."""
         raise NotImplementedError
@@ -172,8 +246,16 @@ class Backend:
         """The width and height in whose pixels the model writes boxes, unless it writes thousandths."""
         return None
 
+    def footprint(self) -> Footprint | None:
+        """For a model that this run would load."""
+        return None
+
     def expect_fine_tuning(self) -> None:
         """A hint before `collect`, so that the images that it encodes can be kept."""
+
+    def plan_encodings(self, images: Sequence[Media], room: int) -> int:
+        """About how many bytes of these images it will keep for fine-tuning. It then keeps at most `room`."""
+        return 0
 
     def fine_tune(self, job: FineTuneJob, folder: Path) -> Adapter:
         """Only the stage of a `Tuned` need does this. It goes on from any checkpoints in `folder`."""

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +14,7 @@ from harness.core.errors import HarnessError, QuestionError, one_line
 from harness.core.example import Prompt
 from harness.core.media import Media
 from harness.core.text import REASONING_MARKS, THINKING_SWITCH
-from harness.models.base import ModelConfig, ReasoningArguments, VisualInput
+from harness.models.base import ModelConfig, ReasoningArguments, SystemArguments, VisualInput
 from harness.models.checkpoint import CheckpointArguments, LocalBackend
 
 Turns = tuple[str, ...]
@@ -23,9 +24,10 @@ Layout = tuple[str, ...]
 """The chat parts that stand for the media: one `video`, or an `image` each."""
 
 TICKS_PER_SECOND = 1000
+TRIAL_PROMPT = "HarnessSystemPrompt"
 
 
-class ChatArguments(CheckpointArguments, ReasoningArguments):
+class ChatArguments(CheckpointArguments, ReasoningArguments, SystemArguments):
     pass
 
 
@@ -37,14 +39,16 @@ class ChatBackend(LocalBackend):
     def __init__(self, arguments: ChatArguments, config: ModelConfig, cache_dir: Path) -> None:
         super().__init__(arguments, config, cache_dir)
         self.reasoning = ReasoningArguments(**arguments.model_dump(include=set(ReasoningArguments.model_fields)))
+        self.system = SystemArguments(system_prompt=arguments.system_prompt)
 
     def settings(self) -> dict[str, Any]:
         """Reasoning's budget is no part of them: it decides whether there is a reply, and never which."""
-        return super().settings() | ({"thinking": self.reasoning.thinking} if self._template_thinks else {})
+        thinking = {"thinking": self.reasoning.thinking} if self._template_thinks else {}
+        return super().settings() | thinking | self.system.system_settings()
 
     def flags(self) -> dict[str, Any]:
-        flags = super().flags()
-        return flags | {"model_args": flags["model_args"] | self.reasoning.model_dump(exclude_defaults=True)}
+        flags, own = super().flags(), self.reasoning.model_dump(exclude_defaults=True)
+        return flags | {"model_args": flags["model_args"] | own | self.system.model_dump(exclude_defaults=True)}
 
     def prepared(self, prompt: Prompt) -> list[str | NDArray[Any]]:
         chat = Chat.load(self)
@@ -75,6 +79,22 @@ class Chat:
         markers = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
         self._markers = re.compile("|".join(map(re.escape, sorted(markers))) or "(?!)")
         self.reasoning = backend.reasoning if isinstance(backend, ChatBackend) else ReasoningArguments()
+        self._system: list[dict[str, Any]] = []
+        if isinstance(backend, ChatBackend) and backend.system.system_prompt is not None:
+            self._take_system_prompt(self._as_text(backend.system.system_prompt), backend.name)
+
+    def _take_system_prompt(self, text: str, name: str) -> None:
+        """Some templates take it as a list of parts, some as text, and some drop it without a word."""
+        from jinja2 import TemplateError
+
+        for form in (lambda said: [{"type": "text", "text": said}], str):
+            self._system = [{"role": "system", "content": form(TRIAL_PROMPT)}]
+            with suppress(TemplateError, TypeError):
+                shown = self.render(("image",), ("?",))
+                if TRIAL_PROMPT in shown and "[{'type'" not in shown:
+                    self._system = [{"role": "system", "content": form(text)}]
+                    return
+        raise HarnessError(f"the chat template of {name} has no place for a system_prompt; leave it out")
 
     @classmethod
     def load(cls, backend: LocalBackend) -> Self:
@@ -86,7 +106,7 @@ class Chat:
         return cls(processor, backend, _end_tokens(backend))
 
     def preprocess(self, media: Media) -> VisualInput:
-        visual = self.limits.preprocess(media)
+        visual = self.limits.preprocess_for(self.processor.image_processor, media)
         if self.family.paired_frames and visual.times is not None and len(visual.times) == 1:
             return VisualInput(visual.images * 2, visual.times * 2)
         return visual
@@ -120,6 +140,7 @@ class Chat:
             for index, text in enumerate(turns)
         ]
         messages[0]["content"][:0] = [{"type": part} for part in layout]
+        messages[:0] = self._system
         return str(
             self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **variables)
         )
@@ -133,7 +154,7 @@ class Chat:
         if self.layout(visual) == ("video",):
             return {"do_sample_frames": False} | ({"cap_pixels_per_frame": False} if self.family.paired_frames else {})
         if not self.family.tiled:
-            return {}
+            return self.limits.area_options(self.processor.image_processor)
         if visual.times:
             return {"do_image_splitting": False}
         if visual.small and self.limits.tile_small_images is False:
@@ -197,9 +218,8 @@ def _end_tokens(backend: LocalBackend) -> list[int | None]:
     """All that is taken from a checkpoint's generation settings."""
     from transformers import AutoConfig, GenerationConfig
 
-    revision = backend.loading_options()["revision"]
     try:
-        config = GenerationConfig.from_pretrained(backend.checkpoint.location, revision=revision)
+        config = backend.checkpoint.generation_config()
     except OSError:  # the file is optional
         config = GenerationConfig.from_model_config(backend.load_part(AutoConfig))
     except ValueError as error:

@@ -17,7 +17,7 @@ from harness.core.media import Media
 from harness.core.needs import Need
 from harness.core.progress import log
 from harness.core.registry import named_subclasses, plugin_modules
-from harness.models.base import Backend, ModelConfig
+from harness.models.base import Backend, LoadedModel, ModelConfig
 from harness.models.chat import ChatArguments
 from harness.models.checkpoint import CheckpointArguments, resolve_checkpoint
 from harness.models.documents import DOCUMENT_BACKENDS
@@ -27,6 +27,8 @@ from harness.models.requests import ImageRequests, Outcome
 from harness.models.vllm import VLLMBackend
 
 SHORTEST_SECRET = 4
+TAKEN_BY = {"peft": ("hf",), "system_prompt": ("hf", "vllm", "openai")}
+"""The built-in backends that take each of these `--model_args`."""
 
 
 def find_backends(include_path: Iterable[Path | str] = ()) -> dict[str, type[Backend]]:
@@ -40,10 +42,14 @@ def find_backend(config: ModelConfig, cache_dir: Path, include_path: Iterable[Pa
     known = find_backends(include_path)
     if config.model not in known:
         config = _as_checkpoint(config, known)
+    if config.model == "hf" and isinstance(config.model_args.get("pretrained"), LoadedModel):
+        from harness.models.hf.loaded import LoadedBackend
+
+        return _with_sampler(LoadedBackend(config, cache_dir), config, cache_dir)
     if config.model == "hf":
         config = _by_model_type(config, cache_dir)
     if config.model == "hf":
-        return _transformers(config, cache_dir)
+        return _with_sampler(HFBackend(config, cache_dir), config, cache_dir)
     if config.sampler not in (None, config.model if config.model in ("vllm", "openai") else "hf"):
         raise HarnessError(f"--model {config.model} draws its own samples; leave out --sampler")
     return _checked(known[config.model], config, cache_dir)
@@ -70,6 +76,9 @@ def check_foreign_flags(flags: Mapping[str, Any], where: str) -> None:
 
 def _checked(kind: type[Backend], config: ModelConfig, cache_dir: Path) -> Backend:
     if not _is_plugin(kind):
+        for name in config.model_args.keys() & TAKEN_BY.keys():
+            if not any(getattr(each, "kind", None) in TAKEN_BY[name] for each in kind.__mro__):
+                raise HarnessError(f"--model {kind.kind} cannot take {name}, which is for {', '.join(TAKEN_BY[name])}")
         return kind(config, cache_dir)
     for names in (("settings", "identity"), ("generate", "answer", "collect")):
         if all(getattr(kind, name) is getattr(Backend, name) for name in names):
@@ -127,12 +136,13 @@ def _by_model_type(config: ModelConfig, cache_dir: Path) -> ModelConfig:
     return config.model_copy(update={"model": kind, "model_args": arguments})
 
 
-def _transformers(config: ModelConfig, cache_dir: Path) -> Backend:
-    main = HFBackend(config, cache_dir)
+def _with_sampler(main: HFBackend, config: ModelConfig, cache_dir: Path) -> Backend:
     if (config.sampler or _default_sampler(main)) == "hf":
         if main.sampler_arguments:
             raise HarnessError(f"vllm.{min(main.sampler_arguments)} has no effect without --sampler vllm")
         return main
+    if main.not_in_vllm:
+        raise HarnessError(f"vLLM cannot draw the samples with {main.not_in_vllm}; use --sampler hf")
     same_model = main.arguments.model_dump(include=set(ChatArguments.model_fields))
     arguments = {**same_model, "pretrained": main.checkpoint.source, **main.sampler_arguments}
     return WithSampler(main, VLLMBackend(config.model_copy(update={"model_args": arguments}), cache_dir))
@@ -140,6 +150,9 @@ def _transformers(config: ModelConfig, cache_dir: Path) -> Backend:
 
 def _default_sampler(main: HFBackend) -> str:
     if not main.device.startswith("cuda") or find_spec("vllm") is None:
+        return "hf"
+    if main.not_in_vllm:
+        log.info("transformers draws the samples: vLLM cannot with %s", main.not_in_vllm)
         return "hf"
     if not main.family.fast:
         log.info("transformers draws the samples: vLLM has not been checked on this family; see --sampler")

@@ -39,8 +39,12 @@ class Call:
     body: dict
 
     @property
+    def turns(self):
+        return [message for message in self.body["messages"] if message["role"] != "system"]
+
+    @property
     def question(self):
-        return self.body["messages"][0]["content"][-1]["text"]
+        return self.turns[0]["content"][-1]["text"]
 
     @property
     def is_check(self):
@@ -48,11 +52,11 @@ class Call:
 
     @property
     def follow_up(self):
-        return self.body["messages"][2]["content"] if len(self.body["messages"]) > 1 else None
+        return self.turns[2]["content"] if len(self.turns) > 1 else None
 
     @property
     def images(self):
-        urls = [part["image_url"]["url"] for part in self.body["messages"][0]["content"][:-1]]
+        urls = [part["image_url"]["url"] for part in self.turns[0]["content"][:-1]]
         return [Image.open(io.BytesIO(b64decode(url.removeprefix("data:image/png;base64,")))) for url in urls]
 
 

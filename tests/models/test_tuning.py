@@ -1,6 +1,7 @@
 """LoRA fine-tuning, on small random models of the real classes."""
 
 import copy
+import errno
 from contextlib import closing
 from dataclasses import replace
 
@@ -17,8 +18,9 @@ from harness.core.needs import GREEDY
 from harness.core.tuning import FineTuneJob, TrainingExample
 from harness.methods.verbal import RTuning, VlmJudge
 from harness.metrics import auroc
-from harness.models import ImageRequests, Request
+from harness.models import ImageRequests, ModelConfig, Request, find_backend
 from harness.models.hf import lora
+from harness.models.hf.encodings import Encodings
 from harness.models.hf.lora import OptionLogprobs, training_loss, validation_loss
 from tests.models.reference import assert_close, collect, requests_for
 from tests.pictures import as_media, sign
@@ -177,3 +179,88 @@ def test_divergence_is_named(load, tmp_path):
     backend = load("idefics3")[0]
     with closing(backend.tuner) as tuner, pytest.raises(CannotFitError, match="diverged"):
         tuner.fine_tune(job_of(backend, VlmJudge(learning_rate=1e30, batch_size=2)), tmp_path)
+
+
+@pytest.mark.parametrize("limit", ["room", "full disk"])
+def test_images_that_are_not_kept_are_encoded_again_to_the_same_adapter(load, limit, tmp_path, monkeypatch, caplog):
+    backend = load("qwen3_vl")[0]
+    job = job_of(backend, VlmJudge(max_epochs=1, learning_rate=0.01, batch_size=2))
+    with closing(backend.tuner) as tuner:
+        unbounded, whole = tuner.fine_tune(job, tmp_path / "unbounded"), tuner.encodings._file.seek(0, 2)
+    with closing(backend.tuner) as tuner:
+        tuner.encodings = Encodings(tmp_path, whole // 3 if limit == "room" else whole)
+        file = tuner.encodings._file
+        if limit == "full disk":
+
+            def write(content, write=file.write):
+                if file.tell():
+                    raise OSError(errno.ENOSPC, "No space left on device")
+                return write(content)
+
+            monkeypatch.setattr(file, "write", write)
+        assert tuner.fine_tune(job, tmp_path / "bounded").id == unbounded.id
+        assert file.seek(0, 2) == (whole // 3 if limit == "room" else 0)
+    assert ("is full" in caplog.text) == (limit == "full disk")
+
+
+def short_of_memory(monkeypatch, images, when):
+    """They run out as they are encoded, or late in the backward pass, once some layers have their gradients."""
+    encode, read = lora.encode, lora.LoraModel.read
+
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    def reading(self, need, asked):
+        first = next(weight for weight in self.model.parameters() if weight.requires_grad)
+        first._backward_hooks = None
+        if asked[0][0].media in images:
+            first.register_hook(fail) if torch.is_grad_enabled() else fail()
+        return read(self, need, asked)
+
+    if when == "encoding":
+        monkeypatch.setattr(lora, "encode", lambda *args: fail() if args[1].media in images else encode(*args))
+    else:
+        monkeypatch.setattr(lora.LoraModel, "read", reading)
+
+
+def test_an_image_that_runs_out_of_memory_is_left_out_and_counted(load, tmp_path, monkeypatch, caplog):
+    backend, adapters = load("idefics3")[0], []
+    job = job_of(backend, VlmJudge(max_epochs=2, learning_rate=0.01, batch_size=4))
+    for when in ("encoding", "backward"):
+        with closing(backend.tuner) as tuner, monkeypatch.context() as patch:
+            short_of_memory(patch, {job.train[0].prompt.media, job.validation[0].prompt.media}, when)
+            adapters.append(tuner.fine_tune(job, tmp_path / when))
+            assert tuner.fine_tune(job, tmp_path / when).training == adapters[-1].training
+    assert [adapter.training["images_left_out"] for adapter in adapters] == [2, 2]
+    assert adapters[0].id == adapters[1].id  # so no part of a failed pass's gradient was used
+    assert caplog.text.count("out of memory, so fine-tuning goes on without it") == 4
+    short_of_memory(monkeypatch, {each.prompt.media for each in job.train[2:]}, "encoding")
+    with closing(backend.tuner) as tuner, pytest.raises(CannotFitError, match="out of memory on most images"):
+        tuner.fine_tune(job, tmp_path / "most")
+
+
+def test_gradients_add_up_as_in_the_plain_trainer(load, tmp_path, monkeypatch):
+    backend = load("idefics3")[0]
+    job = job_of(backend, VlmJudge(max_epochs=2, learning_rate=0.01, batch_size=4))
+    with closing(backend.tuner) as tuner:
+        own = tuner.fine_tune(job, tmp_path / "own")
+        monkeypatch.delattr(lora._Trainer, "training_step")
+        assert tuner.fine_tune(job, tmp_path / "plain").id == own.id
+
+
+def test_offloaded_layers_skip_the_fine_tuned_methods_with_the_reason(project, tmp_path):
+    parts = ("visual", "language_model.embed_tokens", "language_model.norm", "language_model.rotary_emb")
+    places = {f"model.{part}": "cpu" for part in parts} | {"lm_head": "cpu"}
+    places |= {f"model.language_model.layers.{layer}": "disk" if layer else "cpu" for layer in range(3)}
+    run = project.run(methods="token_prob,vlm_judge", model_args={"device_map": places}, limit=40)
+    [skipped] = run.skipped
+    assert (skipped.method, "device_map has offloaded some" in skipped.reason) == ("vlm_judge", True)
+    assert "token_prob" in {result.identity.method for result in run.results}
+
+
+def test_it_trains_in_bfloat16_on_the_cpu(tiny_model, tmp_path):
+    config = ModelConfig(model=str(tiny_model()), model_args={"dtype": "bfloat16"}, device="cpu")
+    backend = find_backend(config, tmp_path)
+    with closing(backend.tuner) as tuner:
+        adapter = tuner.fine_tune(job_of(backend, VlmJudge(max_epochs=3, learning_rate=0.01, batch_size=8)), tmp_path)
+    assert adapter.training["train_loss"][-1] < adapter.training["train_loss"][0]

@@ -107,7 +107,7 @@ def test_a_disk_that_fills_at_each_stage_in_turn(project, small_disk, assert_end
         assert not list(small_disk.rglob("*.partial"))
 
     fails_in(cache, 0)
-    fails_in(cache / "evidence", 200)
+    fails_in(cache / "evidence", 300)  # with less, it would not start
     fails_in(cache / "training", 1000)
     assert_ends_whole(start(project, **places), runs)
     shutil.rmtree(runs)

@@ -7,12 +7,13 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import safetensors.torch
@@ -33,12 +34,14 @@ from harness.core.calls import Reply
 from harness.core.errors import CannotFitError, HarnessError, QuestionError, one_line, out_of_memory
 from harness.core.example import Prompt
 from harness.core.files import write_atomic
+from harness.core.hashing import digest
 from harness.core.media import Media
 from harness.core.progress import log, progress_bar
 from harness.core.tuning import Adapter, FineTuneJob, Recipe, TrainingExample, Tuned, tuned_among
 from harness.models.chat import Chat
+from harness.models.hardware import is_offloaded, release_memory
 from harness.models.hf.capture import image_token_ids
-from harness.models.hf.encodings import Encodings
+from harness.models.hf.encodings import Encodings, decoder_tensors
 from harness.models.hf.packed import Packed
 from harness.models.hf.prefix import Prefix, encode
 from harness.models.hf.tree import IMPLEMENTATION
@@ -52,6 +55,11 @@ SAVE_STEPS = 200
 WARMUP_SHARE = 0.05
 LOSS_POINTS = 5
 """The training loss is reported as its mean over each of this many equal stretches of steps."""
+MOST_LEFT_OUT = 0.5
+"""The share of the training or validation images that may run out of memory."""
+OUT_OF_MEMORY = "fine-tuning ran out of memory{}; lower batch_size, longest_edge or max_pixels"
+
+Value = TypeVar("Value")
 
 
 class OptionLogprobs(NamedTuple):
@@ -64,6 +72,7 @@ class OptionLogprobs(NamedTuple):
 class LoraModel:
     def __init__(self, model: Any, chat: Chat, encodings: Encodings) -> None:
         self.model, self.chat, self.encodings = model, chat, encodings
+        self.offloaded = is_offloaded(model)
         model.set_attn_implementation({"text_config": IMPLEMENTATION})
 
     def fine_tune(self, job: FineTuneJob, folder: Path) -> Adapter:
@@ -71,14 +80,14 @@ class LoraModel:
         try:
             checkpoints = Checkpoints(folder)
             if not checkpoints.finished:
-                self.encode(example.prompt.media for example in (*job.train, *job.validation))
                 with self.adapted(job.need) as model, torch.enable_grad():
+                    self.encode_ahead(example.prompt.media for example in (*job.train, *job.validation))
                     _Trainer(self, job, model, checkpoints).train(resume_from_checkpoint=checkpoints.latest())
         except QuestionError as error:
             raise CannotFitError(f"fine-tuning could not read {error}") from error
         except (RuntimeError, MemoryError, OSError, SafetensorError) as error:
             if out_of_memory(error):
-                raise CannotFitError("fine-tuning ran out of memory; lower batch_size or longest_edge") from error
+                raise CannotFitError(OUT_OF_MEMORY.format("")) from error
             if isinstance(error, RuntimeError) and "enforce fail at inline_container" not in str(error):  # torch.save's
                 raise
             cause = "a checkpoint was cut short" if isinstance(error, RuntimeError) else one_line(error)
@@ -99,6 +108,10 @@ class LoraModel:
     @contextmanager
     def adapted(self, need: Tuned) -> Iterator[Any]:
         """With the need's adapter, or else a new one, which changes nothing until it is trained."""
+        if self.offloaded:
+            raise CannotFitError(
+                "fine-tuning needs every layer on a device, and device_map has offloaded some to the CPU or the disk"
+            )
         config = LoraConfig(r=need.recipe.rank, lora_alpha=2 * need.recipe.rank, target_modules=self._targets())
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(need.recipe.seed)
@@ -111,21 +124,30 @@ class LoraModel:
         finally:
             wrapped.unload().eval()
 
-    @torch.no_grad()
-    def encode(self, images: Iterable[Media]) -> None:
-        """Those that this run has not encoded yet."""
+    def encode_ahead(self, images: Iterable[Media]) -> None:
+        """Those that are not kept yet, while there is room. One that does not fit in memory is left to its step."""
         new = [media for media in dict.fromkeys(images) if media not in self.encodings]
-        with progress_bar("Encoding images", len(new), "image") if len(new) > 1 else nullcontext() as bar:
-            for media in new:
-                prefix = Prefix.of(media, self.chat, image_token_ids(self.model.config))
-                self.encodings.add(prefix, encode(self.model, prefix))
-                if bar is not None:
-                    bar.update()
+        with progress_bar("Encoding images", len(new), "image") as bar:
+            for media in takewhile(lambda _: not self.encodings.full, new):
+                _if_it_fits(partial(self._encoded, media))
+                bar.update()
+
+    @torch.no_grad()
+    def _encoded(self, media: Media) -> Prefix:
+        """Its `inputs` are the decoder's, and the same whether they were kept or not."""
+        if media in self.encodings:
+            return self.encodings.read(media, self.model)
+        prefix, training = Prefix.of(media, self.chat, image_token_ids(self.model.config)), self.model.training
+        try:
+            arguments = encode(self.model.eval(), prefix)
+        finally:
+            self.model.train(training)
+        self.encodings.add(prefix, arguments)
+        return replace(prefix, inputs=decoder_tensors(arguments))
 
     def read(self, need: Tuned, asked: Sequence[tuple[Prompt, Reply]]) -> list[OptionLogprobs]:
         """The prompts share one image."""
-        self.encode([media := asked[0][0].media])
-        packed = Packed(self.encodings.read(media, self.model), two_way_images=self.chat.family.two_way_images)
+        packed = Packed(self._encoded(asked[0][0].media), two_way_images=self.chat.family.two_way_images)
         places = [self._add(packed, need, prompt, reply) for prompt, reply in asked]
         logprobs = packed.run(self.model)
 
@@ -165,6 +187,16 @@ class LoraModel:
         ]
 
 
+def _if_it_fits(work: Callable[[], Value]) -> Value | None:
+    try:
+        return work()
+    except (RuntimeError, MemoryError) as error:
+        if not out_of_memory(error):
+            raise
+    release_memory()  # out here, since the traceback holds the tensors
+    return None
+
+
 def training_loss(logprobs: OptionLogprobs, label: float) -> Tensor:
     """Cross-entropy of the verdict, against a soft label. A reply that is learned too adds its mean per token."""
     verdict = -(logprobs.options @ logprobs.options.new_tensor([label, 1 - label]))
@@ -181,11 +213,14 @@ class Checkpoints(TrainerCallback):
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.step, self.seconds, self.finished = folder, 0, 0.0, False
+        self.left_out: list[str] = []
+        """The images that ran out of memory, by their digests."""
         for path in folder.glob("checkpoint-*"):
             if not (path / COMPLETE).is_file():
                 shutil.rmtree(path)
             elif (saved := json.loads((path / COMPLETE).read_bytes()))["step"] > self.step:
                 self.step, self.seconds, self.finished = saved["step"], saved["seconds"], saved["finished"]
+                self.left_out = saved.get("left_out", [])
         if self.step:
             log.info("Fine-tuning goes on from step %d", self.step)
 
@@ -212,7 +247,7 @@ class Checkpoints(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.step, self.seconds = state.global_step, time.perf_counter() - self._start
         saved = {"step": self.step, "seconds": self.seconds, "finished": control.should_training_stop}
-        write_atomic(self.path(self.step) / COMPLETE, json.dumps(saved).encode())
+        write_atomic(self.path(self.step) / COMPLETE, json.dumps(saved | {"left_out": self.left_out}).encode())
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar.close()
@@ -221,12 +256,15 @@ class Checkpoints(TrainerCallback):
 def _adapter(checkpoints: Checkpoints, recipe: Recipe) -> Adapter:
     state = TrainerState.load_from_json(f"{checkpoints.latest()}/trainer_state.json")
     steps, validations = ([each[key] for each in state.log_history if key in each] for key in ("loss", "eval_loss"))
+    if checkpoints.left_out:  # a step that had nothing else logs a loss of 0
+        steps = [loss for loss in steps if loss] or steps
     stretches = np.array_split(steps, min(LOSS_POINTS, len(steps)))
     losses = {"train_loss": [float(stretch.mean()) for stretch in stretches], "validation_loss": validations}
     if not all(math.isfinite(loss) for own in losses.values() for loss in own):
         raise CannotFitError("fine-tuning diverged; lower learning_rate, or use dtype=bfloat16 or float32")
     limits = {name: getattr(recipe, name) for name in ("max_epochs", "max_steps", "patience")}
     training = {"budget": {"trials": 1, **limits, "steps_run": state.global_step}, "best_step": state.best_global_step}
+    training |= {"images_left_out": len(checkpoints.left_out)} if checkpoints.left_out else {}
     content = (checkpoints.path(state.best_global_step) / "adapter_model.safetensors").read_bytes()
     weights = {name: weight.float().numpy() for name, weight in safetensors.torch.load(content).items()}
     return Adapter(hashlib.sha256(content).hexdigest(), weights, training | losses, checkpoints.seconds)
@@ -248,7 +286,8 @@ class _Trainer(Trainer):
     """A sample is up to `batch_size` questions on one image, which share one pass."""
 
     def __init__(self, lora_model: LoraModel, job: FineTuneJob, model: Any, checkpoints: Checkpoints) -> None:
-        self.lora_model, self.need = lora_model, job.need
+        self.lora_model, self.need, self.left_out = lora_model, job.need, checkpoints.left_out
+        self.splits = [{_image_digest(each) for each in examples} for examples in (job.train, job.validation)]
         recipe = job.need.recipe
         train, validation = (_by_image(examples, recipe.batch_size) for examples in (job.train, job.validation))
         passes = max(1, round(recipe.batch_size * len(train) / len(job.train)))
@@ -270,9 +309,32 @@ class _Trainer(Trainer):
     def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Tensor:
         return self._loss(inputs, training_loss)
 
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        """The gradients so far are set aside, since a pass that runs out of memory may leave a part of its own."""
+        earlier = {weight: weight.grad for weight in model.parameters() if weight.requires_grad}
+        model.zero_grad()
+        loss = self._unless_too_large(inputs, partial(super().training_step, model, inputs, num_items_in_batch))
+        for weight, gradient in earlier.items():
+            if loss is None or weight.grad is None:
+                weight.grad = gradient
+            elif gradient is not None:
+                weight.grad += gradient
+        return torch.zeros((), device=self.args.device) if loss is None else loss
+
     @torch.no_grad()
-    def prediction_step(self, model: Any, inputs: Any, *_: Any, **__: Any) -> tuple[Tensor, None, None]:
-        return self._loss(inputs, validation_loss), None, None
+    def prediction_step(self, model: Any, inputs: Any, *_: Any, **__: Any) -> tuple[Tensor | None, None, None]:
+        return self._unless_too_large(inputs, partial(self._loss, inputs, validation_loss)), None, None
+
+    def _unless_too_large(self, inputs: Any, work: Callable[[], Tensor]) -> Tensor | None:
+        """An image that runs out of memory is left out from then on."""
+        if (image := _image_digest(example := inputs["examples"][0][0])) in self.left_out:
+            return None
+        if (loss := _if_it_fits(work)) is None:
+            self.left_out.append(image)
+            log.warning("%r: out of memory, so fine-tuning goes on without it", example.prompt.media.name)
+            if any(len(split.intersection(self.left_out)) > MOST_LEFT_OUT * len(split) for split in self.splits):
+                raise CannotFitError(OUT_OF_MEMORY.format(" on most images"))
+        return loss
 
     def _loss(self, inputs: Any, loss: Callable[[OptionLogprobs, float], Tensor]) -> Tensor:
         examples, weight = inputs["examples"]
@@ -310,6 +372,10 @@ def _arguments(recipe: Recipe, folder: Path, samples: int, passes: int, *, on_cp
         disable_tqdm=True,
         report_to="none",
     )
+
+
+def _image_digest(example: TrainingExample) -> str:
+    return digest(example.prompt.media.identity())
 
 
 def _by_image(examples: Sequence[TrainingExample], most: int) -> list[list[TrainingExample]]:

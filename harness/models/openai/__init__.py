@@ -60,6 +60,7 @@ class OpenAIBackend(Backend):
         asking = self.arguments.model_dump(
             mode="json", include={"pretrained", "revision", "hosted", "omit", "logprobs", "top_logprobs"}
         )
+        asking |= self.arguments.system_settings()
         if self.arguments.thinking:
             asking["thinking"] = True
         if further := self.arguments.further_fields():

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from harness.core.errors import HarnessError
-from harness.models.base import ImageConfig, ReasoningArguments
+from harness.models.base import ImageConfig, ReasoningArguments, SystemArguments
 
 EXAMPLE = "http://localhost:8000/v1"
 OPENAI_HOST = "api.openai.com"
@@ -42,7 +42,7 @@ def _from_json(value: Any) -> Any:
 JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_from_json)]
 
 
-class OpenAIArguments(ImageConfig, ReasoningArguments):
+class OpenAIArguments(ImageConfig, ReasoningArguments, SystemArguments):
     pretrained: str = Field(min_length=1)
     """The server's name for the model."""
     base_url: str | None = Field(None, repr=False)

@@ -239,6 +239,8 @@ class Server:
         return await self._retrier.send(post)
 
     async def _post(self, conversation: list[Json], fields: Json, retries: int, **override: Json) -> Choice:
+        if self.arguments.system_prompt is not None:
+            conversation = [{"role": "system", "content": self.arguments.system_prompt}, *conversation]
         body = {"model": self.arguments.pretrained, "messages": conversation, **fields, **override}
         if self.address.is_openai:
             body["store"] = False  # or the account's default may keep the images

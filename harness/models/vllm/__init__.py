@@ -16,6 +16,7 @@ from harness.core.media import Media
 from harness.models.base import ModelConfig
 from harness.models.chat import Chat, ChatArguments, ChatBackend, Turns, video_metadata
 from harness.models.decoding import ChatCalls, Conversation, SequenceState
+from harness.models.hardware import total_gpu_memory
 from harness.models.requests import ImageRequests, Measurement, Outcome, Request, RequestState, complete, prefetched
 from harness.models.vllm.limits import Limits, SizedProcess
 from harness.models.vllm.process import USE_TRANSFORMERS, EngineProcess, Job, VLLMOutput
@@ -263,6 +264,11 @@ class VLLMBackend(ChatBackend):
 
     def load(self) -> None:
         self.engine.process.fit([Limits()])
+
+    def gpu_memory(self) -> int:
+        """Asking what is free would take some of it, in a process that has no other use for the GPU."""
+        share = self.tuning["gpu_memory_utilization"] * self.tuning["tensor_parallel_size"]
+        return int(share * total_gpu_memory(self.device))
 
     def close(self) -> None:
         if engine := vars(self).pop("engine", None):
