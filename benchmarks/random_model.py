@@ -21,6 +21,14 @@ SIZES: dict[tuple[str, str], dict[str, Any]] = {
         },
         "vision_config": {"out_hidden_size": 256},
     },
+    ("qwen2_5_vl", "deep"): {
+        "text_config": {
+            **{"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 1},
+            **{"num_hidden_layers": 28, "layer_types": ["full_attention"] * 28, "head_dim": 8},
+            "rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [2, 1, 1]},
+        },
+        "vision_config": {"out_hidden_size": 16},
+    },
     ("gemma3", "small"): {
         "text_config": {
             **SMALL_TEXT,

@@ -151,6 +151,90 @@ def gemma3():
     return config, hf.Gemma3Processor(images, tokenizer, template("<start_of_image>"), image_seq_length=9)
 
 
+def qwen3_5(name="Qwen3_5Config", **extra):
+    dense, processor = qwen3_vl()
+    config = qwen_parts()[2]
+    config["text_config"]["rope_parameters"] |= {"mrope_section": [2, 1, 1], "partial_rotary_factor": 0.5}
+    config["text_config"] |= {
+        "num_hidden_layers": 4,
+        "layer_types": ["linear_attention", "full_attention"] * 2,
+        **{"linear_key_head_dim": 8, "linear_value_head_dim": 12, "linear_num_key_heads": 2},
+        "linear_num_value_heads": 4,
+        **extra,
+    }
+    names = ("depth", "hidden_size", "intermediate_size", "num_heads", "out_hidden_size", "num_position_embeddings")
+    vision = {name: getattr(dense.vision_config, name) for name in names}
+    return getattr(hf, name)(**config, vision_config=vision), processor
+
+
+def qwen3_5_moe():
+    sizes = {"moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
+    return qwen3_5("Qwen3_5MoeConfig", num_experts=4, num_experts_per_tok=4, **sizes)
+
+
+def gemma4(**text):
+    """With shared key-value layers, wider heads in the full layers, per-layer inputs and a soft cap."""
+    names = ("boi", "eoi", "image", "boa", "eoa", "audio")
+    tokenizer = byte_tokenizer("<|video|>", **{f"{name}_token": f"<{name}>" for name in names})
+    text = {
+        "num_hidden_layers": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        **{"head_dim": 16, "global_head_dim": 32, "sliding_window": WINDOW, "num_kv_shared_layers": 2},
+        **{"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": len(tokenizer)},
+        **{"final_logit_softcapping": 3.0, "use_bidirectional_attention": "vision"},
+    } | text
+    config = hf.Gemma4Config(
+        text_config=text_config(tokenizer, **text),
+        vision_config={**VISION, "num_key_value_heads": 2, "head_dim": 16, "patch_size": 4},
+        video_token_id=tokenizer.convert_tokens_to_ids("<|video|>"),
+        **{f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in names if name != "eoa"},
+    )
+    images = hf.Gemma4ImageProcessor(patch_size=4, max_soft_tokens=70)
+    parts = hf.Gemma4AudioFeatureExtractor(), images, tokenizer, hf.Gemma4VideoProcessor()
+    return config, hf.Gemma4Processor(*parts, chat_template=template("<image>"))
+
+
+def internvl():
+    markers = {"start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<context>"}
+    tokenizer = byte_tokenizer(**markers, video_token="<video>")
+    config = hf.InternVLConfig(
+        text_config=text_config(tokenizer, model_type="qwen2"),
+        vision_config={**VISION, "image_size": 64, "patch_size": 16},
+        image_token_id=tokenizer.context_image_token_id,
+        image_seq_length=4,
+    )
+    images = hf.GotOcr2ImageProcessor(size={"height": 64, "width": 64}, max_patches=4)
+    parts = images, tokenizer, hf.InternVLVideoProcessor()
+    return config, hf.InternVLProcessor(*parts, image_seq_length=4, chat_template=template("<context>\n"))
+
+
+def mistral3():
+    """Its queries grow with their position, here from the 16th on."""
+    tokenizer = byte_tokenizer("[IMG]", "[IMG_BREAK]", "[IMG_END]")
+    rope = {"rope_type": "default", "rope_theta": 1e4, "llama_4_scaling_beta": 0.1}
+    rope["original_max_position_embeddings"] = 16
+    config = hf.Mistral3Config(
+        text_config=text_config(tokenizer, model_type="ministral3", head_dim=16, rope_parameters=rope),
+        vision_config={**VISION, "model_type": "pixtral", "head_dim": 16, "image_size": 128, "patch_size": 16},
+        image_token_index=tokenizer.convert_tokens_to_ids("[IMG]"),
+    )
+    images = hf.PixtralImageProcessor(size={"longest_edge": 128}, patch_size=16)
+    return config, hf.PixtralProcessor(images, tokenizer, 16, spatial_merge_size=2, chat_template=template("[IMG]"))
+
+
+def llava_onevision():
+    tokenizer, grids = byte_tokenizer("<image>", "<video>"), [[64, 64], [64, 128], [128, 64], [128, 128]]
+    config = hf.LlavaOnevisionConfig(
+        text_config=text_config(tokenizer, model_type="qwen2"),
+        vision_config={**VISION, "model_type": "siglip_vision_model", "image_size": 64, "patch_size": 32},
+        image_grid_pinpoints=grids,
+        **{f"{name}_token_index": tokenizer.convert_tokens_to_ids(f"<{name}>") for name in ("image", "video")},
+    )
+    images = hf.LlavaOnevisionImageProcessor(size={"height": 64, "width": 64}, image_grid_pinpoints=grids)
+    parts = images, tokenizer, hf.LlavaOnevisionVideoProcessor()
+    return config, hf.LlavaOnevisionProcessor(*parts, 4, "full", chat_template=template("<image>"))
+
+
 def llava():
     tokenizer = byte_tokenizer("<image>")
     config = hf.LlavaConfig(
@@ -170,9 +254,9 @@ def llava():
     return config, processor
 
 
-BUILDERS = {
-    build.__name__: build for build in (idefics3, smolvlm, qwen2_5_vl, qwen3_vl, qwen3_vl_moe, gemma3, llava, qwen2_vl)
-}
+QWENS = (qwen2_5_vl, qwen3_vl, qwen3_vl_moe, qwen3_5, qwen3_5_moe)
+FAST = [build.__name__ for build in (idefics3, smolvlm, *QWENS, gemma3, gemma4, internvl, mistral3, llava_onevision)]
+BUILDERS = {name: globals()[name] for name in (*FAST, "llava", "qwen2_vl")}
 
 
 def save_tiny_model(family, folder, seed=0):
@@ -184,9 +268,11 @@ def save_random_model(config, processor, folder, seed=0):
     torch.manual_seed(seed)
     model = hf.AutoModelForImageTextToText.from_config(config)
     with torch.no_grad():
-        for weight in model.parameters():
+        for name, weight in model.named_parameters():
             if weight.ndim > 1:
                 weight.normal_(std=weight[0].numel() ** -0.5)
+            elif name.endswith("A_log"):  # else a recurrent state would forget the image within a few tokens
+                weight.uniform_(-5, -1)
         # A full pass would take a placeholder in a reply for an image, so these are made unlikely.
         model.get_output_embeddings().weight[260:] *= 0.01
     # Sampling defaults of the kind that real checkpoints ship, none of which may be inherited.

@@ -123,8 +123,13 @@ class LayerStates(NamedTuple):
 class LayerAttention(NamedTuple):
     """One layer's attention weights, likewise."""
 
+    layer: int
+    """The block's place in the model, counting those that have no attention weights."""
+    layers: int
     is_image: "Tensor"
     """[prompt tokens]"""
+    image_tokens: "Tensor"
+    """The same as indices. Indexing with the mask makes the host wait for a GPU, and this does not."""
     first: "Tensor"
     """[heads, prompt tokens]: the row that yields the answer's first token."""
     mean: "Tensor"
@@ -135,8 +140,10 @@ class LayerAttention(NamedTuple):
     """Works out `first` and the answer's rows in full, in chunks of [heads, rows, all tokens]."""
 
     @classmethod
-    def of(cls, rows: Callable[[], Iterable["Tensor"]], is_image: "Tensor") -> "LayerAttention":
-        """Only a chunk exists at a time, so memory stays linear in a long reply."""
+    def of(
+        cls, layer: int, layers: int, rows: Callable[[], Iterable["Tensor"]], is_image: "Tensor", sent: dict[Any, Any]
+    ) -> "LayerAttention":
+        """Only a chunk exists at a time, so memory stays linear in a long reply. `sent` is shared by the layers."""
         from torch import cat
 
         prompt, count, diagonals = len(is_image), 0, []
@@ -148,7 +155,10 @@ class LayerAttention(NamedTuple):
                 total += to_prompt.sum(1)
             diagonals.append(chunk.diagonal(prompt - 2 + count, 1, 2).clone())
             count += chunk.shape[1]
-        return cls(is_image.to(total.device), first, total / (count - 1), cat(diagonals, dim=1)[:, 1:], rows)
+        if (device := total.device) not in sent:
+            sent[device] = is_image.to(device), is_image.nonzero()[:, 0].to(device)
+        mask, indices = sent[device]
+        return cls(layer, layers, mask, indices, first, total / (count - 1), cat(diagonals, dim=1)[:, 1:], rows)
 
 
 class Hooks(Protocol):
@@ -185,16 +195,19 @@ class Captured(NamedTuple):
 
     @classmethod
     def of(cls, hooks: Hooks, kept: Mapping[str, Sequence["Tensor"]], boxes: Features | None) -> "Captured":
-        """`kept` is by hook: a tensor for each layer, or for each stretch of tokens."""
+        """`kept` is by hook: a tensor for each layer, or for each stretch of tokens. Each hook's come in one copy."""
 
-        def joined(hook: str, join: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
-            parts = [(part.float() if part.is_floating_point() else part).numpy(force=True) for part in kept[hook]]
-            try:
-                return join(parts) if parts else np.empty(0)
-            except ValueError as error:
-                raise HarnessError(f"{hooks.kind}.{hook} must return the same shape each time") from error
+        def joined(hook: str) -> NDArray[Any]:
+            if not (parts := [part if hook == "logits" else part[None] for part in kept[hook]]):
+                return np.empty(0)
+            if len({part.shape[1:] for part in parts}) > 1:
+                raise HarnessError(f"{hooks.kind}.{hook} must return the same shape each time")
+            from torch import cat
 
-        return cls(joined("states", np.stack), joined("attention", np.stack), joined("logits", np.concatenate), boxes)
+            whole = cat([part if part.device == parts[0].device else part.to(parts[0].device) for part in parts])
+            return (whole.float() if whole.is_floating_point() else whole).numpy(force=True)
+
+        return cls(joined("states"), joined("attention"), joined("logits"), boxes)
 
 
 def as_features(values: ArrayLike) -> Features:

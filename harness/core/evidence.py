@@ -248,7 +248,7 @@ class VisualAttention(Capture):
     kind, requires = "visual_attention", {"attention", "image_attention"}
 
     def attention(self, layer: LayerAttention) -> "Tensor":
-        return layer.mean[:, layer.is_image].mean(-1)
+        return layer.mean[:, layer.image_tokens].mean(-1)
 
     def synthetic(self, question: SyntheticQuestion) -> Features:
         return as_features(np.exp(question.pattern() - 9))
@@ -261,7 +261,7 @@ class FirstTokenAttention(Capture):
     kind, requires = "first_token_attention", {"attention", "image_attention"}
 
     def attention(self, layer: LayerAttention) -> "Tensor":
-        return layer.first[:, layer.is_image].sum(-1)
+        return layer.first[:, layer.image_tokens].sum(-1)
 
     def synthetic(self, question: SyntheticQuestion) -> Features:
         return as_features(0.5 + 0.05 * question.grounding())
@@ -290,7 +290,7 @@ class AttentionMap(Capture):
     kind, requires = "attention_map", {"attention", "token_boxes"}
 
     def attention(self, layer: LayerAttention) -> "Tensor":
-        return layer.mean[:, layer.is_image].mean(0)
+        return layer.mean[:, layer.image_tokens].mean(0)
 
     def finish(self, captured: Captured) -> Features:
         if captured.boxes is None:

@@ -125,7 +125,7 @@ class SyntheticQuestion:
         if "states" in hooks.requires:
             kept["states"] = [*self._kept_states(hooks)]
         if "attention" in hooks.requires:
-            layers = (hooks.attention(self._attention(own)) for own in self.pattern())
+            layers = (hooks.attention(self._attention(*own)) for own in enumerate(self.pattern()))
             kept["attention"] = [each for each in layers if each is not None]
         if hooks.requires & {"logits", "top_logprobs"}:
             kept["logits"] = [hooks.logits(torch.tensor(self._logprobs()[:, : hooks.top]))]
@@ -142,14 +142,14 @@ class SyntheticQuestion:
             if (kept := hooks.states(LayerStates(layer, self.source.layers, own[1:], own[0]))) is not None:
                 yield hooks.image_states(kept, image)
 
-    def _attention(self, to_image: Floats) -> LayerAttention:
+    def _attention(self, layer: int, to_image: Floats) -> LayerAttention:
         import torch
 
         prompt, answer = IMAGE_SIDE**2 + TEXT_TOKENS, len(self.reply.tokens)
         scores = self.random.normal(size=(len(to_image), 1 + answer, prompt + answer))
         scores[..., : IMAGE_SIDE**2] += to_image[:, None, None]
         rows = torch.tensor(scores + np.triu(np.full_like(scores, -np.inf), prompt)).float().softmax(-1)
-        return LayerAttention.of(lambda: [rows], torch.arange(prompt) < IMAGE_SIDE**2)
+        return LayerAttention.of(layer, self.source.layers, lambda: [rows], torch.arange(prompt) < IMAGE_SIDE**2, {})
 
     def _logprobs(self) -> Features:
         """[tokens, VOCABULARY], the likeliest first: geometric distributions that start at the reply's own."""

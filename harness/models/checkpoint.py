@@ -16,7 +16,7 @@ from harness.core.hashing import digest
 from harness.core.media import Media
 from harness.core.progress import log, progress_bar
 from harness.models.base import LOADED, Backend, Footprint, ImageConfig, ModelConfig, VisualInput
-from harness.models.families import FAMILIES, OTHER
+from harness.models.families import attention_layers, family_of
 from harness.models.hardware import (
     choose_device,
     default_checkpoint,
@@ -266,7 +266,7 @@ class LocalBackend(Backend):
         self.name, self.checkpoint = self.resolve(arguments, cache_dir)
         if self.checkpoint.model_type == "smolvlm":
             require_extra("smolvlm2", "SmolVLM2's processor", "num2words")
-        self.family = FAMILIES.get(self.checkpoint.model_type, OTHER)
+        self.family = family_of(self.checkpoint.config)
         if arguments.tile_small_images is not None and not self.family.tiled:
             raise HarnessError(f"tile_small_images is for SmolVLM's families, and has no effect on {self.name}")
         dtype = default_dtype(self.device, self.family, self.checkpoint.dtype)
@@ -293,6 +293,7 @@ class LocalBackend(Backend):
 
     def settings(self) -> dict[str, Any]:
         model = {"revision": self.checkpoint.revision, "dtype": self.arguments.dtype}
+        model |= {"attention": "by block"} if attention_layers(self.checkpoint.config) else {}
         small = {"small_images": "one tile"} if self.arguments.tile_small_images is False else {}
         return model | self.arguments.image_settings() | small
 

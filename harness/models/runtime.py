@@ -27,6 +27,7 @@ BLOCK = 256
 def load_weights(backend: LocalBackend, architecture: Any, **options: Any) -> Any:
     """The model, frozen and ready to answer."""
     transformers.logging.disable_progress_bar()
+    avoid_cudnn_attention()
     dtype = getattr(torch, backend.arguments.dtype)
     model, report = backend.load_part(architecture, dtype=dtype, output_loading_info=True, **options)
     missing = sorted(report["missing_keys"])
@@ -38,6 +39,11 @@ def load_weights(backend: LocalBackend, architecture: Any, **options: Any) -> An
     if missing:
         raise HarnessError(f"{backend.name} lacks the weights {missing[0]}, which would be left random")
     return model.eval().requires_grad_(False)
+
+
+def avoid_cudnn_attention() -> None:
+    """It makes a plan for each new shape, and is reported to decode wrongly with few key-value heads."""
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def embeddings(model: Any, tokens: list[int]) -> Features:

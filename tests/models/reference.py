@@ -110,7 +110,7 @@ class Eager:
         kind = self.model.config.model_type
         if not isinstance(image, list):
             return [{"type": "image", "image": image}], {}
-        if kind in ("gemma3", "idefics3", "llava"):
+        if kind != "smolvlm" and "qwen" not in kind:
             options = {"do_image_splitting": False} if kind == "idefics3" else {}
             return [{"type": "image", "image": frame} for frame in image], options
         seconds = [0, 0] if len(image) == 1 and "qwen" in kind else list(range(len(image)))
@@ -139,7 +139,10 @@ class Eager:
         for hook in hooks:
             hook.remove()
         logprobs = output.logits[0, -len(tokens) - 1 :].double().log_softmax(-1).cpu().numpy()
-        return logprobs, np.stack(states), torch.cat(output.attentions).float().cpu().numpy()
+        maps = iter(output.attentions)
+        types = getattr(self.model.config.get_text_config(), "layer_types", None) or [None] * len(states)
+        attention = [0 * output.attentions[0] if kind == "linear_attention" else next(maps) for kind in types]
+        return logprobs, np.stack(states), torch.cat(attention).float().cpu().numpy()
 
     def internals(self, inputs, states, attention):
         ids = inputs["input_ids"][0].numpy()

@@ -65,7 +65,7 @@ class Joined(TwoHooks):
 
 @pytest.mark.parametrize("family", ["qwen2_5_vl", "gemma3", "llava"])
 def test_each_hook_sees_what_a_plain_pass_gives(load, family, monkeypatch):
-    monkeypatch.setattr("harness.models.hf.tree.OBSERVED_ROWS", 2)
+    monkeypatch.setattr("harness.models.hf.passes.OBSERVED_ROWS", 2)
     monkeypatch.setattr("harness.models.hf.capture.LOGIT_ROWS", 3)
     backend, eager = load(family)
     needs = (GREEDY, Drift(), OffImage(), OnText(), Rows(), FirstWords(), Joined())

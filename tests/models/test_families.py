@@ -7,17 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from harness.core.evidence import ImageSimilarity, Samples
 from harness.core.needs import GREEDY
-from harness.models.hf import engine, fast, tree
+from harness.models.families import Family
+from harness.models.hf import engine, fast, passes, tree
 from tests.models.reference import assert_same_values, clip, collect, requests_for
 from tests.pictures import as_media, sign
-from tests.tiny_models import BUILDERS, WINDOW
+from tests.tiny_models import BUILDERS, FAST, WINDOW
 
 TOLERANCE = {"float32": 1e-5, "bfloat16": 0.04}
-FAST = ["idefics3", "smolvlm", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "gemma3"]
 QUESTIONS = ("Why?", "What does the sign say, exactly?", "What does the sign show?")
 IMAGES = [sign("50", (128, 64)), sign("EXIT", (60, 120)), sign("B7", (100, 100))]
 
@@ -64,8 +63,9 @@ def test_a_video_shows_nothing_after_the_questions_time(load, tmp_path):
 @pytest.mark.parametrize("family", FAST)
 def test_every_chunk_boundary_is_exact(load, family, device, monkeypatch, tmp_path):
     """Long prompts and replies are read in pieces. Here the pieces are made tiny."""
-    monkeypatch.setattr(tree, "MASKED_ROWS", 5)
-    monkeypatch.setattr(tree, "OBSERVED_ROWS", 2)
+    monkeypatch.setattr(passes, "MASKED_ROWS", 5)
+    monkeypatch.setattr(passes, "PRUNED_ROWS", 5)
+    monkeypatch.setattr(passes, "OBSERVED_ROWS", 2)
     monkeypatch.setattr(tree, "SPARE_SLOTS", 1)
     monkeypatch.setattr(engine, "ROUND_TOKENS", 70)
     assert_exact(*load(family, "float32", device), dict([clip(tmp_path, ["A1", "B2", "C3"])]))
@@ -83,13 +83,11 @@ def test_kept_and_recomputed_image_states_agree(load, family, monkeypatch):
 
 
 def shifted_positions(monkeypatch):
-    plain = tree.TokenTree.__init__
-    monkeypatch.setattr(tree.TokenTree, "__init__", lambda self, length, first: plain(self, length, first + 1))
+    monkeypatch.setattr(fast, "first_position", lambda inputs, plain=fast.first_position: plain(inputs) + 1)
 
 
 def positions_from_length(monkeypatch):
-    plain = tree.TokenTree.__init__
-    monkeypatch.setattr(tree.TokenTree, "__init__", lambda self, length, _: plain(self, length, length))
+    monkeypatch.setattr(fast, "first_position", lambda inputs: inputs["inputs_embeds"].shape[1])
 
 
 def branches_see_each_other(monkeypatch):
@@ -102,11 +100,27 @@ def branches_see_each_other(monkeypatch):
 
 
 def window_counts_slots(monkeypatch):
-    monkeypatch.setattr(tree.TokenTree, "indices", lambda self: torch.arange(self.prefix_length + len(self.nodes)))
+    monkeypatch.setattr(tree.TokenTree, "indices", lambda self: self.prefix_length + np.arange(len(self.nodes)))
 
 
 def one_way_images(monkeypatch):
-    monkeypatch.setattr(fast, "PrefixPass", lambda kept, _, plain=tree.PrefixPass: plain(kept, None))
+    monkeypatch.setattr(fast, "PrefixPass", lambda kept, is_image, _: passes.PrefixPass(kept, is_image, Family()))
+
+
+def two_way_in_every_layer(monkeypatch):
+    family = Family(two_way_images="always")
+    monkeypatch.setattr(fast, "PrefixPass", lambda kept, is_image, _: passes.PrefixPass(kept, is_image, family))
+
+
+def convolution_counts_slots(monkeypatch):
+    monkeypatch.setattr(tree.Node, "latest", lambda self, count: [*range(self.slot + 1 - count, self.slot + 1)])
+
+
+def state_is_forgotten(monkeypatch):
+    def keep(self, name, own, values, *rest, plain=tree.Cache.keep, **options):
+        plain(self, name, own, values * (name[1] != "state"), *rest, **options)
+
+    monkeypatch.setattr(tree.Cache, "keep", keep)
 
 
 @pytest.mark.parametrize(
@@ -115,8 +129,9 @@ def one_way_images(monkeypatch):
         *((family, fault) for family in FAST for fault in (shifted_positions, branches_see_each_other)),
         ("qwen2_5_vl", positions_from_length),
         ("qwen3_vl", positions_from_length),
-        ("gemma3", window_counts_slots),
-        ("gemma3", one_way_images),
+        *((family, fault) for family in ("gemma3", "gemma4") for fault in (window_counts_slots, one_way_images)),
+        ("gemma4", two_way_in_every_layer),
+        *(("qwen3_5", fault) for fault in (positions_from_length, convolution_counts_slots, state_is_forgotten)),
     ],
 )
 def test_the_check_fails_when_positions_or_masks_are_broken(load, family, fault, monkeypatch):

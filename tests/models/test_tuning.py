@@ -57,7 +57,9 @@ def test_the_losses_follow_a_worked_example():
     assert validation_loss(with_reply, 1) == pytest.approx(-np.log(0.75))
 
 
-@pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "gemma3"])
+@pytest.mark.parametrize(
+    "family", ["idefics3", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "gemma3", "gemma4", "mistral3"]
+)
 def test_an_adapter_scores_as_in_plain_peft_and_touches_nothing_else(load, family, device, tmp_path):
     backend, eager = load(family, "float32", device)
     picture = sign("Gate 4", (112, 56))

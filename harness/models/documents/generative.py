@@ -76,8 +76,8 @@ class Generation(EncodedQuestion):
             output = self._step(self.prompt + tokens, self._new_cache(), output_attentions=recorder.wants_attention)
         if recorder.wants_attention:
             on_page = nn.functional.pad(self.encoded.on_page, (0, len(self.prompt)))
-            for across, within in zip(output.cross_attentions, output.decoder_attentions, strict=True):
-                recorder.see_attention([torch.cat([across, within], dim=-1)[0, :, first:]].copy, on_page)
+            for layer, both in enumerate(zip(output.cross_attentions, output.decoder_attentions, strict=True)):
+                recorder.see_attention(layer, len(self.blocks), [torch.cat(both, dim=-1)[0, :, first:]].copy, on_page)
         if recorder.wants_logits:
             recorder.see_logits(output.logits[0, first:-1])
         return recorder

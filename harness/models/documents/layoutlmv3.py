@@ -116,7 +116,8 @@ class Window:
             if recorder.wants_image_states:
                 recorder.see_image_states(layer, states[text + 1 :])
             if recorder.wants_attention:
-                recorder.see_attention([self.attentions[layer][:, [rows[0], *rows]]].copy, on_page)
+                weights = self.attentions[layer][:, [rows[0], *rows]]
+                recorder.see_attention(layer, len(self.states), [weights].copy, on_page)
         return recorder
 
 

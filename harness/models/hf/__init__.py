@@ -18,6 +18,7 @@ from harness.core.tuning import Adapter, FineTuneJob
 from harness.models.base import Backend, Footprint, ModelConfig
 from harness.models.chat import Chat, ChatArguments, ChatBackend
 from harness.models.checkpoint import BYTES_OF, Checkpoint
+from harness.models.families import not_fast_because
 from harness.models.hardware import is_offloaded, release_memory
 from harness.models.hf.adapters import resolve_adapter, resolve_base, with_adapter
 from harness.models.requests import ImageRequests, Outcome
@@ -61,10 +62,10 @@ class HFBackend(ChatBackend):
         self.tuner = Tuner(self, cache_dir, int(arguments.max_encodings_gib * 2**30))
         self.will_fine_tune = False
         self.reasons, model_type = {}, self.checkpoint.model_type
-        if not self.family.fast:
+        if cause := not_fast_because(self.checkpoint.config):
             reason = f"fine-tuning needs a family on the fast path, and {model_type} is on the general one"
             self.reasons["fine_tuning"] = reason
-            self.loading_note = f" on the slower general path, as its type is {model_type}"
+            self.loading_note = f" on the slower general path, as {cause}"
         elif cause := self.why_no_fine_tuning():
             self.reasons["fine_tuning"] = cause
         if self.family.token_layout is None:

@@ -22,7 +22,9 @@ class Recorder:
     def __init__(self, captures: Iterable[Hooks], boxes: Features | None = None) -> None:
         """`boxes` are those of the image tokens."""
         self._states: dict[Hooks, dict[int, Tensor]] = {hooks: {} for hooks in captures}
-        self._attention: dict[Hooks, list[Tensor]] = {hooks: [] for hooks in self._states}
+        self._attention: dict[Hooks, dict[int, Tensor]] = {hooks: {} for hooks in self._states}
+        self._attending = self._layers = 0
+        self._image: dict[torch.device, tuple[Tensor, Tensor]] = {}
         self._logits: dict[Hooks, list[Tensor]] = {hooks: [] for hooks in self._states}
         self._boxes = boxes
         self._error: QuestionError | None = None
@@ -48,13 +50,14 @@ class Recorder:
                 if layer in (kept := self._states[hooks]):
                     kept[layer] = hooks.image_states(kept[layer], states)
 
-    def see_attention(self, rows: Callable[[], Iterable[Tensor]], is_image: Tensor) -> None:
+    def see_attention(self, layer: int, layers: int, rows: Callable[[], Iterable[Tensor]], is_image: Tensor) -> None:
         """The same rows as for states, in chunks of [heads, rows, tokens]. `is_image` has a flag per prompt token."""
-        view = LayerAttention.of(rows, is_image)
+        view = LayerAttention.of(layer, layers, rows, is_image, self._image)
+        self._attending, self._layers = self._attending + 1, layers
         for hooks in self._using("attention"):
             with self._failing_alone():
                 if (kept := hooks.attention(view)) is not None:
-                    self._attention[hooks].append(kept)
+                    self._attention[hooks][layer] = kept
 
     def see_logits(self, rows: Tensor, head: Callable[[Tensor], Tensor] = lambda logits: logits) -> None:
         """`head` turns the rows that yield the answer's tokens into their logits."""
@@ -66,8 +69,12 @@ class Recorder:
                     self._logits[hooks].append(hooks.logits(shown).cpu())
 
     def captured(self, hooks: Hooks) -> Captured | QuestionError:
-        states = [*self._states[hooks].values()]
-        kept = {"states": states, "attention": self._attention[hooks], "logits": self._logits[hooks]}
+        """Where a hook kept every layer's attention, a block with no attention weights has zeros in its place."""
+        states, attention = [*self._states[hooks].values()], [*(by_layer := self._attention[hooks]).values()]
+        if 0 < len(attention) == self._attending < self._layers:
+            nothing = torch.zeros_like(attention[0])
+            attention = [by_layer.get(layer, nothing) for layer in range(self._layers)]
+        kept = {"states": states, "attention": attention, "logits": self._logits[hooks]}
         return self._error or Captured.of(hooks, kept, self._boxes)
 
     @contextmanager

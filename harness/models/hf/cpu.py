@@ -1,7 +1,7 @@
 """Speed-ups on the CPU.
 
 torch multiplies float32 matrices on x86 in MKL, which is slow for a few rows and leaves AMD's AVX-512 unused. So oneDNN
-takes the few rows everywhere, and all the work where there is AVX-512.
+takes the few rows everywhere, and all the work where there is AVX-512. In bfloat16, torch's attention is the slow part.
 """
 
 import hashlib
@@ -19,6 +19,10 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
+from harness.core.errors import one_line
+from harness.core.progress import log
+from harness.models.hardware import cpu_has_bfloat16
+
 MAX_PACKED_BYTES = 4 << 30
 """A model up to this size keeps a second copy of its matrices, in oneDNN's own layout."""
 USUAL_ROWS = 64
@@ -32,12 +36,17 @@ VISION_MLPS = ("Idefics3VisionMLP", "SmolVLMVisionMLP", "SiglipMLP")
 
 
 def speed_up(model: Any) -> None:
-    if not has_onednn():
+    if not any(parameter.is_cpu for parameter in model.parameters()) or not has_onednn(model.dtype):
         return
     small = model.get_memory_footprint() <= MAX_PACKED_BYTES
     for module in model.modules():
         plain = type(module) is nn.Linear and not hasattr(module, "_hf_hook")  # accelerate moves a hooked one's weights
-        if plain and module.weight.is_cpu and module.weight.dtype == torch.float32:
+        if (
+            plain
+            and module.weight.is_cpu
+            and module.weight.dtype == model.dtype
+            and type(module.weight) is nn.Parameter
+        ):
             module.__class__ = OneDnnLinear
             weight = module.weight.detach()
             module.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS) if small else weight
@@ -90,8 +99,19 @@ def has_avx512() -> bool:
     return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+def has_onednn(dtype: torch.dtype = torch.float32) -> bool:
+    """Its operators are private to torch, so they are tried first."""
+    suits = dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_has_bfloat16())
+    if not suits or platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    try:
+        rows = torch.ones(2, 2, dtype=dtype)
+        matrix = torch.ops.mkldnn._reorder_linear_weight(rows, USUAL_ROWS)
+        torch.ops.mkldnn._linear_pointwise(rows, matrix, None, "gelu", [], "tanh")
+    except (AttributeError, RuntimeError) as error:
+        log.warning("This torch lacks oneDNN's operators, so the model runs more slowly (%.100s)", one_line(error))
+        return False
+    return True
 
 
 def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:

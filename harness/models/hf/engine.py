@@ -28,7 +28,7 @@ from harness.models.requests import (
     complete,
     prefetched,
 )
-from harness.models.runtime import embeddings, measure
+from harness.models.runtime import avoid_cudnn_attention, embeddings, measure
 
 ROUND_TOKENS = 4096
 """The most that one image's replies may add up to in a round, unless one question needs more."""
@@ -36,10 +36,15 @@ AUTO_ON_CPU = 8
 AUTO_ON_GPU = 16
 AUTO_TOKENS = 32_768  # bounds the pixels that wait in the host's memory
 GROW_AFTER = 8
+PADDING_TOKENS = 8192
 
 
 class Runner(Decoder[Image], Protocol[Image]):
     """What the engine asks of a loaded model."""
+
+    @property
+    def most_images(self) -> int | None:
+        """In a batch, whatever the batch size."""
 
     def prepare(self, media: Media) -> Sized:
         """Decode and resize; the length is in tokens. This runs in another thread, while the model works."""
@@ -60,6 +65,7 @@ class Runner(Decoder[Image], Protocol[Image]):
 class Engine:
     def __init__(self, chat: Chat, runner: Runner[Any], model: Any, backend: LocalBackend) -> None:
         self.chat, self.runner, self.model, self.backend = chat, runner, model, backend
+        avoid_cudnn_attention()
 
     def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
         return Batcher(self).collect(images)
@@ -150,7 +156,7 @@ class Engine:
 class Batcher:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.auto = engine, engine.backend.batch_size == "auto"
-        self.size = engine.backend.images_per_batch(AUTO_ON_CPU, AUTO_ON_GPU)
+        self.size = engine.runner.most_images or engine.backend.images_per_batch(AUTO_ON_CPU, AUTO_ON_GPU)
         self.largest, self.fitted = self.size, 0
 
     def collect(self, images: Iterable[ImageRequests]) -> Iterator[list[Outcome]]:
@@ -165,7 +171,7 @@ class Batcher:
     def _work_through(self, queue: Batch) -> Iterator[list[Outcome]]:
         """Out of memory halves the images in a batch, and then the questions of one image."""
         while queue:
-            batch, queue = queue[: self.size], queue[self.size :]
+            batch, queue = _similar(queue, self.size)
             unfinished = yield from self._attempt(batch)
             self.fitted = 0 if unfinished else self.fitted + 1
             if not unfinished:
@@ -207,3 +213,11 @@ class Batcher:
         release_memory()  # out here, since the traceback holds the batch's tensors
         left = [([each for each in image.requests if id(each) not in finished], image, own) for image, own in batch]
         return [(ImageRequests(image.media, requests), own) for requests, image, own in left if requests]
+
+
+def _similar(queue: Batch, most: int) -> tuple[Batch, Batch]:
+    """The first images, and the rest. The cache pads each to the longest, so one that would add much waits."""
+    lengths = [len(prepared) for _, prepared in queue[:most]]
+    while len(lengths) * max(lengths) - sum(lengths) > PADDING_TOKENS:
+        lengths.pop()
+    return queue[: len(lengths)], queue[len(lengths) :]

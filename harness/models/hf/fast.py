@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,19 +14,37 @@ from harness.core.calls import Features
 from harness.core.media import Media
 from harness.models.chat import Chat
 from harness.models.decoding import Conversation, SequenceState
-from harness.models.hf.capture import (
-    Recorder,
-    block_outputs,
-    image_token_ids,
-)
+from harness.models.families import Family
+from harness.models.hf.capture import Recorder, block_outputs, image_token_ids
 from harness.models.hf.encodings import Encodings
-from harness.models.hf.prefix import Prefix, encode
-from harness.models.hf.tree import IMPLEMENTATION, BranchPass, CaptureSpan, Node, PrefixPass, TokenTree, TreeStep
+from harness.models.hf.passes import IMPLEMENTATION, BranchPass, CaptureSpan, PrefixPass, TreePass
+from harness.models.hf.prefix import Prefix, encode, first_position
+from harness.models.hf.tree import Cache, Node, TokenTree
+from harness.models.hf.windows import batch_windows
 from harness.models.runtime import advance
 
-KEPT_STATES_SHARE = 0.2
-"""Image states wait in the host's memory while they are smaller than this share of the weights.
+KEPT_STATES_SHARE = 0.1
+"""An image's states wait in the host's memory if they are smaller than this share of the weights.
 Otherwise they are computed again once the answers are known."""
+
+
+def use_trees(model: Any, family: Family) -> None:
+    """From here on, the decoder takes a `tree_pass`."""
+    model.set_attn_implementation({"text_config": IMPLEMENTATION})
+    if family.token_layout == "patches":
+        batch_windows(model)
+    for block in model.get_decoder().layers:
+        if hasattr(block, "linear_attn"):
+            from harness.models.hf import recurrent
+
+            recurrent.use_trees(block.linear_attn)
+
+
+def output_head(model: Any, family: Family) -> Callable[[Tensor], Tensor]:
+    """From the decoder's output to logits."""
+    head: Callable[[Tensor], Tensor] = model.get_output_embeddings()
+    cap = family.caps_logits and model.config.get_text_config().final_logit_softcapping
+    return (lambda states: torch.tanh(head(states) / cap) * cap) if cap else head
 
 
 @dataclass(eq=False)
@@ -34,24 +52,27 @@ class PrefixCache:
     prefix: Prefix
     decoder_inputs: dict[str, Any]
     tree: TokenTree
-    image_states: list[Tensor] = field(default_factory=list)
+    image_states: Tensor | None = None
+    """[layers, image tokens, width], on the host."""
 
 
 class TreeRunner:
+    most_images = None
+
     def __init__(self, model: Any, chat: Chat, encodings: Encodings | None = None) -> None:
         self.model, self.chat, self.encodings = model, chat, encodings
-        self.decoder = model.get_decoder()
-        model.set_attn_implementation({"text_config": IMPLEMENTATION})
+        self.decoder, self.head, self.device = model.get_decoder(), output_head(model, chat.family), model.device
+        use_trees(model, chat.family)
         self.image_tokens = image_token_ids(model.config)
+        self._most_states = model.num_parameters() / len(self.decoder.layers) / self.decoder.config.hidden_size
 
     def prepare(self, media: Media) -> Prefix:
         return Prefix.of(media, self.chat, self.image_tokens)
 
     def open(self, prepared: Sequence[Prefix], *, image_states: bool) -> list[PrefixCache]:
-        config = self.decoder.config
-        states = sum(map(len, prepared)) * config.num_hidden_layers * config.hidden_size
-        keep = image_states and states <= KEPT_STATES_SHARE * self.model.num_parameters()
-        return [self._open(prefix, keep_states=keep) for prefix in prepared]
+        cache = Cache([*map(len, prepared)])
+        longest_kept = KEPT_STATES_SHARE * self._most_states if image_states else 0
+        return [self._open(prefix, cache, keep_states=len(prefix) <= longest_kept) for prefix in prepared]
 
     def rewind(self, cached: PrefixCache) -> None:
         cached.tree.rewind()
@@ -68,7 +89,7 @@ class TreeRunner:
         active = [(conversation.image.tree, starts[conversation], sequence) for conversation, sequence in sequences]
         while active:
             trees, nodes, unfinished = zip(*active, strict=True)
-            self._forward(map(TreeStep, dict.fromkeys(trees)))
+            self._forward(trees)
             advance(unfinished, *self._logits(nodes))
             active = [
                 (tree, tree.child(node, sequence.tokens[-1]), sequence)
@@ -83,38 +104,44 @@ class TreeRunner:
             nodes.append(starts[conversation])
             for token in tokens[:-1]:
                 nodes.append(conversation.image.tree.child(nodes[-1], token))
-        self._forward(map(TreeStep, dict.fromkeys(conversation.image.tree for conversation in starts)))
+        self._forward(conversation.image.tree for conversation in starts)
         logits, rows = self._logits(nodes)
         chosen = logits.float().log_softmax(-1)[rows, [token for _, tokens in replies for token in tokens]]
         return [float(part.sum()) for part in chosen.cpu().split([len(tokens) for _, tokens in replies])]
 
     def observe(self, replies: Sequence[tuple[Conversation[PrefixCache], Sequence[int], Recorder]]) -> None:
-        spans: dict[PrefixCache, list[CaptureSpan]] = defaultdict(list)
-        for conversation, tokens, recorder in replies:
-            spans[conversation.image].append(self._span(conversation, tokens, recorder))
-        self._forward(TreeStep(cached.tree, own) for cached, own in spans.items())
-        for cached, own in spans.items():
-            if recorders := [span.recorder for span in own if span.recorder.wants_image_states]:
-                self._show_image_states(cached, recorders)
+        spans = [self._span(*reply) for reply in replies]
+        self._forward((span.tree for span in spans), spans)
+        recorders: dict[PrefixCache, list[Recorder]] = defaultdict(list)
+        for conversation, _, recorder in replies:
+            if recorder.wants_image_states:
+                recorders[conversation.image].append(recorder)
+        for cached, own in recorders.items():
+            self._show_image_states(cached, own)
 
-    def _open(self, prefix: Prefix, *, keep_states: bool) -> PrefixCache:
+    def _open(self, prefix: Prefix, cache: Cache, *, keep_states: bool) -> PrefixCache:
         decoder_inputs = encode(self.model, prefix)
         if self.encodings is not None and prefix.media not in self.encodings:
             self.encodings.add(prefix, decoder_inputs)
-        positions = decoder_inputs.get("position_ids")
-        tree = TokenTree(len(prefix), len(prefix) if positions is None else int(positions[-1].max()) + 1)
+        tree = TokenTree(cache, len(prefix), first_position(decoder_inputs))
         cached = PrefixCache(replace(prefix, inputs={}), decoder_inputs, tree)
-        keep = (lambda _, states: cached.image_states.append(states.cpu())) if keep_states else None
-        self._read_prefix(cached, tree, keep)
-        return cached
+        if not keep_states:
+            self._read_prefix(cached, tree, None)
+            return cached
+        like = decoder_inputs["inputs_embeds"]
+        kept = like.new_empty(len(self.decoder.layers), int(prefix.is_image.sum()), like.shape[2])
+        self._read_prefix(cached, tree, kept.__setitem__)
+        return replace(cached, decoder_inputs={}, image_states=kept.cpu())
 
     def _read_prefix(
         self, cached: PrefixCache, tree: TokenTree | None, see: Callable[[int, Tensor], None] | None
     ) -> None:
         """`see` is shown each block's output at the image tokens."""
         is_image = cached.prefix.is_image
-        tree_pass = PrefixPass(tree, is_image if self.chat.family.two_way_images else None)
-        with block_outputs(self.decoder.layers, lambda n, states: see(n, states[is_image])) if see else nullcontext():
+        tree_pass, tokens = TreePass(PrefixPass(tree, is_image, self.chat.family)), is_image.nonzero()[:, 0]
+        tokens = tokens.to(self.device) if see else tokens
+        shown = see and block_outputs(self.decoder.layers, lambda n, states: see(n, states.to(self.device)[tokens]))
+        with shown or nullcontext():
             self.decoder(**cached.decoder_inputs, tree_pass=tree_pass)
 
     def _show_image_states(self, cached: PrefixCache, recorders: Sequence[Recorder]) -> None:
@@ -122,9 +149,10 @@ class TreeRunner:
             for recorder in recorders:
                 recorder.see_image_states(layer, states)
 
-        if not cached.image_states:
+        if cached.image_states is None:
             self._read_prefix(cached, None, show)
-        for layer, states in enumerate(cached.image_states):
+            return
+        for layer, states in enumerate(cached.image_states.to(self.device)):
             show(layer, states)
 
     def _starts(self, asked: Iterable[Conversation[PrefixCache]]) -> dict[Conversation[PrefixCache], Node]:
@@ -136,45 +164,34 @@ class TreeRunner:
 
     def _span(self, conversation: Conversation[PrefixCache], tokens: Sequence[int], recorder: Recorder) -> CaptureSpan:
         cached, suffix = conversation.image, self._suffix(conversation)
-        node = cached.tree.walk(suffix[:-1])
-        start = len(cached.tree.pending)
+        nodes = [cached.tree.walk(suffix[:-1])]
         for token in (suffix[-1], *tokens):
-            node = cached.tree.append(node, token)
-        is_image = pad(cached.prefix.is_image, (0, len(suffix)))
-        return CaptureSpan(slice(start, len(cached.tree.pending)), is_image, recorder)
+            nodes.append(cached.tree.append(nodes[-1], token))
+        return CaptureSpan(cached.tree, nodes[1:], pad(cached.prefix.is_image, (0, len(suffix))), recorder)
 
-    def _forward(self, steps: Iterable[TreeStep]) -> None:
+    def _forward(self, trees: Iterable[TokenTree], spans: Sequence[CaptureSpan] = ()) -> None:
         """Run every pending node through the decoder, in one pass."""
-        tree_pass = BranchPass([step for step in steps if step.tree.pending])
-        trees = [step.tree for step in tree_pass.steps]
-        if not trees:
+        if not (waiting := [tree for tree in dict.fromkeys(trees) if tree.pending]):
             return
-        nodes = [node for tree in trees for node in tree.pending]
-        positions = [node.index + tree.position_offset for tree in trees for node in tree.pending]
+        step = BranchPass(waiting, self.device, spans)
 
         def show(layer: int, states: Tensor) -> None:
-            for step, own in zip(tree_pass.steps, states.split(tree_pass.sizes()), strict=True):
-                for span in step.spans:
-                    span.recorder.see_states(layer, len(self.decoder.layers), own[span.rows])
+            for span in spans:
+                span.recorder.see_states(layer, len(self.decoder.layers), states[step.rows(span)])
 
-        captured = any(step.spans for step in tree_pass.steps)
-        with block_outputs(self.decoder.layers if captured else (), show):
-            output = self.decoder(
-                input_ids=torch.tensor([[node.token for node in nodes]], device=self.model.device),
-                position_ids=torch.tensor([positions], device=self.model.device),
-                use_cache=False,
-                tree_pass=tree_pass,
-            )
-        for step, states in zip(tree_pass.steps, output.last_hidden_state[0].split(tree_pass.sizes()), strict=True):
-            for span in (span for span in step.spans if span.recorder.wants_logits):
-                span.recorder.see_logits(states[span.rows][:-1], self.model.get_output_embeddings())
-        for node, state in zip(nodes, output.last_hidden_state[0], strict=True):
+        tokens, positions = torch.tensor([[[node.token for node in step.nodes]], [step.positions]], device=self.device)
+        with block_outputs(self.decoder.layers if spans else (), show):
+            inputs = {"input_ids": tokens, "position_ids": positions, "tree_pass": TreePass(branches=step)}
+            [states] = self.decoder(**inputs, use_cache=False).last_hidden_state
+        for span in (span for span in spans if span.recorder.wants_logits):
+            span.recorder.see_logits(states[step.rows(span)][:-1], self.head)
+        for node, state in zip(step.nodes, states, strict=True):
             node.state = state
-        for tree in trees:
+        for tree in waiting:
             tree.pending = []
 
     def _logits(self, nodes: Sequence[Node]) -> tuple[Tensor, list[int]]:
         """The logits after each distinct node, and each node's row among them."""
         row_of = {node: row for row, node in enumerate(dict.fromkeys(nodes))}
         states = torch.stack([node.state for node in row_of])  # type: ignore[misc]
-        return self.model.get_output_embeddings()(states), [row_of[node] for node in nodes]
+        return self.head(states), [row_of[node] for node in nodes]

@@ -42,9 +42,9 @@ from harness.models.chat import Chat
 from harness.models.hardware import is_offloaded, release_memory
 from harness.models.hf.capture import image_token_ids
 from harness.models.hf.encodings import Encodings, decoder_tensors
+from harness.models.hf.fast import use_trees
 from harness.models.hf.packed import Packed
 from harness.models.hf.prefix import Prefix, encode
-from harness.models.hf.tree import IMPLEMENTATION
 from harness.models.requests import ImageRequests, Outcome, Request
 from harness.models.runtime import attempt, measure
 
@@ -73,7 +73,7 @@ class LoraModel:
     def __init__(self, model: Any, chat: Chat, encodings: Encodings) -> None:
         self.model, self.chat, self.encodings = model, chat, encodings
         self.offloaded = is_offloaded(model)
-        model.set_attn_implementation({"text_config": IMPLEMENTATION})
+        use_trees(model, chat.family)
 
     def fine_tune(self, job: FineTuneJob, folder: Path) -> Adapter:
         """On the Hugging Face trainer, with early stopping, from where a killed run left it."""
@@ -147,7 +147,7 @@ class LoraModel:
 
     def read(self, need: Tuned, asked: Sequence[tuple[Prompt, Reply]]) -> list[OptionLogprobs]:
         """The prompts share one image."""
-        packed = Packed(self._encoded(asked[0][0].media), two_way_images=self.chat.family.two_way_images)
+        packed = Packed(self._encoded(asked[0][0].media), self.chat.family)
         places = [self._add(packed, need, prompt, reply) for prompt, reply in asked]
         logprobs = packed.run(self.model)
 

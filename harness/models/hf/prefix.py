@@ -21,7 +21,7 @@ PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids
 
 @dataclass(frozen=True)
 class Prefix:
-    """The part of a prompt that all of an image's conversations share: up to the token that closes the image."""
+    """The part of a prompt that all of an image's conversations share: up to the end of the image."""
 
     media: Media
     inputs: dict[str, Any]
@@ -39,15 +39,19 @@ class Prefix:
         visual = chat.preprocess(media)
         layout = chat.layout(visual)
         inputs = chat.process(media.name, visual, (QUESTION,))
-        is_image = torch.isin(inputs["input_ids"][0], image_tokens)
-        length = int(is_image.nonzero().max()) + 2
-        glue, found, _ = chat.decode(inputs["input_ids"][0, length:].tolist(), markers=True).partition(QUESTION)
+        is_image, tokens = torch.isin(inputs["input_ids"][0], image_tokens), inputs["input_ids"][0].tolist()
+        length = int(is_image.nonzero().max()) + 1
+        length += not chat.decode(tokens[length : length + 1])
+        glue, found, _ = chat.decode(tokens[length:], markers=True).partition(QUESTION)
         if not found:
             raise HarnessError("this model's chat template puts the question before the image")
         cut = {name: value[:, :length] if name in PER_TOKEN else value for name, value in inputs.items()}
         opening = chat.render(layout, (QUESTION,)).partition(QUESTION)[0]
         boxes = None if media.video else token_boxes(chat, inputs, int(is_image.sum()))
-        return cls(media, cut, is_image[:length], layout, opening, glue, boxes)
+        prefix = cls(media, cut, is_image[:length], layout, opening, glue, boxes)
+        if prefix.suffix(chat, (QUESTION,)) != tokens[length:]:
+            raise HarnessError("this model's tokenizer splits the question differently without the image before it")
+        return prefix
 
     def __len__(self) -> int:
         return len(self.is_image)
@@ -87,3 +91,9 @@ def encode(model: Any, prefix: Prefix) -> dict[str, Any]:
     """The decoder's arguments. The model's own code encodes the image, merges it in and gives it its positions."""
     inputs = to_model(prefix.inputs, model)
     return arguments_reaching(model.get_decoder(), lambda: model(**inputs, use_cache=False))
+
+
+def first_position(arguments: dict[str, Any]) -> int:
+    """The rotary position after a prefix, from the decoder's arguments for it."""
+    positions = arguments.get("position_ids")
+    return int(arguments["inputs_embeds"].shape[1] if positions is None else positions[-1].max() + 1)
