@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -22,10 +23,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from benchmarks.random_model import sized
 from benchmarks.workload import CAPTURE, REPLIES, Needs
-from harness.core.example import Decoding, Prompt
 from harness.core.needs import GREEDY
-from harness.models import ImageRequests, ModelConfig, Request
+from harness.models import ModelConfig
 from harness.models.hf import HFBackend, fast
+from tests.models.reference import requests_for
 from tests.pictures import as_media, sign
 from tests.tiny_models import save_random_model
 
@@ -80,7 +81,7 @@ def deep_model(folder: Path) -> HFBackend:
 def ask(backend: HFBackend, images: int, needs: Needs, tokens: int = 8) -> None:
     """One question about each image."""
     shown = [as_media(sign(str(number), (112, 56 + 28 * (number % 2)))) for number in range(images)]
-    asked = [ImageRequests(media, [Request(Prompt(media, "Why?", Decoding(tokens)), needs)]) for media in shown]
+    asked = [requests_for(media, ["Why?"], needs, tokens) for media in shown]
     if errors := [outcome.error for batch in backend.collect(asked) for outcome in batch if outcome.error]:
         raise RuntimeError(errors[0])
 
@@ -105,11 +106,14 @@ def capture_syncs(backend: HFBackend, needs: Sequence[Any] = CAPTURE) -> Counter
 def step_milliseconds(backend: HFBackend, images: int, needs: Needs) -> float:
     """The median time from one token to the next."""
     times: list[float] = []
-    with patch.object(
-        fast, "advance", lambda *given, own=fast.advance: (own(*given), times.append(time.perf_counter()))
-    ):
+
+    def clocked(*given: Any, advance: Any = fast.advance) -> None:
+        advance(*given)
+        times.append(time.perf_counter())
+
+    with patch.object(fast, "advance", clocked):
         ask(backend, images, needs, tokens=40)
-    return round(1000 * median(later - earlier for earlier, later in zip(times, times[1:], strict=False)), 2)
+    return round(1000 * median(later - earlier for earlier, later in pairwise(times)), 2)
 
 
 def main() -> None:

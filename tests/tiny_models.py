@@ -177,8 +177,8 @@ def gemma4(**text):
     names = ("boi", "eoi", "image", "boa", "eoa", "audio")
     tokenizer = byte_tokenizer("<|video|>", **{f"{name}_token": f"<{name}>" for name in names})
     text = {
-        "num_hidden_layers": 4,
-        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_hidden_layers": 5,
+        "layer_types": [f"{kind}_attention" for kind in ("sliding", "full", "full", "sliding", "full")],
         **{"head_dim": 16, "global_head_dim": 32, "sliding_window": WINDOW, "num_kv_shared_layers": 2},
         **{"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": len(tokenizer)},
         **{"final_logit_softcapping": 3.0, "use_bidirectional_attention": "vision"},

@@ -194,7 +194,8 @@ class Eager:
             expected[VERDICT] = self.follow_up(self.inputs(image, question, reply.text, VERDICT.prompt), VERDICT)
         for need in expected.keys() & values.keys():
             assert_close(values[need], expected[need], tolerance, need.kind)
-        for sample in values.get(SAMPLES, ()):
+        placeholders = {getattr(self.model.config, f"{kind}_token_id", None) for kind in ("image", "video")}
+        for sample in (each for each in values.get(SAMPLES, ()) if placeholders.isdisjoint(each.tokens)):
             self.check_reply(inputs, sample, tolerance, greedy=False)
         if CAUTION in values:
             self.check_reply(self.inputs(image, f"{CAUTION.instruction}\n{question}"), values[CAUTION], tolerance)

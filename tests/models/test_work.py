@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.host_work import Syncs, as_on_a_gpu, ask, capture_syncs, deep_model
 from benchmarks.workload import CAPTURE, REPLIES
+from harness.core.errors import HarnessError
 from harness.core.evidence import ImageSimilarity, VisualAttention
 from harness.core.needs import GREEDY, Capture
 from harness.models import ModelConfig, find_backend
@@ -75,8 +76,8 @@ def test_each_step_has_one_attention_call_per_layer_for_all_the_images(deep, mon
 def test_qwens_vision_tower_makes_one_call_for_each_size_of_window(load):
     backend, eager = load("qwen2_5_vl")
     picture = sign("Gate 4", (28 * 17, 28 * 10))  # 5 by 3 windows, cut short at both edges
-    with Syncs(model := backend.engine.model) as syncs, torch.inference_mode():
-        inputs = eager.inputs(picture, "?")
+    inputs = eager.inputs(picture, "?")
+    with Syncs(model := backend.engine.model) as syncs:
         ours = model.model.visual(inputs["pixel_values"], inputs["image_grid_thw"]).pooler_output
     assert syncs.attention_calls == 4 + 1
     theirs = eager.model.model.visual(inputs["pixel_values"], inputs["image_grid_thw"]).pooler_output
@@ -126,6 +127,13 @@ def test_the_trees_refuse_layers_that_they_cannot_serve(tiny_model, family, chan
     config["text_config"] |= change
     assert not family_of(config).fast
     assert cause in not_fast_because(config)
+
+
+def test_a_layer_that_bypasses_the_trees_stops_the_run(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.models.hf.recurrent.use_trees", lambda _: None)
+    backend = find_backend(ModelConfig(model=str(tiny_model("qwen3_5")), sampler="hf"), tmp_path)
+    with pytest.raises(HarnessError, match="can serve 2 of this model's 4 layers"):
+        collect(backend, [requests_for(as_media(IMAGES[0]), ["?"], (GREEDY,))])
 
 
 def test_gemma_4_without_two_way_images_is_exact(tiny_model, load, tmp_path):

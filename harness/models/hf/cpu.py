@@ -36,17 +36,12 @@ VISION_MLPS = ("Idefics3VisionMLP", "SmolVLMVisionMLP", "SiglipMLP")
 
 
 def speed_up(model: Any) -> None:
-    if not any(parameter.is_cpu for parameter in model.parameters()) or not has_onednn(model.dtype):
+    if not any(parameter.is_cpu for parameter in model.parameters()) or not has_onednn(dtype := model.dtype):
         return
     small = model.get_memory_footprint() <= MAX_PACKED_BYTES
     for module in model.modules():
         plain = type(module) is nn.Linear and not hasattr(module, "_hf_hook")  # accelerate moves a hooked one's weights
-        if (
-            plain
-            and module.weight.is_cpu
-            and module.weight.dtype == model.dtype
-            and type(module.weight) is nn.Parameter
-        ):
+        if plain and type(module.weight) is nn.Parameter and module.weight.is_cpu and module.weight.dtype == dtype:
             module.__class__ = OneDnnLinear
             weight = module.weight.detach()
             module.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS) if small else weight

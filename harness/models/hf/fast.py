@@ -142,7 +142,7 @@ class TreeRunner:
         tokens = tokens.to(self.device) if see else tokens
         shown = see and block_outputs(self.decoder.layers, lambda n, states: see(n, states.to(self.device)[tokens]))
         with shown or nullcontext():
-            self.decoder(**cached.decoder_inputs, tree_pass=tree_pass)
+            tree_pass.run(self.decoder, cached.decoder_inputs)
 
     def _show_image_states(self, cached: PrefixCache, recorders: Sequence[Recorder]) -> None:
         def show(layer: int, states: Tensor) -> None:
@@ -181,8 +181,7 @@ class TreeRunner:
 
         tokens, positions = torch.tensor([[[node.token for node in step.nodes]], [step.positions]], device=self.device)
         with block_outputs(self.decoder.layers if spans else (), show):
-            inputs = {"input_ids": tokens, "position_ids": positions, "tree_pass": TreePass(branches=step)}
-            [states] = self.decoder(**inputs, use_cache=False).last_hidden_state
+            states = TreePass(branches=step).run(self.decoder, {"input_ids": tokens, "position_ids": positions})
         for span in (span for span in spans if span.recorder.wants_logits):
             span.recorder.see_logits(states[step.rows(span)][:-1], self.head)
         for node, state in zip(step.nodes, states, strict=True):

@@ -33,9 +33,7 @@ class Packed:
     def run(self, model: Any) -> Tensor:
         step = BranchPass([self.tree], model.device)
         tree_pass = TreePass(PrefixPass(self.tree, self.prefix.is_image, self.family), step)
-        [states] = model.get_decoder()(
-            **self._inputs(model, step), use_cache=False, tree_pass=tree_pass
-        ).last_hidden_state
+        states = tree_pass.run(model.get_decoder(), self._inputs(model, step))
         logits = output_head(model, self.family)(states[[len(self.prefix) + node.slot for node, _ in self._targets]])
         return logits.float().log_softmax(-1)[range(len(logits)), [token for _, token in self._targets]]
 

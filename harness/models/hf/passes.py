@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from harness.core.errors import HarnessError
 from harness.models.families import Family
 from harness.models.hf.capture import Recorder
 from harness.models.hf.tree import Node, TokenTree, ancestors
@@ -205,9 +206,18 @@ class TreePass:
 
     prefix: PrefixPass | None = None
     branches: BranchPass | None = None
+    served: int = 0
+
+    def run(self, decoder: Any, inputs: dict[str, Any]) -> Tensor:
+        """The decoder's output. A layer that went its own way would have mixed the branches."""
+        [states] = decoder(**inputs | {"use_cache": False}, tree_pass=self).last_hidden_state
+        if self.served != len(decoder.layers):
+            raise HarnessError(f"the fast path can serve {self.served} of this model's {len(decoder.layers)} layers")
+        return states  # type: ignore[no-any-return]
 
     def apply(self, on_prefix: Callable[..., Tensor], on_branches: Callable[..., Tensor], *inputs: Any) -> Tensor:
         """Each is called with its part of the pass, the first of `inputs`, and its own tokens of the others."""
+        self.served += 1
         if self.prefix is None or self.branches is None:
             return on_prefix(self.prefix, *inputs) if self.prefix else on_branches(self.branches, *inputs)
         (layer, *tensors), length = inputs, len(self.prefix.is_image)

@@ -18,8 +18,10 @@ from harness.models.hf.passes import BranchPass, Chunk, PrefixPass, TreePass
 
 
 def use_trees(module: Any) -> None:
-    """accelerate wraps the method of a module that it moves between devices."""
-    setattr(module, "_old_forward" if hasattr(module, "_hf_hook") else "forward", MethodType(_forward, module))
+    """Through its class, since training resets a `forward` of the module's own."""
+    module.__class__ = type(type(module).__name__, (type(module),), {"forward": _forward})
+    if hasattr(module, "_hf_hook"):  # accelerate calls this after moving the inputs
+        module._old_forward = MethodType(_forward, module)
 
 
 def _forward(module: Any, hidden_states: Tensor, *, tree_pass: TreePass, **_: Any) -> Any:
