@@ -25,7 +25,7 @@ from benchmarks.random_model import sized
 from benchmarks.workload import CAPTURE, REPLIES, Needs
 from harness.core.needs import GREEDY
 from harness.models import ModelConfig
-from harness.models.hf import HFBackend, fast
+from harness.models.hf import HFBackend, cpu, fast
 from tests.models.reference import requests_for
 from tests.pictures import as_media, sign
 from tests.tiny_models import save_random_model
@@ -74,8 +74,10 @@ class Syncs(TorchFunctionMode):
 
 def deep_model(folder: Path) -> HFBackend:
     save_random_model(*sized("qwen2_5_vl", "deep"), folder / "model")
-    config = ModelConfig(model=str(folder / "model"), model_args={"pretrained": str(folder / "model")}, batch_size=16)
-    return HFBackend(config, folder)
+    backend = HFBackend(ModelConfig(model_args={"pretrained": str(folder / "model")}, batch_size=16), folder)
+    with patch.object(cpu, "speed_up"):  # oneDNN's own cost for each call is no part of a GPU's host work
+        backend.load()
+    return backend
 
 
 def ask(backend: HFBackend, images: int, needs: Needs, tokens: int = 8) -> None:

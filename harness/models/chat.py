@@ -77,6 +77,7 @@ class Chat:
         self.tokenizer = copy.deepcopy(processor.tokenizer)
         self.end_tokens = frozenset(token for token in (*end_tokens, self.tokenizer.eos_token_id) if token is not None)
         markers = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
+        self._spellings: dict[int, str] = {}
         self._markers = re.compile("|".join(map(re.escape, sorted(markers))) or "(?!)")
         self.reasoning = backend.reasoning if isinstance(backend, ChatBackend) else ReasoningArguments()
         self._system: list[dict[str, Any]] = []
@@ -196,6 +197,11 @@ class Chat:
         return str(
             self.tokenizer.decode(list(tokens), skip_special_tokens=not markers, clean_up_tokenization_spaces=False)
         )
+
+    def spelling(self, token: int) -> str:
+        if token not in self._spellings:
+            self._spellings[token] = self.decode([token], markers=True)
+        return self._spellings[token]
 
     def _as_text(self, text: str) -> str:
         """A zero-width space keeps a typed `<image>` from being read as the special token."""

@@ -45,7 +45,7 @@ class Reasoning:
         if self._passed:
             return
         before = len(self._text)
-        self._text += self.chat.decode([token], markers=True)
+        self._text += self.chat.spelling(token)
         self._count += 1
         start = answer_start(self._text, opened=self.opened)
         self.unfinished = start is None

@@ -194,7 +194,7 @@ class Eager:
             expected[VERDICT] = self.follow_up(self.inputs(image, question, reply.text, VERDICT.prompt), VERDICT)
         for need in expected.keys() & values.keys():
             assert_close(values[need], expected[need], tolerance, need.kind)
-        placeholders = {getattr(self.model.config, f"{kind}_token_id", None) for kind in ("image", "video")}
+        placeholders = {getattr(self.model.config, f"{kind}_token_id", None) for kind in ("image", "video", "audio")}
         for sample in (each for each in values.get(SAMPLES, ()) if placeholders.isdisjoint(each.tokens)):
             self.check_reply(inputs, sample, tolerance, greedy=False)
         if CAUTION in values:

@@ -162,9 +162,9 @@ def test_an_interrupted_training_goes_on_and_ends_the_same(load, device, tmp_pat
     assert (resumed.id, resumed.training) == (unbroken.id, unbroken.training)
 
 
-@pytest.mark.parametrize("family", ["idefics3", "qwen3_5", "gemma4"])
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_5", "gemma4"])
 def test_recomputing_activations_as_on_a_gpu_trains_the_same_adapter(load, family, tmp_path, monkeypatch):
-    backend, arguments = load("gemma3")[0], lora._arguments
+    backend, arguments = load(family)[0], lora._arguments
     job = job_of(backend, RTuning(max_steps=3, batch_size=2))
     with closing(backend.tuner) as tuner:
         kept = tuner.fine_tune(job, tmp_path / "kept")

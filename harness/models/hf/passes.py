@@ -206,13 +206,15 @@ class TreePass:
 
     prefix: PrefixPass | None = None
     branches: BranchPass | None = None
+    layers: int = 0
     served: int = 0
 
     def run(self, decoder: Any, inputs: dict[str, Any]) -> Tensor:
         """The decoder's output. A layer that went its own way would have mixed the branches."""
+        self.layers = len(decoder.layers)
         [states] = decoder(**inputs | {"use_cache": False}, tree_pass=self).last_hidden_state
-        if self.served != len(decoder.layers):
-            raise HarnessError(f"the fast path can serve {self.served} of this model's {len(decoder.layers)} layers")
+        if self.served != self.layers:
+            raise HarnessError(f"the fast path can serve {self.served} of this model's {self.layers} layers")
         return states  # type: ignore[no-any-return]
 
     def apply(self, on_prefix: Callable[..., Tensor], on_branches: Callable[..., Tensor], *inputs: Any) -> Tensor:
@@ -229,7 +231,7 @@ class TreePass:
 
 
 def _attention(module: Any, *tensors: Tensor, tree_pass: TreePass, **options: Any) -> tuple[Tensor, None]:
-    layer = Layer(module.layer_idx, module.config.num_hidden_layers, options["scaling"], options.get("sliding_window"))
+    layer = Layer(module.layer_idx, tree_pass.layers, options["scaling"], options.get("sliding_window"))
     parts = (tensor[0].transpose(0, 1) for tensor in tensors[:3])
     return tree_pass.apply(PrefixPass.attend, BranchPass.attend, layer, *parts)[None], None
 
