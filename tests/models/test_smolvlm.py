@@ -24,7 +24,7 @@ QUESTIONS = ("What does the sign say?", "Read the text in this image aloud, and 
 
 
 def load(longest_edge, cache_dir):
-    config = ModelConfig(model=SMALL_MODEL, model_args={"longest_edge": longest_edge}, device="cpu")
+    config = ModelConfig(model=SMALL_MODEL, model_args={"longest_edge": longest_edge, "dtype": "float32"}, device="cpu")
     return find_backend(config, cache_dir)
 
 
