@@ -48,6 +48,8 @@ class Backends:
         self.others: dict[str, Backend] = {}
         self.settled: dict[str, dict[str, Any]] = {}
         """For each second model, the `model_args` that were left to the machine or the release. A gate keeps them."""
+        self.former_defaults = False
+        """For a gate that lists none, as it is from when every image was tiled and a CPU ran float32."""
         self._flags = {main: (config.model, config.model_args)}
         self._no_model = NoModel()
         self._runners: dict[Backend, Backend] = {}
@@ -61,17 +63,22 @@ class Backends:
         if variant.model is None and not variant.model_args:
             return asking
         model, arguments = (variant.model, {}) if variant.model else self._flags[asking]
-        named = digest(variant.model, dict(variant.model_args))[:16]
         arguments = {**arguments, **variant.model_args}
         if (key := digest(model, arguments | {"pretrained": str(arguments.get("pretrained"))})) not in self.others:
-            arguments |= self.settled.get(named, {}) if asking is self.main else {}
-            other = {"model": model, "model_args": arguments, "sampler": None if model in ("vllm", "openai") else "hf"}
+            named = digest(variant.model, dict(variant.model_args))[:16] if asking is self.main else None
             with blaming(f"the model of {variant.kind}"):
-                self.others[key] = find_backend(self.config.model_copy(update=other), self.cache_dir, self.include_path)
-            self._flags[self.others[key]] = model, arguments
-            if asking is self.main and (settled := self.others[key].settled_arguments()):
+                self.others[key] = self._find(model, arguments | self.settled.get(named or "", {}))
+                if self.former_defaults and variant.model:
+                    self.others[key] = self._find(model, _former_defaults(self.others[key]) | arguments)
+            if named and (settled := self.others[key].settled_arguments()):
                 self.settled[named] = settled
         return self.others[key]
+
+    def _find(self, model: str, arguments: dict[str, Any]) -> Backend:
+        other = {"model": model, "model_args": arguments, "sampler": None if model in ("vllm", "openai") else "hf"}
+        backend = find_backend(self.config.model_copy(update=other), self.cache_dir, self.include_path)
+        self._flags[backend] = model, arguments
+        return backend
 
     def stage(self, model: Backend, need: Need[Any]) -> Backend:
         stage = model.stage(need) if need.requires else self._no_model
@@ -106,3 +113,8 @@ class Backends:
         self._loaded = None
         for runner in self._runners.values():
             runner.close()
+
+
+def _former_defaults(backend: Backend) -> dict[str, Any]:
+    former = {"tile_small_images": True, **({"dtype": "float32"} if getattr(backend, "device", "") == "cpu" else {})}
+    return {name: value for name, value in former.items() if name in backend.settled_arguments()}

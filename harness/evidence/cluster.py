@@ -101,7 +101,7 @@ def check_machine(backend: Backend, cache_dir: Path, versions: Mapping[str, str]
         folder, cache_dir = part.location, cache_dir if cache_dir.is_dir() else default_cache_dir()
         if (
             not Path(folder).is_dir()
-            or resolve_checkpoint(folder, None, cache_dir, part.layout).revision != part.revision
+            or resolve_checkpoint(folder, None, cache_dir, part.kind).revision != part.revision
         ):
             raise HarnessError(
                 f"{folder} is missing there or holds other files; "

@@ -150,6 +150,7 @@ def open_gate(
     backend = find_backend(choice, default_cache_dir(), include_path)
     backends = Backends(backend, choice, default_cache_dir(), include_path)
     backends.settled = {name: {**own} for name, own in record.model.others.items()}  # type: ignore[dict-item]
+    backends.former_defaults = not backends.settled
     changed = _changed_settings(record.model, backend, refuse=_EDITED not in causes)
     basis = code_basis(known[record.method], find_scorers(include_path).get(record.certificate.scorer))
     try:

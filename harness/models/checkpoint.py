@@ -33,7 +33,7 @@ BYTES_OF = {"float32": 4, "bfloat16": 2, "float16": 2}
 SHAPE = ("num_hidden_layers", "num_attention_heads", "hidden_size")
 
 
-class Layout(NamedTuple):
+class FolderKind(NamedTuple):
     """What a folder or Hub repository holds, and the arguments that name it."""
 
     noun: str
@@ -45,8 +45,8 @@ class Layout(NamedTuple):
     """A pattern for those that can change the evidence."""
 
 
-MODEL = Layout("model", "pretrained", "revision", "config.json", "model_type", "*")
-ADAPTER = Layout("adapter", "peft", "peft_revision", "adapter_config.json", "peft_type", "adapter_*")
+MODEL = FolderKind("model", "pretrained", "revision", "config.json", "model_type", "*")
+ADAPTER = FolderKind("adapter", "peft", "peft_revision", "adapter_config.json", "peft_type", "adapter_*")
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Checkpoint:
     local: bool
     config: Mapping[str, Any] = field(compare=False)
     """Its `config.json`, or an adapter's `adapter_config.json`."""
-    layout: Layout = MODEL
+    kind: FolderKind = MODEL
 
     @property
     def model_type(self) -> str:
@@ -156,56 +156,56 @@ class Checkpoint:
             raise
 
 
-def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path, layout: Layout = MODEL) -> Checkpoint:
+def resolve_checkpoint(pretrained: str, revision: str | None, cache_dir: Path, kind: FolderKind = MODEL) -> Checkpoint:
     if pretrained == LOADED:
         raise HarnessError("this was made with a loaded model; give it again in Python, as model= and processor=")
     folder = Path(pretrained).expanduser()
     if not folder.is_dir():
         if pretrained.startswith((".", "/", "~")):
             raise HarnessError(
-                f"the {layout.noun}'s folder {pretrained} does not exist; name it with {layout.argument}=FOLDER"
+                f"the {kind.noun}'s folder {pretrained} does not exist; name it with {kind.argument}=FOLDER"
             )
         from harness.core.remote import hub_answers
 
         online = hub_answers()
-        config = _hub_config(pretrained, revision, layout, online=online)
+        config = _hub_config(pretrained, revision, kind, online=online)
         location = pretrained if online else str(config.parent)
-        return Checkpoint(pretrained, location, config.parent.name, False, _read_config(config, layout), layout)
+        return Checkpoint(pretrained, location, config.parent.name, False, _read_config(config, kind), kind)
     if revision is not None:
         raise HarnessError(
-            f"{layout.revision_argument}={revision} applies to Hub models, and {pretrained} is a local folder"
+            f"{kind.revision_argument}={revision} applies to Hub models, and {pretrained} is a local folder"
         )
     folder = folder.resolve()
-    if layout == MODEL and (folder / ADAPTER.config_file).is_file() and not (folder / MODEL.config_file).is_file():
+    if kind == MODEL and (folder / ADAPTER.config_file).is_file() and not (folder / MODEL.config_file).is_file():
         raise HarnessError(f"{pretrained} holds an adapter; name it with --model_args peft={pretrained}")
-    values = _read_config(folder / layout.config_file, layout)
-    return Checkpoint(folder.name, str(folder), _folder_digest(folder, layout, cache_dir), True, values, layout)
+    values = _read_config(folder / kind.config_file, kind)
+    return Checkpoint(folder.name, str(folder), _folder_digest(folder, kind, cache_dir), True, values, kind)
 
 
-def _hub_config(repo: str, revision: str | None, layout: Layout, *, online: bool) -> Path:
+def _hub_config(repo: str, revision: str | None, kind: FolderKind, *, online: bool) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(repo, layout.config_file, revision=revision, local_files_only=not online))
+        return Path(hf_hub_download(repo, kind.config_file, revision=revision, local_files_only=not online))
     except (OSError, ValueError) as error:
         cause = one_line(error) if online else "it cannot be reached, and the cache holds no copy"
         raise HarnessError(
-            f"the {layout.noun} {repo!r} is not a local folder, and the Hub did not serve it; check the name, "
+            f"the {kind.noun} {repo!r} is not a local folder, and the Hub did not serve it; check the name, "
             f"the network and `hf auth login` ({cause:.200})"
         ) from error
 
 
-def _read_config(config: Path, layout: Layout) -> dict[str, Any]:
+def _read_config(config: Path, kind: FolderKind) -> dict[str, Any]:
     try:
         values = json.loads(read_text(config))
-        return {**values, layout.type_key: values[layout.type_key]}
+        return {**values, kind.type_key: values[kind.type_key]}
     except (ValueError, KeyError, TypeError) as error:
-        raise HarnessError(f"{config} is not a transformers configuration with a {layout.type_key}") from error
+        raise HarnessError(f"{config} is not a transformers configuration with a {kind.type_key}") from error
 
 
-def _folder_digest(folder: Path, layout: Layout, cache_dir: Path) -> str:
+def _folder_digest(folder: Path, kind: FolderKind, cache_dir: Path) -> str:
     """Covers the weights, tokenizer, chat template and processor settings."""
-    files = sorted(path for path in folder.glob(layout.files) if path.is_file() and not path.name.startswith("."))
+    files = sorted(path for path in folder.glob(kind.files) if path.is_file() and not path.name.startswith("."))
     digests = {}
     with progress_bar("Hashing the weights", sum(path.stat().st_size for path in files), "B") as bar:
         for path in files:

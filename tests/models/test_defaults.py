@@ -162,6 +162,19 @@ def test_a_gate_keeps_the_dtypes_of_its_models_on_another_machine(
     assert len(SHOWN[-1]) == 1
 
 
+def test_an_earlier_gates_second_model_has_the_defaults_of_its_time(lab, cpu, in_bfloat16, monkeypatch):  # noqa: F811
+    monkeypatch.setitem(NEEDS, "second", Variant(model=str(in_bfloat16)))
+    with monkeypatch.context() as earlier:
+        find = Backends._find
+        earlier.setattr(Backends, "_find", lambda self, model, arguments: find(self, model, AS_BEFORE))
+        earlier.setattr("harness.models.checkpoint.LocalBackend.settled_arguments", lambda _: {})
+        lab.fit_gate(method="reads", **lab.reading("second"))
+    cpu("amx_bf16")
+    with lab.gate() as gate:
+        [second] = gate.backends.others.values()
+        assert (gate.void, second.arguments.dtype, tiles(second, SMALL)) == (None, "float32", 3)
+
+
 @pytest.mark.parametrize(("arguments", "count"), [({}, 1), (AS_BEFORE, 3)])
 def test_a_gate_a_bundle_and_a_result_keep_their_tiles(lab, cpu, in_bfloat16, arguments, count):  # noqa: F811
     cpu("amx_bf16")
