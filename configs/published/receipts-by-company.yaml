@@ -2,6 +2,7 @@
 tasks: sroie
 data_dir: data/train-201
 model: HuggingFaceTB/SmolVLM-256M-Instruct
+model_args: {dtype: float32, longest_edge: 1024}
 device: cpu
 methods:
   - fast

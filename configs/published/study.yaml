@@ -2,6 +2,7 @@
 tasks: [sroie, hiertext]
 data_dir: {sroie: data/train-201, hiertext: data/icdar15}
 model: HuggingFaceTB/SmolVLM-256M-Instruct
+model_args: {dtype: float32, longest_edge: 1024}
 device: cpu
 methods:
   - all

@@ -29,7 +29,7 @@ Rows = NDArray[np.bool_]
 class NotCertifiedError(HarnessError):
     """The data cannot certify the target, so no gate is written."""
 
-    def __init__(self, message: str, lowest: float | None, more_documents: int | None) -> None:
+    def __init__(self, message: str, lowest: float | None = None, more_documents: int | None = None) -> None:
         super().__init__(message)
         self.lowest, self.more_documents = lowest, more_documents
 

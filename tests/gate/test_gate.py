@@ -1,5 +1,6 @@
 """Fitting and applying a gate, on a small random model that is right about one field and wrong about the other."""
 
+import copy
 import csv
 import io
 import json
@@ -106,8 +107,9 @@ def test_an_answer_that_is_nearly_right_is_wrong(office, tmp_path):
         csv.writer(file).writerows([header, *((image, number + "x", street) for image, number, street in rows)])
     near = settings | {"tasks": str(folder / "near.csv"), "scorer": "anls"}
     assert harness.run(**near, methods="token_prob", output_path=tmp_path).results[0].metrics["accuracy"].value > 0.2
-    with pytest.raises(NotCertifiedError, match="no rate at all"):
+    with pytest.raises(NotCertifiedError, match="no rate at all") as refused:
         harness.fit_gate(**near, method="token_prob", max_error=0.9, output_path=tmp_path / "gate")
+    assert vars(copy.deepcopy(refused.value)) == vars(refused.value)  # as a process pool sends it
 
 
 def test_a_blank_field_is_asked_for_and_any_answer_to_it_is_wrong(office, tmp_path):

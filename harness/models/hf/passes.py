@@ -53,8 +53,9 @@ class PrefixPass:
         if layer.window is None and not two_way:
             # Not every fused kernel takes grouped heads, and the fallback's memory is quadratic.
             keys, values = (part.repeat_interleave(queries.shape[1] // part.shape[1], 1) for part in (keys, values))
-            parts = (part.transpose(0, 1)[None] for part in (queries, keys, values))
-            return scaled_dot_product_attention(*parts, is_causal=True, scale=layer.scale)[0].transpose(0, 1)  # type: ignore[call-overload,no-any-return]
+            queries, keys, values = (part.transpose(0, 1)[None] for part in (queries, keys, values))
+            output = scaled_dot_product_attention(queries, keys, values, is_causal=True, scale=layer.scale)
+            return output[0].transpose(0, 1)
         outputs = []
         for rows, columns, mask in self._masks(layer.window, two_way):
             bias = _bias(mask[None].to(keys.device), queries.shape[1] // keys.shape[1], keys.dtype)

@@ -32,7 +32,8 @@ class Node:
 
     def latest(self, count: int) -> list[int]:
         """The slots of its conversation's last tokens, up to its own. The prefix's count back from -1."""
-        slots, rest = [], self.ancestry
+        slots: list[int] = []
+        rest = self.ancestry
         while rest and len(slots) < count:
             slots.append(rest.bit_length() - 1)
             rest ^= 1 << slots[-1]
