@@ -12,6 +12,7 @@ from harness.core.evidence import DEPTHS, AttentionMap, HiddenStates, Samples, l
 from harness.core.example import RIGHT, Example
 from harness.core.needs import (
     Context,
+    ModelShape,
     Need,
     Steps,
     Supervised,
@@ -72,6 +73,9 @@ class Candidates(Need[tuple[Candidate, ...]]):
     count: int = 5
 
     kind, about_answer, seeded, requires = "candidates", True, True, {"sampling", "states"}
+
+    def estimated_size(self, model: ModelShape) -> int:
+        return (1 + self.count // 2) * (len(DEPTHS) * model.width + AttentionMap().estimated_size(model))
 
     def served_as(self, capabilities: Collection[str]) -> Need[Any]:
         return SampledCandidates(self.count) if SAMPLER in capabilities and type(self) is Candidates else self
@@ -134,6 +138,9 @@ class ForcedState(Need[Features]):
     text: str
 
     kind, per_question, requires = "forced_state", True, {"states"}
+
+    def estimated_size(self, model: ModelShape) -> int:
+        return len(DEPTHS) * model.width
 
     def collect(self, context: Context) -> Steps[Features]:
         [reply] = yield [Generate()]

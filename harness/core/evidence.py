@@ -23,7 +23,7 @@ from harness.core.calls import (
 )
 from harness.core.errors import HarnessError
 from harness.core.example import Prompt
-from harness.core.needs import GREEDY, Capture, Computed, Context, Earlier, Need, Steps
+from harness.core.needs import GREEDY, Capture, Computed, Context, Earlier, ModelShape, Need, Steps
 from harness.core.needs import Greedy as Greedy
 from harness.core.synthetic import SyntheticQuestion
 
@@ -151,6 +151,9 @@ class HiddenStates(Capture):
 
     kind = "hidden_states"
 
+    def estimated_size(self, model: ModelShape) -> int:
+        return model.layers * model.width
+
     def states(self, layer: LayerStates) -> "Tensor":
         return layer.answer.mean(0)
 
@@ -165,6 +168,9 @@ class TokenStates(Capture):
     depths: tuple[float, ...] = DEPTHS
 
     kind = "token_states"
+
+    def estimated_size(self, model: ModelShape) -> int:
+        return model.tokens * len(self.depths) * model.width
 
     def __post_init__(self) -> None:
         if not (isinstance(self.depths, tuple) and self.depths and all(0 <= depth <= 1 for depth in self.depths)):
@@ -186,6 +192,9 @@ class PromptState(Capture):
     """[1, width]: the last block's output at the prompt's last token, before any of the answer is written."""
 
     kind = "prompt_state"
+
+    def estimated_size(self, model: ModelShape) -> int:
+        return model.width
 
     def states(self, layer: LayerStates) -> "Tensor | None":
         return layer.prompt_end if layer.layer == layer.layers - 1 else None
@@ -224,6 +233,9 @@ class PromptAttention(Capture):
     max_positions: int = 64
 
     kind = "prompt_attention"
+
+    def estimated_size(self, model: ModelShape) -> int:
+        return min(self.max_positions, 1024) * model.layers * model.heads
 
     def attention(self, layer: LayerAttention) -> "Tensor":
         from torch import arange
@@ -273,6 +285,9 @@ class PreviousTokenAttention(Capture):
 
     kind, requires = "previous_token_attention", {"attention", "token_order"}
 
+    def estimated_size(self, model: ModelShape) -> int:
+        return model.tokens * model.layers * model.heads
+
     def attention(self, layer: LayerAttention) -> "Tensor":
         return layer.previous.T
 
@@ -288,6 +303,9 @@ class AttentionMap(Capture):
     """[MAP_SIDE, MAP_SIDE]: attention over the upright image, averaged over layers, heads and answer positions."""
 
     kind, requires = "attention_map", {"attention", "token_boxes"}
+
+    def estimated_size(self, model: ModelShape) -> int:
+        return MAP_SIDE**2
 
     def attention(self, layer: LayerAttention) -> "Tensor":
         return layer.mean[:, layer.image_tokens].mean(0)

@@ -41,6 +41,14 @@ class Context(NamedTuple):
     """Those of the backend."""
 
 
+class ModelShape(NamedTuple):
+    layers: int
+    heads: int
+    width: int
+    tokens: int = 6
+    """Of a usual answer."""
+
+
 @dataclass(frozen=True)
 class Need(Generic[Value_co]):
     """A kind of evidence with its settings, which are its fields. Equal needs share their stored values."""
@@ -96,6 +104,10 @@ class Need(Generic[Value_co]):
     def tool_version(self) -> str | None:
         """Of any library or weights that make the value. With another version, it is made again."""
         return None
+
+    def estimated_size(self, model: ModelShape) -> int:
+        """The numbers in one value, if they are many, so that a run can say what disk it needs."""
+        return 0
 
     def identity(self) -> dict[str, object]:
         made_by = {"code": code_hash(type(self)), "tool": self.tool_version()}

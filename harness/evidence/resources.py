@@ -6,18 +6,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.core import evidence
-from harness.core.candidates import Candidates, ForcedState
 from harness.core.errors import HarnessError
 from harness.core.example import Prompt
-from harness.core.needs import Need, Variant
+from harness.core.needs import ModelShape, Need, Variant
 from harness.core.progress import log
 from harness.models import Backend
 from harness.models.base import Footprint
 
 WORKING_BYTES, WORKING_SHARE = 2 << 30, 0.15
 """The allowance beside the weights, for activations and caches: so much, and this share of the weights."""
-ANSWER_TOKENS = 6
 BLOCK = 4096
 """An entry takes whole blocks of the disk."""
 SURE_SHARE = 0.5
@@ -97,26 +94,7 @@ def _entry_bytes(need: Need[Any], model: Footprint) -> int:
     """A variant's value is also stored under the changed question."""
     if isinstance(need, Variant):
         return 2 * _entry_bytes(need.need, model)
-    return (4 * _numbers(need, model) // BLOCK + 1) * BLOCK
-
-
-def _numbers(need: Need[Any], model: Footprint) -> int:
-    """In one value, for the built-in kinds that outgrow a block."""
-    heads, states = model.layers * model.heads, len(evidence.DEPTHS) * model.width
-    match need:
-        case evidence.HiddenStates():
-            return model.layers * model.width
-        case evidence.TokenStates(depths):
-            return ANSWER_TOKENS * len(depths) * model.width
-        case evidence.PromptAttention(positions):
-            return min(positions, 1024) * heads
-        case evidence.PreviousTokenAttention():
-            return ANSWER_TOKENS * heads
-        case Candidates(count):
-            return (1 + count // 2) * (states + evidence.MAP_SIDE**2)
-    return {ForcedState: states, evidence.PromptState: model.width, evidence.AttentionMap: evidence.MAP_SIDE**2}.get(
-        type(need), 0
-    )
+    return (4 * need.estimated_size(ModelShape(model.layers, model.heads, model.width)) // BLOCK + 1) * BLOCK
 
 
 def _hub_cache() -> Path:
