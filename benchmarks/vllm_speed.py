@@ -4,7 +4,7 @@ python -m benchmarks.vllm_speed --data_dir RECEIPTS
 """
 
 import json
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 
 from benchmarks.workload import REPLIES, first_images, parse_workload, setting, timed
 from harness.core.files import default_cache_dir
@@ -19,7 +19,7 @@ def main() -> None:
     ours, engine_seconds = timed(both.main, spare, images)
     theirs, vllm_seconds = timed(both.sampler, spare, images, REPLIES)
     figures = {
-        "vllm": version("vllm"),
+        "vllm": version(packages_distributions()["vllm"][0]),
         "engine_seconds": round(engine_seconds, 1),
         "vllm_seconds": round(vllm_seconds, 1),
         "speedup": round(vllm_seconds / engine_seconds, 2),

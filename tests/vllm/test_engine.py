@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 
 import numpy as np
 import pytest
@@ -103,7 +103,7 @@ def test_a_reply_goes_on_from_its_opening(qwen, tiny_model):
 def test_qwen3_equals_transformers_on_images_and_video(tiny_model, tmp_path):
     with closing(start(tiny_model("qwen3_vl"), tmp_path)) as backend:
         check(backend, eager(tiny_model("qwen3_vl")), pictures())
-        if Version(version("vllm")) < Version("0.36"):
+        if Version(version(packages_distributions()["vllm"][0])) < Version("0.36"):
             pytest.skip("the images agree, but an older vLLM cannot take Qwen3-VL's video from this transformers")
         check(backend, eager(tiny_model("qwen3_vl")), clips(tmp_path))
 

@@ -17,6 +17,7 @@ from transformers import AttentionInterface
 
 from harness.core.errors import HarnessError
 from harness.models.families import Family
+from harness.models.hardware import cpu_has_bfloat16
 from harness.models.hf.capture import Recorder
 from harness.models.hf.tree import Node, TokenTree, ancestors
 
@@ -251,7 +252,11 @@ def _fused(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: f
     """From [trees, tokens, heads, width]. Heads that share a key head are folded into rows, so it is read in place."""
     trees, tokens, heads, width = queries.shape
     folded = queries.reshape(trees, tokens, keys.shape[2], -1, width).transpose(1, 2).flatten(2, 3)
-    output = scaled_dot_product_attention(folded, keys.transpose(1, 2), values.transpose(1, 2), bias, scale=scale)
+    keys, values = keys.transpose(1, 2), values.transpose(1, 2)
+    if keys.is_cpu and keys.dtype == torch.bfloat16 and cpu_has_bfloat16():  # here the fused kernel is the slower
+        output = (folded @ keys.contiguous().mT).mul_(scale).add_(bias).softmax(-1) @ values.contiguous()
+    else:
+        output = scaled_dot_product_attention(folded, keys, values, bias, scale=scale)
     return output.unflatten(2, (tokens, -1)).transpose(1, 2).reshape(trees * tokens, heads, width)  # type: ignore[no-any-return]
 
 
