@@ -5,6 +5,7 @@ import json
 import math
 import shutil
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -88,7 +89,7 @@ class LoraModel:
         except (RuntimeError, MemoryError, OSError, SafetensorError) as error:
             if out_of_memory(error):
                 raise CannotFitError(OUT_OF_MEMORY.format("")) from error
-            if isinstance(error, RuntimeError) and "enforce fail at inline_container" not in str(error):  # torch.save's
+            if isinstance(error, RuntimeError) and not _raised_in(torch.save, error):
                 raise
             cause = "a checkpoint was cut short" if isinstance(error, RuntimeError) else one_line(error)
             raise HarnessError(f"cannot write in {folder}: {cause:.200}; free some space, then run again") from error
@@ -185,6 +186,11 @@ class LoraModel:
         return [
             name for name, module in self.model.named_modules() if module in blocks and isinstance(module, nn.Linear)
         ]
+
+
+def _raised_in(function: Callable[..., Any], error: Exception) -> bool:
+    """A write that fails in `torch.save` has several wordings."""
+    return any(frame.f_code is function.__code__ for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _if_it_fits(work: Callable[[], Value]) -> Value | None:
