@@ -1,6 +1,8 @@
 """The device, and the checkpoint and dtype that suit it."""
 
+import ctypes
 import gc
+import platform
 import re
 from typing import Any
 
@@ -132,3 +134,9 @@ def release_memory() -> None:
 
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def trim_heap() -> None:
+    """glibc keeps what is freed, in pieces that the next batch's tensors seldom fit."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

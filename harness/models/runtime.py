@@ -21,6 +21,8 @@ from harness.models.decoding import SequenceState
 from harness.models.hardware import device_name
 from harness.models.requests import ImageRequests, Measurement, Outcome
 
+CPU_SEQUENCES = 32
+"""So many have their whole distribution in float32 at one time."""
 BLOCK = 256
 
 
@@ -65,6 +67,13 @@ def attempt(work: Callable[[], list[Outcome]], image: ImageRequests, device: obj
 
 def advance(sequences: Sequence[SequenceState], logits: Tensor, rows: Sequence[int]) -> None:
     """Add one token to each sequence. SequenceState `i` reads `logits[rows[i]]`, which several may share."""
+    step = CPU_SEQUENCES if logits.is_cpu else len(sequences)
+    for start in range(0, len(sequences), step):
+        first, own = min(rows[start : start + step]), rows[start : start + step]
+        _advance(sequences[start : start + step], logits[first : max(own) + 1], [row - first for row in own])
+
+
+def _advance(sequences: Sequence[SequenceState], logits: Tensor, rows: Sequence[int]) -> None:
     logprobs = logits.float().log_softmax(-1)
     entropies = -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)
     row_of = torch.tensor(rows, device=logits.device)

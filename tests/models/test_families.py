@@ -10,6 +10,7 @@ import pytest
 
 from harness.core.evidence import ImageSimilarity, Samples
 from harness.core.needs import GREEDY
+from harness.models import runtime
 from harness.models.families import Family
 from harness.models.hf import engine, fast, passes, tree
 from tests.models.reference import assert_same_values, clip, collect, requests_for
@@ -68,6 +69,8 @@ def test_every_chunk_boundary_is_exact(load, family, device, monkeypatch, tmp_pa
     monkeypatch.setattr(passes, "MASKED_ROWS", 5)
     monkeypatch.setattr(passes, "PRUNED_ROWS", 5)
     monkeypatch.setattr(passes, "OBSERVED_ROWS", 2)
+    monkeypatch.setattr(fast, "OBSERVED_TOKENS", 4)
+    monkeypatch.setattr(runtime, "CPU_SEQUENCES", 2)
     monkeypatch.setattr(tree, "SPARE_SLOTS", 1)
     monkeypatch.setattr(engine, "ROUND_TOKENS", 70)
     assert_exact(*load(family, "float32", device), dict([clip(tmp_path, ["A1", "B2", "C3"])]))

@@ -6,6 +6,7 @@ takes the few rows everywhere, and all the work where there is AVX-512. In bfloa
 
 import hashlib
 import math
+import os
 import platform
 from collections import OrderedDict
 from collections.abc import Callable
@@ -25,6 +26,8 @@ from harness.models.hardware import cpu_has_bfloat16
 
 MAX_PACKED_BYTES = 4 << 30
 """A model up to this size keeps a second copy of its matrices, in oneDNN's own layout."""
+KEPT_KERNELS = 256
+"""oneDNN compiles a kernel of some 200 kB for each shape, and most shapes of a decoding step never come again."""
 USUAL_ROWS = 64
 MANY_ROWS = 512
 """From here on MKL is the faster, without AVX-512."""
@@ -36,6 +39,8 @@ VISION_MLPS = ("Idefics3VisionMLP", "SmolVLMVisionMLP", "SiglipMLP")
 
 
 def speed_up(model: Any) -> None:
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # oneDNN's own, and torch's
+        os.environ.setdefault(name, str(KEPT_KERNELS))
     if not any(parameter.is_cpu for parameter in model.parameters()) or not has_onednn(dtype := model.dtype):
         return
     small = model.get_memory_footprint() <= MAX_PACKED_BYTES

@@ -15,7 +15,7 @@ from harness.core.progress import log
 from harness.models.chat import Chat
 from harness.models.checkpoint import LocalBackend
 from harness.models.decoding import ChatCalls, Conversation, Decoder, State
-from harness.models.hardware import release_memory
+from harness.models.hardware import release_memory, trim_heap
 from harness.models.hf.capture import Recorder
 from harness.models.requests import (
     Batch,
@@ -164,6 +164,7 @@ class Batcher:
             if failed:
                 yield failed
             yield from self._work_through(batch)
+            trim_heap()
 
     def _is_full(self, batch: Batch) -> bool:
         return len(batch) >= self.size or (self.auto and sum(len(prepared) for _, prepared in batch) >= AUTO_TOKENS)

@@ -1,6 +1,6 @@
 """The fast path: each image is encoded and read once, and all its text branches from there."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ from harness.models.hf.tree import Cache, Node, TokenTree
 from harness.models.hf.windows import batch_windows
 from harness.models.runtime import advance
 
+OBSERVED_TOKENS = 192
+"""Of one image's replies, in a pass for capture. The next pass takes their slots, so the cache does not grow."""
 KEPT_STATES_SHARE = 0.1
 """An image's states wait in the host's memory if they are smaller than this share of the weights.
 Otherwise they are computed again once the answers are known."""
@@ -47,6 +49,15 @@ def output_head(model: Any, family: Family) -> Callable[[Tensor], Tensor]:
     return (lambda states: torch.tanh(head(states) / cap) * cap) if cap else head
 
 
+def _passes(lengths: Sequence[tuple[TokenTree, int]]) -> Iterable[list[int]]:
+    """Replies in groups that add about `OBSERVED_TOKENS` to each tree."""
+    passes, added = defaultdict(list), Counter[TokenTree]()
+    for row, (tree, length) in enumerate(lengths):
+        passes[added[tree] // OBSERVED_TOKENS].append(row)
+        added[tree] += length
+    return passes.values()
+
+
 @dataclass(eq=False)
 class PrefixCache:
     prefix: Prefix
@@ -67,7 +78,13 @@ class TreeRunner:
         self._most_states = model.num_parameters() / len(self.decoder.layers) / self.decoder.config.hidden_size
 
     def prepare(self, media: Media) -> Prefix:
-        return Prefix.of(media, self.chat, self.image_tokens)
+        prefix = Prefix.of(media, self.chat, self.image_tokens)
+        if self.chat.family.tiled:  # two batches' pixels wait in memory, and the model would make the same casts
+            smaller = {"pixel_values": self.model.dtype, "pixel_attention_mask": torch.bool}
+            prefix.inputs.update(
+                {name: prefix.inputs[name].to(smaller[name]) for name in smaller.keys() & prefix.inputs}
+            )
+        return prefix
 
     def open(self, prepared: Sequence[Prefix], *, image_states: bool) -> list[PrefixCache]:
         cache = Cache([*map(len, prepared)])
@@ -110,8 +127,13 @@ class TreeRunner:
         return [float(part.sum()) for part in chosen.cpu().split([len(tokens) for _, tokens in replies])]
 
     def observe(self, replies: Sequence[tuple[Conversation[PrefixCache], Sequence[int], Recorder]]) -> None:
-        spans = [self._span(*reply) for reply in replies]
-        self._forward((span.tree for span in spans), spans)
+        starts = [each.image.tree.walk(self._suffix(each)[:-1]) for each, _, _ in replies]
+        kept = {each.image.tree: len(each.image.tree.nodes) for each, _, _ in replies}
+        for rows in _passes([(each.image.tree, 1 + len(tokens)) for each, tokens, _ in replies]):
+            spans = [self._span(starts[row], *replies[row]) for row in rows]
+            self._forward((span.tree for span in spans), spans)
+            for tree in dict.fromkeys(span.tree for span in spans):
+                tree.truncate(kept[tree])
         recorders: dict[PrefixCache, list[Recorder]] = defaultdict(list)
         for conversation, _, recorder in replies:
             if recorder.wants_image_states:
@@ -162,9 +184,10 @@ class TreeRunner:
     def _suffix(self, conversation: Conversation[PrefixCache]) -> list[int]:
         return [*conversation.image.prefix.suffix(self.chat, conversation.turns), *conversation.reasoning]
 
-    def _span(self, conversation: Conversation[PrefixCache], tokens: Sequence[int], recorder: Recorder) -> CaptureSpan:
-        cached, suffix = conversation.image, self._suffix(conversation)
-        nodes = [cached.tree.walk(suffix[:-1])]
+    def _span(
+        self, start: Node, conversation: Conversation[PrefixCache], tokens: Sequence[int], recorder: Recorder
+    ) -> CaptureSpan:
+        cached, suffix, nodes = conversation.image, self._suffix(conversation), [start]
         for token in (suffix[-1], *tokens):
             nodes.append(cached.tree.append(nodes[-1], token))
         return CaptureSpan(cached.tree, nodes[1:], pad(cached.prefix.is_image, (0, len(suffix))), recorder)

@@ -83,8 +83,13 @@ class TokenTree:
         return node
 
     def rewind(self) -> None:
-        self.cache.erase(self)
-        self.nodes, self.pending, self._children = [], [], {}
+        self.truncate(0)
+        self.pending, self._children = [], {}
+
+    def truncate(self, count: int) -> None:
+        """Forgets the later nodes, which `append` made and which have run."""
+        self.cache.erase(self, count)
+        del self.nodes[count:]
 
     def indices(self) -> NDArray[np.int64]:
         """Each node's place in its conversation, which is what a sliding window counts."""
@@ -116,7 +121,7 @@ class Cache:
         start, tensor = self._starts.setdefault(name, 0), self.tensors.get(name)
         if tensor is None or tensor.shape[1] < start + nodes:
             shape: Any = values.shape[places[0].ndim :]
-            grown = values.new_zeros(self.size, start + nodes + max(SPARE_SLOTS, nodes // 2), *shape)
+            grown = values.new_zeros(self.size, start + nodes + max(SPARE_SLOTS, nodes // 4), *shape)
             if tensor is not None:
                 grown[:, : tensor.shape[1]] = tensor
             tensor = grown
@@ -126,9 +131,9 @@ class Cache:
         self.tensors[name] = tensor
         return tensor
 
-    def erase(self, tree: TokenTree) -> None:
-        for name, tensor in self.tensors.items() if tree.nodes else ():
-            tensor[tree.row, self._starts[name] : self._starts[name] + len(tree.nodes)] = 0
+    def erase(self, tree: TokenTree, first: int) -> None:
+        for name, tensor in self.tensors.items() if len(tree.nodes) > first else ():
+            tensor[tree.row, self._starts[name] + first : self._starts[name] + len(tree.nodes)] = 0
 
     def side_by_side(self, trees: Iterable[TokenTree]) -> list[TokenTree]:
         """Moves these into neighbouring rows, so that one attention call reads no other's. Returns them in order."""
