@@ -165,7 +165,8 @@ _IS_A_REFUSAL = (
     rf"(?:{_CANNOT}|{_UNABLE}) (?:{_PERCEIVE}|say|be read)(?: it| that| this| the text)?(?: {_IN_MEDIUM})?",
     r"no (?:visible |legible |readable )?text(?: is)?(?: found| visible| detected| present)?",
 )
-_REFUSAL = re.compile(rf"{_APOLOGY}(?:(?:{'|'.join(_OPENS_A_REFUSAL)})\b|(?:{'|'.join(_IS_A_REFUSAL)})$)")
+_REFUSAL = rf"{_APOLOGY}(?:(?:{'|'.join(_OPENS_A_REFUSAL)})\b|(?:{'|'.join(_IS_A_REFUSAL)})$)"
+"""Compiled on first use, since that would slow every command's start."""
 
 # These read the reply as it was written.
 _TURN = re.compile(r"(?:[,;.]? (?:[Bb]ut|[Hh]owever|(?:al)?though),?|[.;]| [-–—]|,(?= (?:maybe|perhaps|probably) ))\s+")
@@ -213,4 +214,4 @@ def _declines(text: str) -> bool:
     opening = normalize(text.lstrip()[:_OPENING_CHARACTERS]).replace("'", "")
     first = re.split(r"\. |; |,? but\b", opening, maxsplit=1)[0]
     parts = (opening, first) if first.count(" ") >= _SENTENCE_WORDS - 1 else (opening,)
-    return any(_REFUSAL.match(" ".join(re.findall(r"[^\W_]+", part))) for part in parts)
+    return any(re.match(_REFUSAL, " ".join(re.findall(r"[^\W_]+", part))) for part in parts)
