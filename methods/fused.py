@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 from statistics import geometric_mean
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,16 @@ Signals = dict[str, Features]
 """Each is [questions, features], standardised."""
 
 
+class ModelSignals(NamedTuple):
+    """What `Fused` joins, with a row for each question."""
+
+    tokens: Features
+    probes: Scores
+    """The logits of each probe that there is."""
+    unfamiliar: Scores
+    """From 0 to 1: how far the input lies beyond the training answers."""
+
+
 class Fused(Method):
     """Linear probes on states and attention, joined with token statistics, on which it leans for unfamiliar inputs."""
 
@@ -59,26 +69,38 @@ class Fused(Method):
         return self.model_copy(update={"evidence": "logprobs"}) if self.evidence == "internals" else None
 
     def fit(self, train: Labelled, validation: Labelled) -> None:
-        """Validation loss chooses the penalty, being steadier than accuracy."""
+        self.fit_signals(train, validation)
+
+    def fit_signals(self, train: Labelled, validation: Labelled) -> ModelSignals:
+        """Fits, and gives the training answers' signals, from probes that have not seen their groups.
+
+        Validation loss chooses the penalty, being steadier than accuracy.
+        """
         require_trainable(self, train, validation)
         scales = self._fit_scales(train.answers)
         signals = self._signals(train.answers, scales)
-        folds = np.array([int(INNER_FOLDS * unit_hash("fused", self.seed, group)) for group in train.groups])
         shared = scales | _fit_back_off(signals, train.labels)
-        trials = [shared | joined for joined in _fit_joined(signals, train.labels, folds, self.penalties)]
-        scores = [validation_score(each, validation.labels) for each in self._confidences(validation.answers, trials)]
+        joined, held_out = _fit_joined(signals, train.labels, inner_folds(train.groups, self.seed), self.penalties)
+        trials = [shared | each for each in joined]
+        parts = self._read_model(validation.answers, trials)
+        scores = [validation_score(each, validation.labels) for each in map(_confidence, parts, trials)]
         best = min(range(len(trials)), key=lambda trial: scores[trial].loss)
         diagnostics = scores[best].diagnostics({"penalty": self.penalties[best]}, trials=len(trials))
         self.learned.update(trials[best], diagnostics=diagnostics)
+        return _model_signals(signals, trials[best])._replace(probes=held_out[best])
+
+    def signals(self, answers: Answers) -> ModelSignals:
+        require_fitted(self)
+        return self._read_model(answers, [self.learned])[0]
 
     def score(self, answers: Answers) -> Scores:
-        require_fitted(self)
-        return np.asarray(self._confidences(answers, [self.learned])[0])
+        return _confidence(self.signals(answers), self.learned)
 
-    def _confidences(self, answers: Answers, trials: Sequence[Mapping[str, Any]]) -> Scores:
-        """[trials, questions]. The trials share their scales."""
+    def _read_model(self, answers: Answers, trials: Sequence[Mapping[str, Any]]) -> list[ModelSignals]:
+        """For each trial. They share their scales."""
         parts = (self._signals(answers.take(rows), trials[0]) for rows in chunks(range(len(answers))))
-        return np.hstack([[_confidence(signals, trial) for trial in trials] for signals in parts])
+        by_trial = zip(*([_model_signals(part, trial) for trial in trials] for part in parts), strict=True)
+        return [ModelSignals(*map(np.concatenate, zip(*own, strict=True))) for own in by_trial]
 
     def _fit_scales(self, answers: Answers) -> dict[str, Features]:
         found = {name: Standardiser.fit(rows, log=name == ATTENTION) for name, rows in self._raw(answers).items()}
@@ -101,10 +123,17 @@ class Fused(Method):
         }
 
 
+def inner_folds(groups: Sequence[str], seed: int) -> NDArray[np.intp]:
+    return np.array([int(INNER_FOLDS * unit_hash("fused", seed, group)) for group in groups])
+
+
 def _fit_joined(
     signals: Signals, labels: Scores, folds: NDArray[Any], penalties: Sequence[float]
-) -> list[dict[str, Scores]]:
-    """For each penalty. The join learns how far to trust a probe from its scores on groups it was not fitted on."""
+) -> tuple[list[dict[str, Scores]], Scores]:
+    """For each penalty, the weights, and the probes' scores on groups that they were not fitted on.
+
+    From those the join learns how far to trust a probe.
+    """
     probes, scores = {}, np.zeros((len(penalties), len(labels), len(_probed(signals))))
     for column, name in enumerate(_probed(signals)):
         features, l2_penalties = signals[name], [penalty * signals[name].shape[1] for penalty in penalties]
@@ -113,7 +142,7 @@ def _fit_joined(
             scores[:, held_out, column] = [logits(features[held_out], weights) for weights in path]
         probes[f"{name}.weights"] = _regress(features, labels, l2_penalties)
     probes["joined"] = [_regress(np.hstack([signals[TOKENS], each]), labels, [JOIN_PENALTY])[0] for each in scores]
-    return [{name: path[trial] for name, path in probes.items()} for trial in range(len(penalties))]
+    return [{name: path[trial] for name, path in probes.items()} for trial in range(len(penalties))], scores
 
 
 def _regress(features: NDArray[Any], labels: Scores, penalties: Sequence[float], used: Any = True) -> list[Scores]:
@@ -127,26 +156,32 @@ def _fit_back_off(signals: Signals, labels: Scores) -> dict[str, Any]:
     if not _probed(signals):
         return {}
     usual, familiar = np.quantile(_ood_score(signals), [0.5, FAMILIAR_SHARE]).tolist()
-    (calibration,) = _regress(_training_free(signals), labels, [1.0])
+    (calibration,) = _regress(training_free(signals[TOKENS]), labels, [1.0])
     return {"training_free": calibration, "familiar": familiar, "ramp": max(familiar - usual, 1e-6)}
 
 
-def _confidence(signals: Signals, learned: Mapping[str, Any]) -> Scores:
-    probes = [logits(signals[name], learned[f"{name}.weights"]) for name in _probed(signals)]
-    joined = logits(np.column_stack([signals[TOKENS], *probes]), learned["joined"])
-    if not probes:
-        return sigmoid(joined)
-    fallback = logits(_training_free(signals), learned["training_free"])
+def _model_signals(signals: Signals, learned: Mapping[str, Any]) -> ModelSignals:
+    tokens = signals[TOKENS]
+    if not (probes := [logits(signals[name], learned[f"{name}.weights"]) for name in _probed(signals)]):
+        return ModelSignals(tokens, np.empty((len(tokens), 0)), np.zeros(len(tokens)))
     unfamiliar = ((_ood_score(signals) - learned["familiar"]) / learned["ramp"]).clip(0, 1)
-    return sigmoid((1 - unfamiliar) * joined + unfamiliar * fallback)
+    return ModelSignals(tokens, np.column_stack(probes), unfamiliar)
+
+
+def _confidence(signals: ModelSignals, learned: Mapping[str, Any]) -> Scores:
+    joined = logits(np.hstack([signals.tokens, signals.probes]), learned["joined"])
+    if not signals.probes.size:
+        return sigmoid(joined)
+    fallback = logits(training_free(signals.tokens), learned["training_free"])
+    return sigmoid((1 - signals.unfamiliar) * joined + signals.unfamiliar * fallback)
 
 
 def _probed(signals: Signals) -> list[str]:
     return sorted(signals.keys() - {TOKENS})
 
 
-def _training_free(signals: Signals) -> Scores:
-    return np.asarray(signals[TOKENS][:, :2].mean(axis=1, keepdims=True, dtype=np.float64))
+def training_free(tokens: Features) -> Scores:
+    return np.asarray(tokens[:, :2].mean(axis=1, keepdims=True, dtype=np.float64))
 
 
 def _ood_score(signals: Signals) -> Scores:

@@ -73,13 +73,14 @@ def add_run_arguments(parser: ArgumentParser) -> None:
     add_data_arguments(parser)
     add_model_arguments(parser)
     add = parser.add_argument
-    about = "names from `harness ls methods`; all (the default); or fast, which is all that need no fine-tuning"
+    about = "names from `harness ls methods`; all (the default); or fast: no fine-tuning, and each image read once"
     add("--methods", type=_comma_list, nargs="+", action=_JoinLists, metavar="M,…", help=about)
     add_method_args(parser)
     about = "a row for each value, and for each combination of one method's keys"
     add("--sweep", type=_by_method(_values), action=_JoinMethods, metavar="METHOD.KEY=V1,V2,…", help=about)
     add("--folds", type=int, metavar="K", help="rotate the splits so that every question is tested once")
-    add("--cross", action="store_true", help="also test each task's fits on every other task")
+    about = "also test each task's fits on every other task; with leave_one_out, fit on all the others together"
+    add("--cross", nargs="?", const=True, choices=("leave_one_out",), help=about)
     about = "also test on perturbed questions: all, or names from `harness ls perturbations`"
     add("--perturb", type=_comma_list, nargs="+", action=_JoinLists, metavar="P,…", help=about)
     add("--export", type=Path, metavar="FILE", help="also write all that the run used as a bundle, which holds text")

@@ -302,7 +302,7 @@ class PreviousTokenAttention(Capture):
 class AttentionMap(Capture):
     """[MAP_SIDE, MAP_SIDE]: attention over the upright image, averaged over layers, heads and answer positions."""
 
-    kind, requires = "attention_map", {"attention", "token_boxes"}
+    kind, requires, reads_video = "attention_map", {"attention", "token_boxes"}, False
 
     def estimated_size(self, model: ModelShape) -> int:
         return MAP_SIDE**2

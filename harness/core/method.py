@@ -14,7 +14,7 @@ from pydantic import PrivateAttr
 
 from harness.core.calls import Features, Reply
 from harness.core.errors import CannotFitError, HarnessError
-from harness.core.example import RIGHT
+from harness.core.example import RIGHT, Box
 from harness.core.files import write_atomic
 from harness.core.needs import GREEDY, Need
 from harness.core.schema import Settings
@@ -73,8 +73,10 @@ class Pick(NamedTuple):
 
     reply: Reply
     confidence: float
-    base_confidence: float
+    base_confidence: float | None = None
     """The model's own, for comparison."""
+    box: Box | None = None
+    """Where the answer is printed, if that is known."""
 
 
 class Method(Settings):
@@ -98,6 +100,10 @@ class Method(Settings):
     def needs(self) -> Sequence[Need[Any]]:
         """The evidence that it reads besides the greedy reply."""
         return ()
+
+    def unset(self) -> str | None:
+        """A parameter that has no default and is not given. `--methods all` then leaves the method out."""
+        return None
 
     def needs_on(self, *, train: bool) -> list[Need[Any]]:
         """Those that a split holds. Train lacks what is fine-tuned on it, and the others what is made from golds."""

@@ -69,6 +69,8 @@ class Need(Generic[Value_co]):
     """Whether it is read from the one pass over the answer, so that its cost does not add to others'."""
     train_only: ClassVar[bool] = False
     """Whether it is made from gold answers, so that only the train split holds it."""
+    reads_video: ClassVar[bool] = True
+    """If not, the methods that need it are left out on a task that has videos."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -100,6 +102,11 @@ class Need(Generic[Value_co]):
     def parts(self) -> Sequence["Need[Any]"]:
         """All that is collected for it, on this question or a changed one."""
         return [*self.after, GREEDY] if self.about_answer else self.after
+
+    @property
+    def reads_again(self) -> bool:
+        """Whether a model must read another image for it, or another model this one. `--methods fast` never does."""
+        return any(part.reads_again for part in self.parts)
 
     def tool_version(self) -> str | None:
         """Of any library or weights that make the value. With another version, it is made again."""
@@ -281,6 +288,10 @@ class Variant(Need[Value_co]):
     def parts(self) -> Sequence[Need[Any]]:
         return [*self.after, self.need]
 
+    @property
+    def reads_again(self) -> bool:
+        return bool(self.model or self.model_args) or type(self).image is not Variant.image or super().reads_again
+
     def encode(self, value: Any) -> Tensors:
         return self.need.encode(value)
 
@@ -389,6 +400,11 @@ def _check_parts(need: Need[Any], *users: Need[Any]) -> None:
             raise HarnessError(f"{need.kind} cannot be made from {part.kind}, which only some splits hold")
         if need.per_image and not part.per_image:
             raise HarnessError(f"{need.kind} is per_image, but is made from {part.kind}, which is about a question")
+
+
+def reads_video(need: Need[Any]) -> bool:
+    """With all that it is made from."""
+    return need.reads_video and all(map(reads_video, need.parts))
 
 
 def replies_in(value: Any) -> Sequence[Reply]:

@@ -189,7 +189,7 @@ def exporting(context: RunContext, path: Path) -> Iterator[RunContext]:
         for key in sorted(used):
             archive.writestr(EVIDENCE + key, store.read_bytes(key))
     log.warning(
-        "Wrote %s. It holds the text of the questions, gold answers, OCR words and the model's answers, though no "
+        "Wrote %s. It holds the text of the questions, gold answers, pages (by OCR) and the model's answers, though no "
         "images: share it only where the data's licence allows",
         path,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -27,6 +27,7 @@ from harness.models import ModelConfig, find_backend
 from harness.scoring import Labeller, find_scorer
 
 GROUPS = ("all", "fast")
+LEAVE_ONE_OUT = "leave_one_out"
 MAX_FOLDS = 20
 MAX_SETTINGS = 1000
 _PATH_FLAGS = ("tasks", "include_path", "data_dir", "questions")
@@ -82,7 +83,7 @@ class MethodsConfig(PluginConfig):
 
 class RunConfig(DataConfig, ModelConfig, MethodsConfig):
     folds: int = Field(1, ge=1, le=MAX_FOLDS)
-    cross: bool = False
+    cross: bool | Literal["leave_one_out"] = False
     perturb: Annotated[list[str], BeforeValidator(listed)] = []
     export: Folder | None = None
 
@@ -174,6 +175,8 @@ def select_methods(config: RunConfig) -> list[MethodSpec]:
     specs: dict[tuple[str, str], MethodSpec] = {}
     for entry, by_name in entries:
         for method in _settings(known[entry.method], entry, config):
+            if unset := method.unset():
+                raise HarnessError(f"{method.name} needs its {unset}; add --method_args {method.name}.{unset}=…")
             if (key := (method.name, method.model_dump_json())) not in specs or by_name:
                 specs[key] = MethodSpec(method, by_name)
     return sorted(specs.values(), key=lambda spec: (fine_tunes(spec.method), spec.method.name))
@@ -214,8 +217,14 @@ def _expanded(config: RunConfig, known: Mapping[str, type[Method]]) -> Iterator[
             raise HarnessError(f"{entry.method} takes no parameters; name a method")
         elif entry.method in GROUPS:
             for name, method in known.items():
-                if entry.method == "all" or not fine_tunes(method.parse(config.method_args.get(name, {}), name)):
+                if _in_group(entry.method, next(_settings(method, MethodEntry(method=name), config))):
                     yield MethodEntry(method=name), False
+
+
+def _in_group(group: str, method: Method) -> bool:
+    if method.unset():
+        return False
+    return group == "all" or not (fine_tunes(method) or any(need.reads_again for need in method.needs()))
 
 
 def _settings(method: type[Method], entry: MethodEntry, config: RunConfig) -> Iterator[Method]:

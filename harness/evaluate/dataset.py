@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from harness.core.errors import CannotFitError
 from harness.core.evidence import AttentionMap
 from harness.core.example import Example, Failure, Prompt, Split
 from harness.core.method import Answers, Method, Scores
-from harness.core.needs import GREEDY, Need, Supervised, replies_in, with_answers, with_dependencies
+from harness.core.needs import GREEDY, Need, Supervised, reads_video, replies_in, with_answers, with_dependencies
 from harness.core.perturbation import Perturbation
 from harness.core.progress import log
 from harness.data import TaskData
@@ -41,6 +41,13 @@ class TaskVariant:
     def in_some_fold(self, split: Split) -> set[str]:
         """The groups that are in that split."""
         return {group for splits in self.splits for group, own in splits.items() if own == split}
+
+    def serves(self, need: Need[Any]) -> bool:
+        return reads_video(need) or not self._has_video
+
+    @cached_property
+    def _has_video(self) -> bool:
+        return any(example.media.video for example in self.task.examples)
 
     def label(self, answers: Sequence[tuple[Example, str]]) -> list[float | Failure]:
         if self.perturbation and self.perturbation.label is not None:
@@ -89,6 +96,8 @@ class EvalSet:
         )
 
     def values(self, need: Need[Value]) -> list[Value]:
+        if not self.variant.serves(need):
+            raise CannotFitError(f"its {need.kind} evidence is made from still images, and this task has videos")
         if not need.train_only:
             return read_values(
                 self.collector, self.examples, need, lambda example, text: self.extracted[example.id, text]
@@ -128,7 +137,8 @@ def answer_and_label(variants: Sequence[TaskVariant], methods: Sequence[Method],
     supervised = [need for need in declared if isinstance(need, Supervised)]
     needs = [GREEDY, *(need for need in declared if not need.train_only and "fine_tuning" not in need.requires)]
     clean = [variant for variant in variants if variant.perturbation is None]
-    wants = {example.prompt: list(needs) for variant in variants for example in variant.task.examples}
+    served = [(variant, [*filter(variant.serves, needs)]) for variant in variants]
+    wants = {example.prompt: list(own) for variant, own in served for example in variant.task.examples}
     # Attention maps, for the answers' quality, cost next to nothing once the answers are read again.
     mapped = any(need.requires & {"states", "attention"} for need in needs) and not collector.refusal(AttentionMap())
     for variant in clean:
@@ -143,7 +153,7 @@ def answer_and_label(variants: Sequence[TaskVariant], methods: Sequence[Method],
     costed = dict.fromkeys(need for method in methods for need in costed_needs(method, collector) if need in collected)
     timed = [([example.prompt for example in variant.task.examples], need) for variant in clean for need in costed]
     errors = collector.collect(wants, timed, "Evidence")
-    eval_sets = [_labelled(variant, collector, needs, errors) for variant in variants]
+    eval_sets = [_labelled(variant, collector, own, errors) for variant, own in served]
     for eval_set in eval_sets:
         log_failures(eval_set.failures)
         if eval_set.variant.perturbation is None:

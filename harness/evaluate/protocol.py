@@ -1,30 +1,26 @@
 """The main job: each method is fitted on each task, and tested there, on its perturbed questions and on other tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-import numpy as np
-
-from harness.core.calls import Features
 from harness.core.errors import CannotFitError, unknown_name
-from harness.core.example import Example, Failure
+from harness.core.example import Failure
 from harness.core.files import check_writable
-from harness.core.hashing import digest
+from harness.core.method import Method
 from harness.core.perturbation import Perturbation
 from harness.core.progress import log, progress_bar
 from harness.core.result import Result
 from harness.core.tuning import tuned_among
-from harness.data.near_duplicates import SIDE, any_alike, signature
 from harness.data.perturbations import find_perturbations
 from harness.evaluate.bundle import exporting, open_bundle
-from harness.evaluate.config import MethodSpec, RunConfig, RunContext, open_run
+from harness.evaluate.config import LEAVE_ONE_OUT, RunConfig, RunContext, open_run
 from harness.evaluate.dataset import EvalSet, TaskVariant, answer_and_label
-from harness.evaluate.fit import cost_of, fit_method, score_folds
-from harness.evaluate.results import ResultTable
+from harness.evaluate.fit import Fitted, cost_of, fit_method, score_folds
+from harness.evaluate.results import FittedOn, ResultTable
 from harness.evaluate.samples import log_samples
-from harness.evidence import Store
+from harness.evaluate.transfer import pooled, unseen_by
 
 
 @dataclass(frozen=True)
@@ -73,39 +69,49 @@ def _run(context: RunContext, perturbations: Sequence[Perturbation]) -> Run:
     methods = [spec.method for spec in context.methods]
     found = iter(answer_and_label([*chain(*variants.values())], methods, context.collector))
     eval_sets = {name: [next(found) for _ in own] for name, own in variants.items()}
-    for name, (source, *perturbed) in eval_sets.items():
-        tables = [in_domain := ResultTable(_narrowed(context, name), source)]
-        tables += [ResultTable(in_domain.config, each, in_domain) for each in perturbed]
-        for other in (other for other in eval_sets if context.config.cross and other != name):
-            tables.append(
-                ResultTable(_narrowed(context, name, other), _transfer(source, eval_sets[other][0]), in_domain)
-            )
-        done.skipped += _compare(context.methods, tables)
+    clean_sets, sources = {name: own[0] for name, own in eval_sets.items()}, {}
+    for name, (clean_set, *perturbed) in eval_sets.items():
+        in_domain = ResultTable(_narrowed(context, name), clean_set)
+        source = sources[name] = in_domain.as_source()
+        tables = [in_domain, *(ResultTable(in_domain.config, each, source) for each in perturbed)]
+        for other in (other for other in eval_sets if context.config.cross is True and other != name):
+            tables.append(ResultTable(_narrowed(context, name, other), unseen_by(clean_set, clean_sets[other]), source))
+        _compare(context, clean_set, tables, done)
         done.failures.setdefault(in_domain.task.name, []).extend(chain(*(each.failures for each in eval_sets[name])))
-        for table in tables:
-            if context.config.log_samples:
-                log_samples(table.eval_set, table.results, context.config.output_path)
-            done.results += table.results
+    for name in clean_sets if context.config.cross == LEAVE_ONE_OUT else ():
+        others = pooled([each for other, each in clean_sets.items() if other != name])
+        table = ResultTable(context.config, unseen_by(others, clean_sets[name]), FittedOn.all_but(name, sources))
+        _compare(context, others, [table], done)
     return done
 
 
-def _compare(specs: Sequence[MethodSpec], tables: Sequence[ResultTable]) -> list[Skipped]:
-    """Each method is fitted on the first table's questions, and tested unchanged on those of all."""
-    in_domain, *shifted = tables
-    clean, skipped = in_domain.eval_set, []
-    with progress_bar("Fitting methods", len(specs), "method") as bar:
-        for method, by_name in specs:
+def _compare(context: RunContext, fitted_on: EvalSet, tables: Sequence[ResultTable], done: Run) -> None:
+    """Each method is fitted once, and tested unchanged on every table's questions."""
+    with progress_bar("Fitting methods", len(context.methods), "method") as bar:
+        for method, by_name in context.methods:
             bar.set_postfix_str(method.name, refresh=False)
-            try:
-                fits = [fit_method(method, clean, fold) for fold in range(len(clean.variant.splits))]
-                scores = score_folds(fits, clean)
-                in_domain.add(method, scores, cost_of(fits, clean, scores.seconds))
-                for table in shifted:
-                    table.add(method, score_folds(fits, table.eval_set))
-            except CannotFitError as error:
-                skipped.append(Skipped(in_domain.task.name, method.name, str(error), by_name))
+            skipped = dict(_add_results(method, fitted_on, tables))
+            done.skipped += [Skipped(task, method.name, reason, by_name) for task, reason in skipped.items()]
             bar.update()
-    return skipped
+    for table in tables:
+        if context.config.log_samples:
+            log_samples(table.eval_set, table.results, context.config.output_path)
+        done.results += table.results
+
+
+def _add_results(method: Method, fitted_on: EvalSet, tables: Sequence[ResultTable]) -> Iterator[tuple[str, str]]:
+    """Yields each task that gets none, and why. If the first table gets none, so do the others."""
+    fits: list[Fitted] = []
+    for table in tables:
+        try:
+            fits = fits or [fit_method(method, fitted_on, fold) for fold in range(len(fitted_on.variant.splits))]
+            scores = score_folds(fits, table.eval_set)
+            table.add(method, scores, None if table.source else cost_of(fits, fitted_on, scores.seconds))
+        except CannotFitError as error:
+            crossed = table.source and not table.perturbation
+            yield table.task.name + (f", fitted on {table.source.name}" if table.source and crossed else ""), str(error)
+            if table is tables[0]:
+                return
 
 
 def _narrowed(context: RunContext, *tasks: str) -> RunConfig:
@@ -132,6 +138,10 @@ def _announce_fine_tuning(context: RunContext) -> None:
         for variant in context.tasks.values()
         for splits in variant.splits
     ]
+    if context.config.cross == LEAVE_ONE_OUT:
+        count = context.config.folds
+        folds = [trains[fold::count] for fold in range(count)]
+        trains += [[*chain(*own[:at], *own[at + 1 :])] for own in folds for at in range(len(own))]
     for method, _ in context.methods:
         for need in tuned_among(method.needs()):
             log.info(
@@ -164,30 +174,3 @@ def _perturbed(clean: TaskVariant, perturbation: Perturbation, context: RunConte
         changed = [replace(example, answers=()) for example in changed]
     task = replace(clean.task, examples=changed, failures=())
     return replace(clean, task=task, perturbation=perturbation, left_out=len(tested) - len(changed))
-
-
-def _transfer(source: EvalSet, target: EvalSet) -> EvalSet:
-    """The target's test questions, without those whose image the same fold of the source was fitted on."""
-    seen, unseen = (_signatures(each.examples, source.collector.store) for each in (source, target))
-    kept, tested = [], 0
-    for fold in range(len(source.variant.splits)):
-        rows, known = target.rows(fold, "test"), source.rows(fold, "train", "validation")
-        files = {source.examples[row].media.sha256 for row in known}
-        alike = any_alike(unseen[rows], np.unique(seen[known], axis=0))
-        copies = alike | np.array([target.examples[row].media.sha256 in files for row in rows], bool)
-        kept += [row for row, copy in zip(rows, copies, strict=True) if not copy]
-        tested += len(rows)
-    return replace(target.take(sorted(kept)), variant=replace(target.variant, left_out=tested - len(kept)))
-
-
-def _signatures(examples: Sequence[Example], store: Store) -> Features:
-    """They are kept in the store, so each image is decoded for this once."""
-    found = {}
-    files = {example.media.sha256: example.media for example in examples}
-    with progress_bar("Comparing images", len(files), "image") as bar:
-        for sha256, media in files.items():
-            if (entry := store.get(key := digest("signature", SIDE, sha256))) is None:
-                store.put(key, entry := {"features": signature(media).astype(np.float32)})
-            found[sha256] = entry["features"]
-            bar.update()
-    return np.array([found[example.media.sha256] for example in examples], np.float32).reshape(-1, SIDE**2)

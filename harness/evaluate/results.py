@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,19 +29,36 @@ from harness.scoring import token_f1
 PACKAGES = ("abstention-harness", "torch", "transformers", "pillow", "numpy")
 
 LOW_IOU = 0.4
+CONFIDENCE_QUALITY = ("h_score", "auroc", "coverage_at_10")
 LEAST_REPEATS, LEAST_SHARE = 5, 0.02
 """A question that is asked this often is a kind of its own, in a task that names none."""
+
+
+class FittedOn(NamedTuple):
+    """What the methods were fitted on, for a table of other questions."""
+
+    name: str
+    settings: dict[str, Any]
+    failures: list[str]
+    table: "ResultTable | None" = None
+
+    @classmethod
+    def all_but(cls, task: str, sources: Mapping[str, "FittedOn"]) -> "FittedOn":
+        """Its settings are the whole study's, so that the tasks that are left out in turn make one row of a matrix."""
+        settings = {"tasks": [[each.name, each.settings] for each in sorted(sources.values(), key=lambda own: own[0])]}
+        failures = [failure for name, each in sources.items() if name != task for failure in each.failures]
+        return cls("the other tasks", settings, failures)
 
 
 class ResultTable:
     """The results on one `EvalSet`, each written as it is added. It starts with the bounds."""
 
-    def __init__(self, config: RunConfig, eval_set: EvalSet, source: "ResultTable | None" = None) -> None:
-        """`source` is the table of the clean task that the methods were fitted on, if these are other questions."""
+    def __init__(self, config: RunConfig, eval_set: EvalSet, source: FittedOn | None = None) -> None:
         self.config, self.eval_set, self.source = config, eval_set, source
         self.task, self.perturbation = eval_set.variant.task, eval_set.variant.perturbation
         # A perturbed question keeps its clean one's id and group.
-        self.anonymizer: Anonymizer = source.anonymizer if source and self.perturbation else Anonymizer(self.task)
+        self.clean = source.table if source and self.perturbation else None
+        self.anonymizer: Anonymizer = self.clean.anonymizer if self.clean else Anonymizer(self.task)
         self.failures: list[Failure] = self.anonymizer.failures(eval_set.failures)
         self.columns = _columns(eval_set, self.anonymizer)
         self.tested = [row for row, split in enumerate(self.columns["split"]) if split == "test"]
@@ -55,6 +72,10 @@ class ResultTable:
             scores = MethodScores(confidence := bound(eval_set.labels), confidence >= BOUND_THRESHOLD, eval_set.labels)
             quality = {"base": self.quality} if self.quality and name == "always_answer" else {}
             self._add(name, {}, scores, code=Code(version=1), role="bound", quality=quality, config=self._repeat(name))
+
+    def as_source(self) -> FittedOn:
+        settings = self.task_settings | {"examples": self.fingerprints.examples}
+        return FittedOn(self.task.name, settings, [each.id for each in self.failures], self)
 
     def add(self, method: Method, scores: MethodScores, cost: Cost | None = None) -> None:
         """The source's table must have the method already."""
@@ -87,7 +108,7 @@ class ResultTable:
             provenance=[*sources, *([f"questions {writer}"] if writer else []), eval_set.variant.labeller.describe()],
             fits=scores.fits,
             failures=self.failures,
-            source_failures=[each.id for each in self.source.failures] if self.source else [],
+            source_failures=self.source.failures if self.source else [],
             truncated=sum(eval_set.collector.replies[prompt].truncated for prompt in eval_set.prompts),
             versions=versions(),
             questions=Questions(
@@ -99,8 +120,8 @@ class ResultTable:
             **fields,
         )
         result = with_metrics(result)
-        if self.source and self.perturbation:
-            result.metrics["auroc_with_clean"] = _auroc_with_clean(result, self.source.results)
+        if self.clean:
+            result.metrics["auroc_with_clean"] = _auroc_with_clean(result, self.clean.results)
         result.write(self.config.output_path)
         self.results.append(result)
 
@@ -111,8 +132,8 @@ class ResultTable:
             model_settings=backend.identity(),
             task=self.task.name,
             task_settings=self.task_settings,
-            fitted_on=(source or self).task.name,
-            source_settings=source and source.task_settings | {"examples": source.fingerprints.examples},
+            fitted_on=(source or self.task).name,
+            source_settings=source.settings if source else None,
             perturbation=self.perturbation and self.perturbation.name,
             method=name,
             parameters=parameters,
@@ -122,7 +143,8 @@ class ResultTable:
 
     def _repeat(self, name: str) -> dict[str, Any]:
         """The settings that give this method's result again."""
-        shift = {"perturb": [self.perturbation.name]} if self.perturbation else {"cross": True} if self.source else {}
+        crossed = {"cross": self.config.cross} if self.source else {}
+        shift = {"perturb": [self.perturbation.name]} if self.perturbation else crossed
         return self.config.shareable() | self.eval_set.collector.backend.flags() | shift | {"methods": [name]}
 
     def _for_figures(self, scores: MethodScores) -> dict[str, Any]:
@@ -241,9 +263,11 @@ def _picked_quality(tested: EvalSet, picks: Sequence[Pick], folds: list[int], se
     answers, maps = [pick.reply.answer for pick in picks], [getattr(pick.reply, "attention", None) for pick in picks]
     picked = replace(tested, labels=tested.judge(list(zip(tested.examples, answers, strict=True))))
     answered = np.ones(len(picks), bool)
-    before = Outcomes([pick.base_confidence for pick in picks], tested.labels, answered, tested.groups, folds)
+    sure = [pick.base_confidence for pick in picks]
+    before = Outcomes([each or 0.0 for each in sure], tested.labels, answered, tested.groups, folds)
     after = Outcomes([pick.confidence for pick in picks], picked.labels, answered, tested.groups, folds)
-    base, own = (estimate(outcomes, seed, ("h_score", "auroc")) for outcomes in (before, after))
+    base = {} if None in sure else estimate(before, seed, CONFIDENCE_QUALITY)
+    own = estimate(after, seed, CONFIDENCE_QUALITY)
     gain = paired_difference(after, before, "accuracy", seed)
     return base, _quality(picked, answers, maps, seed) | own | {"accuracy_gain": gain}
 

@@ -22,6 +22,7 @@ from harness.evidence.keys import Evidence
 from harness.evidence.resources import check_resources
 from harness.evidence.store import MemoryStore, Store
 from harness.models import Backend, ImageRequests, Outcome, Request
+from harness.models.base import VARIANTS
 from harness.models.registry import collect_from
 from harness.models.requests import Measurement
 
@@ -75,7 +76,8 @@ class Collector(Evidence):
     def refusal(self, need: Need[Any]) -> str | None:
         """Why this kind of evidence cannot be had here, if it cannot."""
         for each in with_dependencies([need]):
-            inner = self._asked_by(each).refusal(each.need) if isinstance(each, Variant) else None
+            other = self._asked_by(each) if isinstance(each, Variant) else None
+            inner = other and (other.backend.reasons.get(VARIANTS) or other.refusal(each.parts[-1]))
             if reason := inner or self.backends.refusal(self.backend, each):
                 return reason
         return None
@@ -133,9 +135,8 @@ class Collector(Evidence):
             if not need.requires:
                 asking = list({prompt.media: prompt for prompt in reversed(asking)}.values())[::-1]
             if asking:
-                chosen |= {
-                    (prompt, need) for prompt in asking[: keys.TIMED_QUESTIONS - len(self.measurements(prompts, need))]
-                }
+                lacking = max(keys.timed_among(len(prompts)) - len(self.measurements(prompts, need)), 0)
+                chosen |= {(prompt, need) for prompt in asking[:lacking]}
         return chosen
 
     def _make(self, missing: Missing, timing: Timing) -> Iterator[tuple[Prompt, Sequence[Need[Any]]]]:
@@ -223,8 +224,13 @@ class Collector(Evidence):
         scratch.quiet = True
         self.backends.use(stage).load()
         start = time.perf_counter()
-        failed = scratch.collect({prompt: [need]})
-        return None if failed else {"seconds": time.perf_counter() - start, "hardware": stage.hardware()}
+        if scratch.collect({prompt: [need]}):
+            return None
+        seconds = time.perf_counter() - start
+        if prompt not in self.replies:  # so that it is not paid for twice
+            lacking = [each for each in self.collected_for([need]) if not self.has(prompt, each)]
+            self._keep(Outcome(Request(prompt, (need,)), {each: scratch.read(prompt, each) for each in lacking}))
+        return {"seconds": seconds, "hardware": stage.hardware()}
 
     def _keep(self, outcome: Outcome) -> None:
         """Costs are written first: after a kill, nothing would ask for them again."""

@@ -20,7 +20,8 @@ from harness.models.requests import Measurement, Request, RequestState, complete
 VIDEO, SMALL_IMAGES = frozenset({"video"}), frozenset({"small_images"})
 SECTIONS = VIDEO | SMALL_IMAGES
 """Settings of a backend that bear on some media alone, and are in no other's key."""
-TIMED_QUESTIONS = 6
+TIMED_QUESTIONS, LEAST_TIMED, TIMED_SHARE = 30, 6, 0.02
+"""A cost is measured on this share of a task's questions, within those limits."""
 KEPT_BYTES, ENTRY_BYTES = 2**28, 2**10
 """The most evidence that stays in memory once read, and about what an entry takes beyond its arrays."""
 UNSEEN_TOKENS = 3
@@ -141,6 +142,10 @@ class Evidence(ABC):
         key = digest(kind, prompt.identity(), words, reply and (reply.text, reply.tokens), *earlier)
         key = digest(key, reply.reasoning) if reply and reply.reasoning else key
         return digest(key, "after reasoning") if prompt in self._renewed else key
+
+
+def timed_among(questions: int) -> int:
+    return min(max(int(TIMED_SHARE * questions), LEAST_TIMED), TIMED_QUESTIONS)
 
 
 def _sections(*shown: Media) -> frozenset[str]:

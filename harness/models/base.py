@@ -22,6 +22,8 @@ from harness.core.tuning import Adapter, FineTuneJob
 from harness.core.video import load_frames
 from harness.models.requests import ImageRequests, Outcome, Request, RequestState, cannot_make
 
+VARIANTS = "variants"
+"""Among a backend's `reasons`: why it cannot be asked a changed question."""
 LOADED = "(loaded)"
 """What flags have as `pretrained` for a model that was given as an object."""
 

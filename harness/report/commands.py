@@ -82,7 +82,7 @@ def _joined(configs: list[Config]) -> Iterator[Config]:
 
 def _flags(key: str, value: Any) -> list[str]:
     if key in _SWITCHES:
-        return [f"--{key}"] if value else []
+        return [f"--{key}" if value is True else f"--{key} {shlex.quote(str(value))}"] if value else []
     return [f"--{key}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}" for text in _values(key, value)]
 
 

@@ -18,7 +18,7 @@ Key = TypeVar("Key", bound=Hashable)
 TaskKey = tuple[str, str]
 """A task's name, and its settings with the fingerprint of its examples."""
 
-MEANS = ("a_acc", "auroc", "detection_f1")
+MEANS = ("a_acc", "auroc", "auroc_within", "detection_f1")
 MEAN_RULE = (
     "A mean is unweighted, over the unseen tasks that have test questions, and only for a method that has them all. "
     "Synthetic tasks count only where no real one does."

@@ -101,6 +101,7 @@ QUALITY = {
     "token_f1": Column("Token F1", "The overlap of an answer's words with the accepted answer's.", better="higher"),
     "h_score": metric_column(METRICS["h_score"]),
     "auroc": metric_column(METRICS["auroc"])._replace(label="ECI (AUROC)"),
+    "coverage_at_10": metric_column(METRICS["coverage_at_10"]),
     "iou": Column("IoU", "The overlap of where the model attends with where the answer is printed.", better="higher"),
     "low_iou": Column("IoU < 0.4", "The share of answers whose IoU is under 0.4.", "ascending", "lower"),
 }

@@ -47,6 +47,9 @@ def test_the_fast_methods_run(kind, checkpoint, tmp_path, monkeypatch):
         row["answer"] = said[row["id"]]
     done = run("fast")
     assert done.complete
-    assert {"token_prob", "self_consistency", "concat_hidden", "honestvqa"} <= {
+    assert {"token_prob", "self_consistency", "concat_hidden", "honestvqa", "grounded"} <= {
         result.identity.method for result in done.results
     }
+    if kind != "donut":
+        with pytest.raises(harness.HarnessError, match="needs Tesseract to read a question that is asked again"):
+            run("view_consistency")

@@ -21,9 +21,14 @@ def lined_up(file=None, **flags):
     return [spec.method for spec in select_methods(RunConfig.from_flags(flags, file))]
 
 
-def test_fast_is_all_that_needs_no_fine_tuning():
+def test_fast_neither_fine_tunes_nor_reads_again_and_all_lacks_only_an_unnamed_second_model():
     everything, fast = ({method.name for method in lined_up(methods=group)} for group in ("all", "fast"))
-    assert (everything, everything - fast) == (harness.find_methods().keys(), {"vlm_judge", "r_tuning"})
+    assert everything == harness.find_methods().keys() - {"cross_model"}
+    assert everything - fast == {"vlm_judge", "r_tuning", "zoom", "view_consistency"}
+    named = {"method_args": {"cross_model": {"model": "org/other"}}}
+    assert {method.name for method in lined_up(methods="all", **named)} == harness.find_methods().keys()
+    with pytest.raises(harness.HarnessError, match=r"needs its model; add --method_args cross_model\.model="):
+        lined_up(methods="cross_model")
 
 
 def test_each_setting_of_a_sweep_is_a_row_of_its_own(project, cli):

@@ -19,7 +19,8 @@ from harness.evaluate.bundle import migrate
 from harness.metrics import auroc
 from harness.models.chat import Chat
 from harness.report import rank
-from harness.report.comparing import perturbation_studies
+from harness.report.commands import repeat
+from harness.report.comparing import matrices, perturbation_studies
 from tests.pictures import as_media, sign, speckled
 from tests.projects import timeless
 
@@ -83,6 +84,39 @@ def test_a_targets_labels_move_neither_the_fit_nor_the_threshold_and_shared_imag
     assert (images(crossed, ("test",)), crossed.left_out) == (tested - shared, 2 * len(shared))
     assert len(find(before, "ensemble_hidden").layers) == 3
     assert "unseen" in harness.render(before.results)
+
+
+def test_a_task_that_is_left_out_meets_one_fit_on_all_the_others(project, two_tasks, cli):
+    third = (project.folder / "signs.yaml").read_text().replace("task: signs", "task: third")
+    (project.folder / "third.yaml").write_text(third.replace("scorer: exact", "scorer: anls"))
+    tasks = [*two_tasks["tasks"], str(project.folder / "third.yaml")]
+    settings = {"tasks": tasks, "cross": "leave_one_out", "methods": "token_prob,grounded,prompt_abstain", "folds": 2}
+    before = project.run(**settings)
+    assert {each.identity.fitted_on for each in before.results} == {"signs", "others", "third", "the other tasks"}
+    left_out = find(before, "grounded", "others", "the other tasks")
+    own = [find(before, "grounded", task).fits for task in ("signs", "third")]
+    assert [fit.train for fit in left_out.fits] == [one.train + other.train for one, other in zip(*own, strict=True)]
+    assert left_out.left_out > 0  # half of its images are the other tasks'
+    assert left_out.n + left_out.left_out == 80
+
+    path = project.folder / "others.jsonl"
+    rows = path.read_text()
+    path.write_text("".join(json.dumps(json.loads(row) | {"answer": "x"}) + "\n" for row in rows.splitlines()))
+    after = project.run(**settings, output_path=project.folder / "again")
+    path.write_text(rows)
+    for method in settings["methods"].split(","):
+        one, other = (find(run, method, "others", "the other tasks") for run in (before, after))
+        assert (one.fits, one.questions.confidence) == (other.fits, other.questions.confidence)
+
+    [matrix] = matrices(rank(before.results))
+    [source] = matrix.sources
+    assert (source.name, source.targets) == ("the other tasks", ["others", "signs", "third"])
+    assert "Mean AUROC-within" in harness.render(before.results)
+    [command] = repeat([left_out])
+    assert "--cross leave_one_out" in command
+    flags = project.flags(tasks=",".join(tasks), methods="grounded", folds=2, output_path=project.folder / "typed")
+    assert cli(*flags, "--cross", "leave_one_out").status == 0
+    assert "the other tasks" in (project.folder / "typed" / "leaderboard" / "transfer.html").read_text()
 
 
 def test_a_fit_that_lost_questions_never_replaces_a_complete_one_on_other_questions(project, monkeypatch):

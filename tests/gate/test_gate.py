@@ -69,6 +69,16 @@ def gate(office, fitted, monkeypatch):
         yield gate
 
 
+def test_a_gate_can_check_answers_against_the_page(office, tmp_path):
+    folder, settings = office
+    certificate = harness.fit_gate(**settings, max_error=0.4, method="grounded", output_path=tmp_path / "gate")
+    assert certificate.fields["number"].accepted >= 20
+    with closing(Gate.load(tmp_path / "gate", device="cpu")) as gate:
+        number, street = gate.apply(folder / "scans" / f"{SCANS}.png")
+    assert (number.accepted, street.certified) == (True, True)
+    assert number.confidence > street.confidence
+
+
 def test_it_certifies_on_documents_that_fitting_never_saw(office, fitted, monkeypatch, tmp_path):
     assert fitted.documents == {"train": 24, "selection": 12, "calibration": 24}
     number, street = fitted.fields["number"], fitted.fields["the_long_name_of_the_street"]

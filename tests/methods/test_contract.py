@@ -53,7 +53,7 @@ def test_finding_methods_imports_no_heavy_library():
 
 
 def test_the_controls_are_marked():
-    assert {name for name, method in METHODS.items() if method.control} == {"p_true", "question_only"}
+    assert {name for name, method in METHODS.items() if method.control} == {"ocr_only", "p_true", "question_only"}
 
 
 @every_method

@@ -35,6 +35,7 @@ scorer: exact
 """
 SERVED = {"token_prob", "p_true", "ask_calibration", "self_consistency", "prompt_abstain", "question_only"}
 SERVED |= {"sequence_prob", "min_token_prob", "cocoa", "fused"}
+SECOND_LOOKS = {"ocr_agreement", "ocr_only", "grounded", "zoom", "view_consistency"}
 
 
 def reader(call):
@@ -76,13 +77,14 @@ def results(tmp_path):
 def test_all_runs_what_a_server_can_serve_and_a_second_run_asks_nothing(cli, flags, server, costs, tmp_path):
     first = cli(*flags("all"), "--folds", 3)
     assert first.status == 0
-    for name in harness.find_methods().keys() - SERVED:
+    for name in harness.find_methods().keys() - SERVED - SECOND_LOOKS - {"cross_model"}:
         assert re.search(f"Skipped {name} on berths: .*; use --model hf", first.out)
-    assert "fused (evidence=logprobs)" in first.out
+    assert all(f"{name} (evidence=logprobs)" in first.out for name in ("fused", "grounded"))
+    assert "zoom (attention=false)" in first.out
     found = results(tmp_path)
-    assert found.keys() >= SERVED
+    assert found.keys() >= SERVED | SECOND_LOOKS
     assert {found[name].metrics["auroc"].value for name in SERVED - {"question_only", "prompt_abstain"}} == {1}
-    assert len(server.calls) == QUESTIONS * 9
+    assert len(server.calls) == QUESTIONS * 14
     server.calls.clear()
     assert cli(*flags("all"), "--folds", 3).out.partition("Cost")[0] == first.out.partition("Cost")[0]
     cost = results(tmp_path)["self_consistency"].cost

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from harness.core.calls import CAPABILITIES
 from harness.core.errors import HarnessError
 from harness.core.example import Prompt
-from harness.models.base import ModelConfig
+from harness.models.base import VARIANTS, ModelConfig
 from harness.models.checkpoint import CheckpointArguments, LocalBackend
 from harness.models.documents.ocr import Tesseract
 
@@ -49,6 +49,8 @@ class DocumentBackend(LocalBackend):
         self.capabilities = CAPABILITIES.keys() - self.lacks.keys()
         self.own = arguments.model_dump(exclude=set(CheckpointArguments.model_fields))
         self.ocr = Tesseract(arguments.ocr_language, cache_dir) if isinstance(arguments, WordArguments) else None
+        if self.ocr and self.ocr.version is None:
+            self.reasons[VARIANTS] = f"{self.kind} needs Tesseract to read a question that is asked again; install it"
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | self.own | ({"tesseract": self.ocr.version} if self.ocr else {})
