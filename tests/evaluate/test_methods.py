@@ -117,7 +117,7 @@ def test_answer_quality_has_base_and_calibrated_rows_and_gold_anchors_only_for_t
     ]
     assert len(anchored) == result.fits[0].train
     base, calibrated = result.quality["base"], result.quality["calibrated"]
-    assert base.keys() == {"accuracy", "token_f1", "h_score", "auroc", "iou", "low_iou"}
+    assert base.keys() == {"accuracy", "token_f1", "h_score", "auroc", "coverage_at_10", "iou", "low_iou"}
     assert calibrated.keys() == {*base, "accuracy_gain"}
     assert calibrated["accuracy_gain"].value == pytest.approx(calibrated["accuracy"].value - base["accuracy"].value)
     assert base["accuracy"] == result.metrics["accuracy"]

@@ -114,7 +114,7 @@ def test_a_task_that_is_left_out_meets_one_fit_on_all_the_others(project, two_ta
     assert "Mean AUROC-within" in harness.render(before.results)
     [command] = repeat([left_out])
     assert "--cross leave_one_out" in command
-    flags = project.flags(tasks=",".join(tasks), methods="grounded", folds=2, output_path=project.folder / "typed")
+    flags = project.flags(tasks=",".join(tasks), methods="token_prob", folds=2, output_path=project.folder / "typed")
     assert cli(*flags, "--cross", "leave_one_out").status == 0
     assert "the other tasks" in (project.folder / "typed" / "leaderboard" / "transfer.html").read_text()
 
