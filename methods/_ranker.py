@@ -14,7 +14,7 @@ from scipy import optimize, sparse, special
 
 from harness.core.method import Scores
 from harness.core.threads import one_thread
-from harness.methods._spans import KEPT_PAGES, Layout, match_key, token_places
+from harness.methods._spans import KEPT_PAGES, PageLayout, match_key, token_places
 
 BUCKETS = 2**15
 """Features are hashed into these, which keeps a page's text out of a saved method."""
@@ -29,13 +29,13 @@ STEPS = 60
 class Lesson(NamedTuple):
     """A training question."""
 
-    layout: Layout
+    layout: PageLayout
     question: str
     right: NDArray[np.bool_]
     """For each span. Where none is, the question teaches nothing."""
 
 
-def probabilities(layout: Layout, question: str, weights: NDArray[Any]) -> Scores:
+def probabilities(layout: PageLayout, question: str, weights: NDArray[Any]) -> Scores:
     """That each span is the answer, if one is."""
     if not layout.spans:
         return np.empty(0)
@@ -96,7 +96,7 @@ class _Problem:
         return greatest + np.log(totals), shares / totals.repeat(self.sizes)
 
 
-def cues(layout: Layout, question: str) -> Scores:
+def cues(layout: PageLayout, question: str) -> Scores:
     """[spans, CUES]: how much of the question is in the span, in the tokens before it, and above and below it."""
     words = {match_key(question[start:end]) for start, end in token_places(question)}
     asked = np.array([(token.key in words) * min(len(token.key.encode()), 6) / 6 for token in layout.tokens])
@@ -109,7 +109,7 @@ def cues(layout: Layout, question: str) -> Scores:
 
 
 @lru_cache(maxsize=KEPT_PAGES)
-def _neighbours(layout: Layout) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _neighbours(layout: PageLayout) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """For each token, the nearest lines that are above and below its own, or -1."""
     left, _, right, _ = np.array([line.box for line in layout.lines]).T
     overlaps = np.minimum.outer(right, right) > np.maximum.outer(left, left)
@@ -119,7 +119,7 @@ def _neighbours(layout: Layout) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 
 
 @lru_cache(maxsize=KEPT_PAGES)
-def _page_features(layout: Layout) -> Any:
+def _page_features(layout: PageLayout) -> Any:
     """[spans, BUCKETS]. What depends on one end of a span alone is hashed once for each token."""
     from sklearn.feature_extraction import FeatureHasher
 
@@ -135,7 +135,7 @@ Named = Iterator[tuple[str, float]]
 class _Describer:
     """Names the features of a page's spans. None is particular to a language or a kind of document."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: PageLayout) -> None:
         self.layout, self.tokens = layout, layout.tokens
         self.words = [re.sub(r"[\d.]*\d", "0", token.key) for token in layout.tokens]
         self.shapes = [_shape(token.text) for token in layout.tokens]

@@ -11,7 +11,7 @@ from harness.core.calls import Reply
 from harness.core.example import Box
 from harness.core.text import normalize
 from harness.methods._ranker import cues, probabilities
-from harness.methods._spans import FOUND, Layout, match_key
+from harness.methods._spans import FOUND, PageLayout, match_key
 
 CHOICES = 3
 """The likeliest texts on a page that may be given as the answer."""
@@ -20,7 +20,7 @@ LEAST_PROBABILITY = 1e-4
 AGREEMENTS, PLACES = 16, 10
 
 
-class Choice(NamedTuple):
+class SpanChoice(NamedTuple):
     """A span that may be given as the answer."""
 
     text: str
@@ -39,7 +39,7 @@ class Choice(NamedTuple):
 class Reading:
     """A question's page and the model's answer, with a ranker's probability for each span."""
 
-    def __init__(self, layout: Layout, question: str, reply: Reply, field: int, ranker: NDArray[Any]) -> None:
+    def __init__(self, layout: PageLayout, question: str, reply: Reply, field: int, ranker: NDArray[Any]) -> None:
         self.layout, self.question, self.reply, self.field = layout, question, reply, field
         self.likely = probabilities(layout, question, ranker)
         self.likeness, self.same_digits = layout.likeness(reply.answer), layout.same_digits(reply.answer)
@@ -99,7 +99,7 @@ class Reading:
         ]
 
     @cached_property
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[SpanChoice]:
         """They do not depend on the model."""
         return [self._choice(span, rank) for rank, span in enumerate(self._likeliest)]
 
@@ -115,14 +115,14 @@ class Reading:
         """The probability of its text, wherever that is printed."""
         return float(self.likely @ (self.layout.keys == self.layout.keys[span]))
 
-    def _choice(self, span: int, rank: int) -> Choice:
+    def _choice(self, span: int, rank: int) -> SpanChoice:
         layout, text = self.layout, self.layout.spans[span].text
         share, digits = self._share(span), float(self.likely @ layout.same_digits(text))
         features = [
             *(_log_odds(max(share, digits)), _sureness(layout.score(span)), math.log(len(text)) - 2),
             *(_log_odds(share), 2 * share, float(rank == 0), math.log((layout.keys == layout.keys[span]).sum())),
         ]
-        return Choice(text, layout.box(span), features, self.likeness[span], self.same_digits[span])
+        return SpanChoice(text, layout.box(span), features, self.likeness[span], self.same_digits[span])
 
 
 def _log_odds(probability: float) -> float:

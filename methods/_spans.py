@@ -32,7 +32,7 @@ _BETWEEN_DIGITS = re.compile(r"(?<=\d)\s*[^\w\s]\W*(?=\d)")
 _NEGATIVE = re.compile(r"[^\w-]*-[^\w-]*\d")
 
 
-class Token(NamedTuple):
+class PageToken(NamedTuple):
     """A word, or the part of one on either side of a colon, a bracket or a change from letters to digits."""
 
     text: str
@@ -44,7 +44,7 @@ class Token(NamedTuple):
     """Its place in the line's text."""
 
 
-class Span(NamedTuple):
+class TextSpan(NamedTuple):
     text: str
     first: int
     last: int
@@ -78,7 +78,7 @@ def token_places(text: str) -> Iterator[tuple[int, int]]:
     return ((start, end) for start, end in zip(edges[::2], edges[1::2], strict=True) if start < end)
 
 
-class Layout:
+class PageLayout:
     """A page's lines in reading order, their tokens, and its spans."""
 
     def __init__(self, page: PageText) -> None:
@@ -119,34 +119,34 @@ class Layout:
     def box(self, span: int) -> Box:
         return Box.around([edge for token in self.tokens[self.first[span] : self.last[span] + 1] for edge in token.box])
 
-    def _within_lines(self) -> Iterator[Span]:
+    def _within_lines(self) -> Iterator[TextSpan]:
         for line, own in zip(self.lines, self.of_line, strict=True):
             for first in own:
                 reach = own[-1] if first == own[0] else min(first + MOST_TOKENS - 1, own[-1])
                 for last in sorted({*range(first, reach + 1), own[-1]}):
-                    yield Span(_trimmed(line.text[self.tokens[first].start : self.tokens[last].end]), first, last)
+                    yield TextSpan(_trimmed(line.text[self.tokens[first].start : self.tokens[last].end]), first, last)
 
-    def _across_lines(self) -> Iterator[Span]:
+    def _across_lines(self) -> Iterator[TextSpan]:
         for first in range(len(self.lines)):
             for last in range(first + 1, min(first + MOST_LINES, len(self.lines))):
                 text = " ".join(line.text for line in self.lines[first : last + 1])
-                yield Span(_trimmed(text), self.of_line[first][0], self.of_line[last][-1])
+                yield TextSpan(_trimmed(text), self.of_line[first][0], self.of_line[last][-1])
 
 
-layout_of = lru_cache(maxsize=KEPT_PAGES)(Layout)
+layout_of = lru_cache(maxsize=KEPT_PAGES)(PageLayout)
 
 
 def _trimmed(text: str) -> str:
     return text.strip(" ,;:*，：،")
 
 
-def _tokens(line: TextLine, number: int) -> Iterator[Token]:
+def _tokens(line: TextLine, number: int) -> Iterator[PageToken]:
     """Those with a letter or a digit. Each has the box of the words that it is part of."""
     boxes = iter([word.box for word in line.words for _ in word.text])
     at = [line.box if character.isspace() else next(boxes, line.box) for character in line.text]
     for start, end in token_places(line.text):
         if key := match_key(text := line.text[start:end]):
-            yield Token(text, key, Box.around([*at[start], *at[end - 1]]), number, start, end)
+            yield PageToken(text, key, Box.around([*at[start], *at[end - 1]]), number, start, end)
 
 
 def _rows(lines: Sequence[TextLine]) -> list[list[TextLine]]:

@@ -18,7 +18,7 @@ from harness.core.ocr import Ocr, PageText
 from harness.core.synthetic import SyntheticQuestion
 from harness.core.text import normalize
 from harness.methods._fitting import THRESHOLD, fit_logistic, logits, require_fitted, sigmoid, validation_score
-from harness.methods._spans import Layout, layout_of
+from harness.methods._spans import PageLayout, layout_of
 from harness.methods.fused import Fused, ModelSignals, inner_folds, training_free
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def _near_gold(example: Example, page: PageText) -> dict[str, float]:
     return near
 
 
-def _targets(layout: Layout, marks: Marks) -> NDArray[np.bool_]:
+def _targets(layout: PageLayout, marks: Marks) -> NDArray[np.bool_]:
     """The right spans, or else those that come nearest."""
     nearest = max([NEARLY_RIGHT, *(alike for _, alike in marks.values())])
     right = {text for text, (label, _) in marks.items() if label >= RIGHT}

@@ -12,7 +12,7 @@ from harness.core.example import Box, Prompt, Word
 from harness.core.method import Answers
 from harness.core.needs import GREEDY
 from harness.core.ocr import Ocr
-from harness.methods._spans import Layout, likeness, match_key
+from harness.methods._spans import PageLayout, likeness, match_key
 from harness.methods.consistency import Closer, OcrAgreement, View, ViewConsistency
 from tests.clips import numbered, write_clip
 from tests.methods.pages import asked, line, page
@@ -85,7 +85,7 @@ def test_of_two_printings_the_surer_counts_and_a_page_with_no_text_gives_0():
     ("left", "right", "text"), [("12 Mill", "Lane", "12 Mill Lane Leeds"), ("النيل", "شارع", "شارع النيل Leeds")]
 )
 def test_a_span_runs_over_lines_in_the_direction_of_the_script(left, right, text):
-    layout = Layout((line("Leeds", 2), line(right, 1.1, left=0.5), line(left, 1)))
+    layout = PageLayout((line("Leeds", 2), line(right, 1.1, left=0.5), line(left, 1)))
     span, alike = layout.nearest(text)
     assert (layout.spans[span].text, alike) == (text, 1)
     assert layout.box(span) == pytest.approx((0.1, 0.05, 0.54, 0.14))
@@ -93,7 +93,7 @@ def test_a_span_runs_over_lines_in_the_direction_of_the_script(left, right, text
 
 @given(st.lists(st.text("aB1٢.:,(- 合計ع\u0301", min_size=1, max_size=14), max_size=5), st.text(max_size=8))
 def test_every_line_is_found_whole_and_likeness_is_symmetric(texts, answer):
-    layout = Layout(page(*texts))
+    layout = PageLayout(page(*texts))
     assert all(0 <= alike <= 1 for alike in layout.likeness(answer))
     for own in layout.of_line:
         assert (own[0], own[-1]) in {span[1:] for span in layout.spans}

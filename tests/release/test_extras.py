@@ -18,7 +18,7 @@ from tests.synthesis.conftest import write_copy
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-FOR_TRANSFORMERS = {"accelerate", "num2words", "torchvision"}
+FOR_LIBRARIES = {"accelerate", "num2words", "onnxruntime", "torchvision"}
 IMPORTED_BY_NAME = {"ray"}
 DISTRIBUTIONS = {"google": ["google-genai"], "vllm": ["vllm"]}
 """A shared namespace, and what may not be installed."""
@@ -51,7 +51,7 @@ def test_what_is_imported_is_what_is_declared():
     known = {**packages_distributions(), **DISTRIBUTIONS}
     modules = {name.partition(".")[0] for name in imported_modules()} - {"harness", *sys.stdlib_module_names}
     imported = {canonical(name) for module in modules for name in known[module]}
-    assert imported | FOR_TRANSFORMERS | IMPORTED_BY_NAME == REQUIRED | OPTIONAL
+    assert imported | FOR_LIBRARIES | IMPORTED_BY_NAME == REQUIRED | OPTIONAL
     assert not REQUIRED & OPTIONAL
 
 
