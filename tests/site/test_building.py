@@ -8,7 +8,7 @@ import pytest
 from harness import HarnessError, build_leaderboard, load_results
 from harness.core.hashing import digest
 from harness.report import site as builder
-from harness.report.site import figures, pages
+from harness.report.site import figures, reuse
 from tests.site.studies import Table, write
 
 
@@ -159,6 +159,6 @@ def test_a_table_is_drawn_again_if_it_lost_a_file_or_the_code_changed(runs, tmp_
     whole = contents(site := build_leaderboard(runs, tmp_path / "site").parent)
     next(site.glob("downloads/signs-*.tex")).unlink()
     assert contents(build_leaderboard(runs, site).parent) == whole
-    monkeypatch.setattr(pages, "_code", lambda: "a later release")
+    monkeypatch.setattr(reuse, "_code", lambda: "a later release")
     build_leaderboard(runs, site)
     assert drawn == ["signs"] * 3

@@ -7,7 +7,7 @@ from harness.core.evidence import Samples
 from harness.core.example import Decoding, Prompt
 from harness.models import ImageRequests, Request
 from harness.models.vllm import VLLMImage
-from harness.models.vllm.process import Limits, SizedProcess
+from harness.models.vllm.limits import Limits, SizedProcess
 from tests.models.reference import clip
 from tests.pictures import as_media, sign
 from tests.vllm.conftest import CONTEXT
@@ -69,7 +69,7 @@ def test_a_given_context_is_never_changed():
 @pytest.mark.parametrize(("arguments", "expected"), [({}, 512), ({"max_model_len": 700}, 700)])
 def test_the_context_follows_the_questions(choose, monkeypatch, arguments, expected):  # noqa: F811
     monkeypatch.setattr("harness.models.vllm.EngineProcess", EagerProcess)
-    monkeypatch.setattr("harness.models.vllm.process.CONTEXT_STEP", 128)
+    monkeypatch.setattr("harness.models.vllm.limits.CONTEXT_STEP", 128)
     vllm = choose(max_reasoning_tokens=1, **arguments)
     media = as_media(sign("Gate 4", (112, 56)))
     prompts = (Prompt(media, "x" * length, Decoding(max_new_tokens=2)) for length in (1, 300, CONTEXT))

@@ -16,7 +16,8 @@ from harness.models import vllm as vllm_backend
 from harness.models.chat import Chat
 from harness.models.decoding import SequenceState
 from harness.models.vllm import replayed
-from harness.models.vllm.process import Limits, VLLMOutput, child_environment
+from harness.models.vllm.limits import Limits
+from harness.models.vllm.process import VLLMOutput, child_environment
 from tests.models.reference import CAUTION, INTERNALS, VERDICT
 
 

@@ -1,4 +1,4 @@
-"""The fields that a server refuses or ignores, and what a user can do about them."""
+"""The fields that a server refuses, and the `--model_args` that leave them out."""
 
 import re
 from collections.abc import Collection
@@ -8,16 +8,6 @@ from typing import get_args
 from harness.core.remote import FaultError
 from harness.models.openai.arguments import Omissible
 from harness.models.openai.completion import EXTENSIONS, Json
-
-OLLAMA_FINGERPRINT = "fp_ollama"
-NEUTRAL = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
-"""Ollama's compatible API ignores these fields. Only a model's Modelfile turns its sampling defaults off."""
-OLLAMA_ADVICE = (
-    "`ollama create` a model whose Modelfile has "
-    + ", ".join(f"`PARAMETER {name} {value}`" for name, value in NEUTRAL.items())
-    + ", or add omit=top_k to --model_args to take its samples as they are"
-)
-
 
 NOT_HOSTED = {*EXTENSIONS, "max_tokens"}
 LOGPROBS = {"logprobs", "top_logprobs"}
@@ -53,11 +43,3 @@ def leaving_out(refused: Collection[str], omitted: Collection[str] = (), *, thin
 
 def without(fields: Json, refused: Collection[str]) -> Json:
     return {name: value for name, value in fields.items() if name not in refused}
-
-
-def narrowing(parameters: str) -> list[str]:
-    """Of the lines that `/api/show` gives, the settings that are not known to be off. Only min_p is off by default."""
-    given = {"min_p": 0.0} | {
-        name: float(value) for name, value in re.findall(r"(?m)^(\w+) +(-?\d+\.?\d*(?:e-?\d+)?)$", parameters)
-    }
-    return [name for name, value in NEUTRAL.items() if name not in given or max(given[name], 0) != value]

@@ -18,7 +18,7 @@ from harness.core.example import Decoding
 from harness.core.progress import log
 from harness.core.remote import LONGEST_WAIT, FaultError, Retrier, check_key, redact, retry_after
 from harness.core.text import REASONING_MARKS, THINKING_SWITCH, UNFINISHED, answer_start
-from harness.models.openai import refusals
+from harness.models.openai import ollama
 from harness.models.openai.arguments import Address, OpenAIArguments
 from harness.models.openai.completion import (
     OUT_OF_TOKENS,
@@ -148,13 +148,13 @@ class Server:
         url, body = f"{self.address.url.removesuffix('/v1')}/api/show", {"model": self.arguments.pretrained}
         try:
             shown = (await self._client.post(url, cast_to=httpx2.Response, body=body)).json()
-            narrowing = refusals.narrowing(shown.get("parameters", ""))
+            narrowing = ollama.narrowing(shown.get("parameters", ""))
         except (openai.APIError, ValueError, AttributeError, TypeError):
             cause = "Ollama ignores a request's top_k, and /api/show did not give the model's own"
-            raise self._retrier.stop(FaultError(cause, refusals.OLLAMA_ADVICE)) from None
+            raise self._retrier.stop(FaultError(cause, ollama.ADVICE)) from None
         if narrowing:
             cause = f"Ollama samples with its own {' and '.join(narrowing)}, which no request can turn off"
-            raise self._retrier.stop(FaultError(cause, refusals.OLLAMA_ADVICE))
+            raise self._retrier.stop(FaultError(cause, ollama.ADVICE))
         self._samples_checked = True
 
     def _note_reasoning(self) -> None:
@@ -253,7 +253,7 @@ class Server:
         if response.headers.get("content-type", "").startswith("text/html"):
             raise FaultError("the server's reply is a web page", "check base_url, which usually ends in /v1")
         choice = read_choice(response.content)
-        if choice.fingerprint == refusals.OLLAMA_FINGERPRINT:
+        if choice.fingerprint == ollama.FINGERPRINT:
             self._is_ollama = True
             if "max_tokens" not in body:
                 return await self._post(conversation, fields, retries, **override)

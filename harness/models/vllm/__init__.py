@@ -18,7 +18,8 @@ from harness.models.chat import Chat, ChatArguments, ChatBackend, Turns, video_m
 from harness.models.decoding import ChatCalls, Conversation, SequenceState
 from harness.models.hardware import total_gpu_memory
 from harness.models.requests import ImageRequests, Measurement, Outcome, Request, RequestState, complete, prefetched
-from harness.models.vllm.process import USE_TRANSFORMERS, EngineProcess, Job, Limits, SizedProcess, VLLMOutput
+from harness.models.vllm.limits import Limits, SizedProcess
+from harness.models.vllm.process import USE_TRANSFORMERS, EngineProcess, Job, VLLMOutput
 
 AUTO_ON_CPU = 4
 AUTO_ON_GPU = 32

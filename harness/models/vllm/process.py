@@ -1,10 +1,9 @@
-"""Runs vLLM as a child process that is sized for its inputs, so that closing it gives back all its memory."""
+"""Runs vLLM as a child process, so that closing it gives back all its memory, whatever vLLM holds on to."""
 
 import os
-import re
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,11 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.errors import HarnessError, QuestionError
-from harness.core.progress import log
-
-CONTEXT_STEP = 4096
-FITS_IN_MEMORY = re.compile(r"estimated maximum model length is (\d+)")
-
 
 USE_TRANSFORMERS = "use --model hf --sampler hf"
 EXIT_SECONDS = 30
@@ -104,60 +98,3 @@ def child_environment(own: Mapping[str, str], device: str, gpus: int) -> dict[st
         names = visible.split(",") if visible else [str(index) for index in range(first + gpus)]
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(names[first : first + gpus])
     return environment
-
-
-class Limits(NamedTuple):
-    """Of one prompt with its reply."""
-
-    tokens: int = 1
-    images: int = 1
-    videos: int = 0
-
-    def covering(self, *others: "Limits") -> "Limits":
-        return Limits(*map(max, zip(self, *others, strict=True)))
-
-
-class SizedProcess:
-    """An engine that starts with its first inputs, and again for any that outgrow it.
-
-    As it starts, vLLM sets memory aside for the largest input that it allows.
-    """
-
-    def __init__(self, start: Callable[[Limits], EngineProcess], longest: int, spare: int, *, fixed: bool) -> None:
-        """Unless it is `fixed` at the `longest`, the context is `spare` tokens or more beyond what is needed."""
-        self.start, self.spare, self.fixed = start, max(spare, CONTEXT_STEP), fixed
-        self.context = longest
-        """The longest that it can grow to."""
-        self.limits = Limits()
-        self.running: EngineProcess | None = None
-
-    def fit(self, needed: Sequence[Limits]) -> None:
-        """What no context can hold plays no part. Afterwards `context` may be less, if memory is short."""
-        possible = [each for each in needed if each.tokens <= self.context]
-        limits = self.limits.covering(*possible)
-        if not possible or (self.running and limits == self.limits):
-            return
-        roomy = -(-(max(each.tokens for each in possible) + self.spare) // CONTEXT_STEP) * CONTEXT_STEP
-        limits = limits._replace(tokens=self.context if self.fixed else min(max(roomy, limits.tokens), self.context))
-        if self.running:
-            log.info("vLLM starts again for a larger input, with a context of %s tokens", f"{limits.tokens:,}")
-        self.close()
-        try:
-            self.running, self.limits = self.start(limits), limits
-        except HarnessError as error:
-            fits = FITS_IN_MEMORY.search(str(error))
-            if self.fixed or not fits:
-                raise
-            self.context = int(fits[1])
-            log.warning("vLLM's memory holds a context of %s tokens, so longer questions fail", f"{self.context:,}")
-            self.limits = limits._replace(tokens=self.context)
-            self.running = self.start(self.limits)
-
-    def generate(self, jobs: Sequence[Job]) -> list[VLLMOutput]:
-        """For jobs that `fit` has been told of."""
-        return self.running.generate(jobs) if self.running else []
-
-    def close(self) -> None:
-        if self.running:
-            self.running.close()
-        self.running = None

@@ -2,10 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from harness.metrics import METRICS
 from harness.report import commands, comparing, formats, tables
 from harness.report.comparing import MethodRow, Overall, PerturbationStudy, Source
 from harness.report.ranking import Ranking, age_order
-from harness.report.site import figures, samples
+from harness.report.site import figures, reuse, samples
 from harness.report.tables import (
     METHOD,
     RANK,
@@ -32,10 +31,6 @@ from harness.report.tables import (
     number_cell,
     task_name,
 )
-
-RECORD = "harness-pages.txt"
-"""A line for each table: its key, then the names of its files."""
-
 
 MAX_ROWS = 300
 """Of overall rankings and whole tables on the first page. Further overall rankings have a page of their own."""
@@ -67,15 +62,15 @@ def site_files(
     environment.globals |= {"save": save, "copy_image": copy_image, "paths": tabs}
     for name in ("site.css", "site.js"):
         save(name, (files(__package__) / "templates" / name).read_text("utf-8"))
-    earlier, record = reusable(intact), []
+    earlier, record = reuse.reusable(intact), []
     for ranking in counted(rankings, "Drawing the leaderboard", "table"):
-        key, before = page_key(ranking, tabs), len(written)
+        key, before = reuse.page_key(ranking, tabs), len(written)
         if key in earlier:
             written.update(earlier[key])
         else:
             render(table_path(ranking), "table", {"ranking": ranking})
         record.append(" ".join([key, *islice(written, before, None)]))
-    save(RECORD, "\n".join(record))
+    save(reuse.RECORD, "\n".join(record))
     for page in pages:
         render(*page)
     return written
@@ -255,33 +250,3 @@ def _table_column(label: str, ranking: Ranking, note: str = "") -> Column:
     counts = {"tested": ranking.n, "left out": ranking.first.left_out, "failed": ranking.failures}
     note += "\n".join(f"{count:,} {name}" for name, count in counts.items() if count or name == "tested")
     return Column(label, ranking.title, href=table_path(ranking), note=note)
-
-
-def page_key(ranking: Ranking, tabs: Collection[str]) -> str:
-    """Of all that the table's page is made from, so that a later build can keep it. `tabs` are the other pages."""
-    rows = [(row.name, row.rank, row.gap, row.metric_errors) for row in ranking.rows]
-    metrics = [(each.name, each.column, metric_column(each)) for each in ranking.metrics.values()]
-    key = hashlib.sha256(repr((_code(), sorted(tabs), ranking.title, rows, metrics)).encode())
-    for result in (*(row.result for row in ranking.rows), *ranking.set_aside):
-        key.update(repr(result.model_dump(exclude={"questions"})).encode())
-        texts = (result.questions.id, result.questions.group, result.questions.field or ())
-        key.update("\0".join(chain(*texts)).encode(errors="surrogatepass"))
-        key.update(result.questions.model_dump_json(exclude={"id", "group", "field"}).encode())
-    return key.hexdigest()
-
-
-def reusable(intact: Mapping[str, Path]) -> dict[str, dict[str, Path]]:
-    """By key, the files of each table that has them all among those that are still as a build left them."""
-    lines = intact[RECORD].read_text("utf-8").splitlines() if RECORD in intact else []
-    return {
-        key: {name: intact[name] for name in names}
-        for key, *names in map(str.split, lines)
-        if all(name in intact for name in names)
-    }
-
-
-@cache
-def _code() -> str:
-    package = Path(__file__).parents[2]
-    paths = sorted(path for part in ("core", "metrics", "report") for path in (package / part).rglob("*"))
-    return digest([path.read_text("utf-8") for path in paths if path.suffix in (".py", ".html")])
