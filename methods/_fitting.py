@@ -140,6 +140,10 @@ def sigmoid(logits: Scores) -> Scores:
     return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 
+def blend(start: Scores, end: Scores, share: Scores) -> Scores:
+    return start + share * (end - start)
+
+
 class GridPoint(Settings):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0.01

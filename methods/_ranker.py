@@ -96,6 +96,7 @@ class _Problem:
         return greatest + np.log(totals), shares / totals.repeat(self.sizes)
 
 
+@lru_cache(maxsize=KEPT_PAGES)
 def cues(layout: PageLayout, question: str) -> Scores:
     """[spans, CUES]: how much of the question is in the span, in the tokens before it, and above and below it."""
     words = {match_key(question[start:end]) for start, end in token_places(question)}

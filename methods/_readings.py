@@ -49,8 +49,9 @@ class Reading:
 
     @property
     def box(self) -> Box | None:
-        found = self.match is not None and (self.likeness[self.match] >= FOUND or self.same_digits[self.match])
-        return self.layout.box(self.match) if found and self.match is not None else None
+        if self.match is None or not (self.likeness[self.match] >= FOUND or self.same_digits[self.match]):
+            return None
+        return self.layout.box(self.match)
 
     @property
     def printed(self) -> float:

@@ -17,6 +17,7 @@ from harness.core.needs import Need
 from harness.methods._fitting import (
     THRESHOLD,
     Standardiser,
+    blend,
     chunks,
     fit_logistic,
     logits,
@@ -173,7 +174,7 @@ def _confidence(signals: ModelSignals, learned: Mapping[str, Any]) -> Scores:
     if not signals.probes.size:
         return sigmoid(joined)
     fallback = logits(training_free(signals.tokens), learned["training_free"])
-    return sigmoid((1 - signals.unfamiliar) * joined + signals.unfamiliar * fallback)
+    return sigmoid(blend(joined, fallback, signals.unfamiliar))
 
 
 def _probed(signals: Signals) -> list[str]:

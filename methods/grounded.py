@@ -17,7 +17,7 @@ from harness.core.needs import Need, Supervised, TrainSplit
 from harness.core.ocr import Ocr, PageText
 from harness.core.synthetic import SyntheticQuestion
 from harness.core.text import normalize
-from harness.methods._fitting import THRESHOLD, fit_logistic, logits, require_fitted, sigmoid, validation_score
+from harness.methods._fitting import THRESHOLD, blend, fit_logistic, logits, require_fitted, sigmoid, validation_score
 from harness.methods._spans import PageLayout, layout_of
 from harness.methods.fused import Fused, ModelSignals, inner_folds, training_free
 
@@ -169,7 +169,7 @@ class OcrOnly(SpanMethod):
     def fit(self, train: Labelled, validation: Labelled) -> None:
         require_trainable(self, train, validation)
         readings = self._fit_rankers(train)
-        trials = [_regress(self._features(readings), train.labels, penalty) for penalty in self.penalties]
+        trials = _regress_path(self._features(readings), train.labels, self.penalties)
         held_out = self._features(self._read(validation.answers))
         scores = [validation_score(sigmoid(logits(held_out, each)), validation.labels) for each in trials]
         best = min(range(len(trials)), key=lambda trial: scores[trial].loss)
@@ -236,9 +236,9 @@ class Grounded(SpanMethod, Fused):
     def _trust(self, signals: ModelSignals, readings: "Sequence[Reading]") -> Scores:
         """The logit that the model's answer is right."""
         found = {name: logits(each, self.learned[name]) for name, each in self._joins(signals, readings).items()}
-        placed = _between(found["with_probes"], found["with_place"], signals.unfamiliar)
+        placed = blend(found["with_probes"], found["with_place"], signals.unfamiliar)
         least = [self.learned["general_share"] * (each.field == OTHER) for each in readings]
-        return _between(placed, found["general"], np.maximum(self._unknown(signals, readings), least))
+        return blend(placed, found["general"], np.maximum(self._unknown(signals, readings), least))
 
     def _unknown(self, signals: ModelSignals, readings: "Sequence[Reading]") -> Scores:
         """From 0 to 1: how little its ranker knows of where each question's answer stands."""
@@ -247,13 +247,13 @@ class Grounded(SpanMethod, Fused):
         return np.where(taught[fields], (fields == OTHER) * signals.unfamiliar, 1.0)
 
 
-def _between(start: Scores, end: Scores, share: Scores) -> Scores:
-    return start + share * (end - start)
-
-
 def _question_key(question: str) -> str:
     return digest(normalize(question))[:12]
 
 
-def _regress(features: Scores, labels: Scores, penalty: float = JOIN_PENALTY) -> Scores:
-    return fit_logistic(features, labels, [penalty], tol=1e-5, max_iter=1000)[0]
+def _regress(features: Scores, labels: Scores) -> Scores:
+    return _regress_path(features, labels, [JOIN_PENALTY])[0]
+
+
+def _regress_path(features: Scores, labels: Scores, penalties: Sequence[float]) -> list[Scores]:
+    return fit_logistic(features, labels, penalties, tol=1e-5, max_iter=1000)

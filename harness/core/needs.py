@@ -108,6 +108,11 @@ class Need(Generic[Value_co]):
         """Whether a model must read another image for it, or another model this one. `--methods fast` never does."""
         return any(part.reads_again for part in self.parts)
 
+    @property
+    def serves_video(self) -> bool:
+        """Whether it `reads_video`, and so does all that it is made from."""
+        return self.reads_video and all(part.serves_video for part in self.parts)
+
     def tool_version(self) -> str | None:
         """Of any library or weights that make the value. With another version, it is made again."""
         return None
@@ -400,11 +405,6 @@ def _check_parts(need: Need[Any], *users: Need[Any]) -> None:
             raise HarnessError(f"{need.kind} cannot be made from {part.kind}, which only some splits hold")
         if need.per_image and not part.per_image:
             raise HarnessError(f"{need.kind} is per_image, but is made from {part.kind}, which is about a question")
-
-
-def reads_video(need: Need[Any]) -> bool:
-    """With all that it is made from."""
-    return need.reads_video and all(map(reads_video, need.parts))
 
 
 def replies_in(value: Any) -> Sequence[Reply]:

@@ -189,8 +189,8 @@ def exporting(context: RunContext, path: Path) -> Iterator[RunContext]:
         for key in sorted(used):
             archive.writestr(EVIDENCE + key, store.read_bytes(key))
     log.warning(
-        "Wrote %s. It holds the text of the questions, gold answers, pages (by OCR) and the model's answers, though no "
-        "images: share it only where the data's licence allows",
+        "Wrote %s. It holds no images, but it holds the questions, gold answers, the model's answers and the pages' "
+        "text, from the dataset or from OCR: share it only where the data's licence allows",
         path,
     )
 

@@ -12,7 +12,7 @@ from harness.core.errors import CannotFitError
 from harness.core.evidence import AttentionMap
 from harness.core.example import Example, Failure, Prompt, Split
 from harness.core.method import Answers, Method, Scores
-from harness.core.needs import GREEDY, Need, Supervised, reads_video, replies_in, with_answers, with_dependencies
+from harness.core.needs import GREEDY, Need, Supervised, replies_in, with_answers, with_dependencies
 from harness.core.perturbation import Perturbation
 from harness.core.progress import log
 from harness.data import TaskData
@@ -43,7 +43,7 @@ class TaskVariant:
         return {group for splits in self.splits for group, own in splits.items() if own == split}
 
     def serves(self, need: Need[Any]) -> bool:
-        return reads_video(need) or not self._has_video
+        return need.serves_video or not self._has_video
 
     @cached_property
     def _has_video(self) -> bool:

@@ -228,7 +228,7 @@ def bundled(project, two_tasks, cli):
         methods="cocoa,honestvqa,vlm_judge", limit=60, method_args="vlm_judge.max_steps=1", perturb="noise"
     )
     done = cli(*flags, "--tasks", *two_tasks["tasks"], "--cross", "--export", project.folder.parent / "bundle.zip")
-    assert "It holds the text of the questions" in done.err
+    assert "it holds the questions, gold answers" in done.err
     results = harness.load_results(project.folder / "runs")
     shutil.rmtree(project.folder)
     return project.folder.parent / "bundle.zip", results

@@ -13,7 +13,7 @@ from harness.core.method import Answers
 from harness.core.needs import GREEDY
 from harness.core.ocr import Ocr
 from harness.methods._spans import PageLayout, likeness, match_key
-from harness.methods.consistency import Closer, OcrAgreement, View, ViewConsistency
+from harness.methods.second_look import Closer, OcrAgreement, View, ViewConsistency
 from tests.clips import numbered, write_clip
 from tests.methods.pages import asked, line, page
 from tests.methods.synthetic import reply

@@ -73,9 +73,11 @@ def test_vllm_alone_runs_every_method_that_needs_no_internals(project, costs, cl
     done = cli(*project.flags(**COMMON, methods="all", model="vllm", model_args=arguments))
     assert done.status == 0, done.err
     found = results(project)
-    for name, method in harness.find_methods().items():
-        inside = name != "fused" and any(isinstance(need, Capture | Candidates | Tuned) for need in method().needs())
-        assert (f"Skipped {name} on signs: vLLM does not" in done.out) == inside
+    methods = {name: method() for name, method in harness.find_methods().items() if not method().unset()}
+    for name, method in methods.items():
+        needs = (method.reduced() or method).needs()
+        inside = any(isinstance(need, Capture | Candidates | Tuned) for need in needs)
+        assert (f"Skipped {name} on signs: --model vllm cannot give" in done.out) == inside
         assert (name in found) != inside
     assert found["self_consistency"].cost.timed == 6
     expected = labels_by_transformers(project)

@@ -127,10 +127,11 @@ class TreeRunner:
         return [float(part.sum()) for part in chosen.cpu().split([len(tokens) for _, tokens in replies])]
 
     def observe(self, replies: Sequence[tuple[Conversation[PrefixCache], Sequence[int], Recorder]]) -> None:
-        starts = [each.image.tree.walk(self._suffix(each)[:-1]) for each, _, _ in replies]
+        suffixes = [self._suffix(each) for each, _, _ in replies]
+        starts = [each.image.tree.walk(own[:-1]) for (each, _, _), own in zip(replies, suffixes, strict=True)]
         kept = {each.image.tree: len(each.image.tree.nodes) for each, _, _ in replies}
         for rows in _passes([(each.image.tree, 1 + len(tokens)) for each, tokens, _ in replies]):
-            spans = [self._span(starts[row], *replies[row]) for row in rows]
+            spans = [self._span(starts[row], suffixes[row], *replies[row]) for row in rows]
             self._forward((span.tree for span in spans), spans)
             for tree in dict.fromkeys(span.tree for span in spans):
                 tree.truncate(kept[tree])
@@ -185,9 +186,14 @@ class TreeRunner:
         return [*conversation.image.prefix.suffix(self.chat, conversation.turns), *conversation.reasoning]
 
     def _span(
-        self, start: Node, conversation: Conversation[PrefixCache], tokens: Sequence[int], recorder: Recorder
+        self,
+        start: Node,
+        suffix: list[int],
+        asked: Conversation[PrefixCache],
+        tokens: Sequence[int],
+        recorder: Recorder,
     ) -> CaptureSpan:
-        cached, suffix, nodes = conversation.image, self._suffix(conversation), [start]
+        cached, nodes = asked.image, [start]
         for token in (suffix[-1], *tokens):
             nodes.append(cached.tree.append(nodes[-1], token))
         return CaptureSpan(cached.tree, nodes[1:], pad(cached.prefix.is_image, (0, len(suffix))), recorder)
