@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from harness.data import find_tasks as find_tasks
     from harness.evaluate import run as run
     from harness.gate import Gate as Gate
+    from harness.gate import audit_gate as audit_gate
     from harness.gate import fit_gate as fit_gate
     from harness.models import Backend as Backend
     from harness.report import build_leaderboard as build_leaderboard
@@ -41,6 +42,7 @@ _HOMES = {
     "QuestionError": "harness.core.errors",
     "Reply": "harness.core.calls",
     "Variant": "harness.core.needs",
+    "audit_gate": "harness.gate",
     "check_method": "harness.testing",
     "fit_gate": "harness.gate",
     "build_leaderboard": "harness.report",

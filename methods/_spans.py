@@ -109,6 +109,10 @@ class PageLayout:
             return None
         return max(np.flatnonzero(alike == alike.max()).tolist(), key=self.score), float(alike.max())
 
+    def find(self, text: str) -> Box | None:
+        """Where the text is printed, if anything like it is."""
+        return self.box(nearest[0]) if (nearest := self.nearest(text)) and nearest[1] >= FOUND else None
+
     def lines_of(self, span: int) -> Sequence[TextLine]:
         return self.lines[self.tokens[self.first[span]].line : self.tokens[self.last[span]].line + 1]
 

@@ -70,6 +70,7 @@ class Fused(Method):
         return self.model_copy(update={"evidence": "logprobs"}) if self.evidence == "internals" else None
 
     def fit(self, train: Labelled, validation: Labelled) -> None:
+        require_trainable(self, train, validation)
         self.fit_signals(train, validation)
 
     def fit_signals(self, train: Labelled, validation: Labelled) -> ModelSignals:
@@ -77,7 +78,6 @@ class Fused(Method):
 
         Validation loss chooses the penalty, being steadier than accuracy.
         """
-        require_trainable(self, train, validation)
         scales = self._fit_scales(train.answers)
         signals = self._signals(train.answers, scales)
         shared = scales | _fit_back_off(signals, train.labels)

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat
 from harness.core.calls import Reply
 from harness.core.example import RIGHT, Box, Example
 from harness.core.hashing import digest
-from harness.core.method import Answers, Labelled, Method, Pick, Scores, require_trainable
+from harness.core.method import Answers, Labelled, Method, Pick, Scores, require_questions, require_trainable
 from harness.core.needs import Need, Supervised, TrainSplit
 from harness.core.ocr import Ocr, PageText
 from harness.core.synthetic import SyntheticQuestion
@@ -197,6 +197,9 @@ class Grounded(SpanMethod, Fused):
         return (*super().needs(), Ocr(), RightSpans())
 
     def fit(self, train: Labelled, validation: Labelled) -> None:
+        """The model may be always wrong, or always right: the page still teaches where the answer is."""
+        require_questions(self, train, "train")
+        require_questions(self, validation, "validation")
         signals, readings = self.fit_signals(train, validation), self._fit_rankers(train)
         self.learned["general_share"] = HALFWAY / (HALFWAY + sum(each.field == OTHER for each in readings))
         self.learned.update(

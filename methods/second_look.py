@@ -15,7 +15,7 @@ from harness.core.example import Box
 from harness.core.method import Answers, Method
 from harness.core.needs import GREEDY, Earlier, Need, Variant
 from harness.core.ocr import Ocr, PageText
-from harness.methods._spans import FOUND, layout_of, likeness
+from harness.methods._spans import layout_of, likeness
 
 MARGIN = 0.1
 """Around a span that a crop is widened to hold, as a share of its size."""
@@ -64,9 +64,8 @@ class Closer(Variant[Reply]):
     def _place(self, earlier: Earlier) -> Box:
         from scipy.ndimage import gaussian_filter
 
-        layout = layout_of(earlier[Ocr()])
-        if (nearest := layout.nearest(earlier[GREEDY].text)) and nearest[1] >= FOUND:
-            return layout.box(nearest[0])
+        if printed := layout_of(earlier[Ocr()]).find(earlier[GREEDY].text):
+            return printed
         if not self.attention:
             return Box(0.5, 0.5, 0.5, 0.5)
         looked = earlier[AttentionMap()]

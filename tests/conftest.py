@@ -31,7 +31,7 @@ def shared_data():
 def private_cache(tmp_path, monkeypatch):
     """No test reads or fills the user's own cache, or finds their keys."""
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
-    for key in ("GEMINI_API_KEY", "GOOGLE_API_KEY", "OPENAI_API_KEY"):
+    for key in ("GEMINI_API_KEY", "GOOGLE_API_KEY", "OPENAI_API_KEY", "HARNESS_GATE_TOKEN"):
         monkeypatch.delenv(key, raising=False)
 
 

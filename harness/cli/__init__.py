@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 from harness.core.errors import HarnessError, unknown_name
@@ -17,7 +18,7 @@ COMMANDS = {
     "grade": "Score predictions that were made elsewhere.",
     "metrics": "Compute the metrics for confidences that were made elsewhere.",
     "report": "Print tables from stored results.",
-    "gate": "Fit a gate with a certified error rate, or apply one to new documents.",
+    "gate": "Label documents, and fit, apply, review, audit or serve a gate with a certified error rate.",
     "check-method": "Hold a method to the contract.",
     "leaderboard": "Build the static leaderboard from stored results.",
     "synthesize": "Write questions from OCR annotations, and review them.",
@@ -54,7 +55,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 2 a mistake in the input, 3 done but some questions or methods failed, 4 no gate."""
+    """Exit status: 0 done, 2 a mistake in the input, 3 done but some questions or methods failed, 4 no promise."""
     _log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -87,7 +88,8 @@ def _dispatch(argv: list[str]) -> int:
     from harness.core.progress import heartbeat
 
     command = getattr(commands, name.replace("-", "_"))
-    with heartbeat(f"harness {name}"):
+    waits = name == "gate" and arguments[:1] in (["draft"], ["review"], ["serve"])
+    with nullcontext() if waits else heartbeat(f"harness {name}"):
         return int(command(Parser(prog=f"harness {name}", description=COMMANDS[name]), arguments))
 
 

@@ -8,11 +8,11 @@ import sys
 from argparse import SUPPRESS, ArgumentParser
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.cli import options
+from harness.cli.gate import gate as gate
 from harness.core.errors import HarnessError, unknown_name
 
 if TYPE_CHECKING:
@@ -199,77 +199,6 @@ def synthesize(parser: ArgumentParser, argv: list[str]) -> int:
     log.info("To review them, open %s", done.page_path)
     print(done.questions_path)
     return 3 if done.failed else 0
-
-
-def gate(parser: ArgumentParser, argv: list[str]) -> int:
-    steps = parser.add_subparsers(dest="step", required=True)
-    fit = steps.add_parser("fit", help="Fit a method, and certify its threshold.", argument_default=SUPPRESS)
-    options.add_data_arguments(fit)
-    options.add_model_arguments(fit)
-    options.add_method_args(fit)
-    add = fit.add_argument
-    add("--max_error", type=options.rate, required=True, metavar="RATE", help="among accepted answers, as 0.05 or 5%%")
-    add("--method", metavar="NAME", help="default: fused")
-    add("--per_field", action="store_true", help="give each field its own threshold and its own guarantee")
-    add("--blanks", choices=("absent", "unlabelled"), help="what an empty cell means (default: absent from the image)")
-    about = "of the documents, from 0.4 (the default) to 0.8"
-    add("--calibration_share", type=options.rate, metavar="SHARE", help=about)
-    add("--output_path", "-o", type=Path, metavar="DIR", help="where the gate goes (default: gate)")
-
-    apply = steps.add_parser("apply", help="Answer on new documents, and accept or send for review.")
-    add = apply.add_argument
-    add("gate", type=Path, help="the gate's folder")
-    add("paths", nargs="+", metavar="PATH", help="images, folders, PDFs, or tables with an image column")
-    add("--question", action="append", default=[], help="a field or question; repeatable (default: all)")
-    add("--format", choices=("jsonl", "csv"), help="default: csv for a .csv file, else jsonl")
-    add("--output_path", "-o", type=Path, metavar="FILE", help="write here, and resume what it holds")
-    add("--separate_pages", action="store_true", help="each page of a file is a document of its own")
-    options.add_include_path(apply)
-    options.add_model_arguments(apply, one_process=True)
-    flags = vars(parser.parse_args(argv))
-    return _gate_fit(flags) if flags.pop("step") == "fit" else _gate_apply(flags)
-
-
-def _gate_fit(flags: dict[str, Any]) -> int:
-    from harness.gate import NotCertifiedError, fit_gate
-
-    try:
-        certificate = fit_gate(**flags)
-    except NotCertifiedError as error:
-        print(f"No gate was written: {error}.")
-        return 4
-    print(certificate.describe())
-    return 3 if certificate.failures else 0
-
-
-def _gate_apply(flags: dict[str, Any]) -> int:
-    from harness.core.progress import log, progress_bar
-    from harness.gate import Gate, output
-
-    own = ("gate", "paths", "question", "format", "output_path", "separate_pages")
-    folder, paths, questions, format, path, separate_pages = (flags.pop(name) for name in own)
-    format = format or ("csv" if path and path.suffix.lower() == ".csv" else "jsonl")
-    counts: Counter[str] = Counter()
-    with closing(Gate.load(folder, **flags)) as gate:
-        file = path and output.DecisionFile(path.expanduser(), format, gate.identity(separate_pages=separate_pages))
-        decisions = gate.apply(paths, questions, separate_pages=separate_pages, skip=file.has if file else None)
-        with (
-            file.open() if file else output.standard_output(format) as stream,
-            progress_bar("Answering", None, "answer") as bar,
-        ):
-            for decision in (output.as_written(each, format) for each in decisions):
-                stream.write(output.encode(decision, format))
-                stream.flush()
-                counts["accepted" if decision.accepted else "failed" if decision.answer is None else "review"] += 1
-                bar.update()
-    log.info(
-        "%d accepted, %d for review, and %d for review unanswered%s",
-        *map(counts.__getitem__, ("accepted", "review", "failed")),
-        f"; {file.skipped:,} more were in {path} already" if file and file.skipped else "",
-    )
-    if finding := gate.drift.finding():
-        log.warning("%s", finding)
-    return 3 if counts["failed"] else 0
 
 
 def _tasks(folders: list[Path]) -> list[Entry]:

@@ -29,13 +29,13 @@ def add_data_arguments(parser: ArgumentParser) -> None:
     add("--tasks", "-t", type=_task_list, nargs="+", action=_JoinLists, metavar="TASK", help=about)
     add_include_path(group)
     about = "a local copy of the data, in the dataset's own layout; repeat it for several tasks"
-    add("--data_dir", type=_data_folders, action=_JoinSettings, metavar="[TASK=]DIR", help=about)
+    add("--data_dir", type=_data_folders, action=JoinSettings, metavar="[TASK=]DIR", help=about)
     add("--data_name", metavar="NAME", help="what results call that copy (default: its folder's name)")
     add("--limit", "-L", type=int, metavar="N", help="at most N questions per task, in whole groups")
     add("--seed", type=int, help="decides the splits, what a limit keeps, and sampling (default: 0)")
     add("--group_by", metavar="COLUMN", help="keep questions that share this column's value in one split")
     about = "override max_new_tokens or until"
-    add("--gen_kwargs", type=_generation_values, action=_JoinSettings, metavar="KEY=VALUE,...", help=about)
+    add("--gen_kwargs", type=_generation_values, action=JoinSettings, metavar="KEY=VALUE,...", help=about)
     add("--scorer", metavar="NAME", help="exact, anls, field, judge, …, in place of the task's own")
     add_date_order(group)
     add("--questions", type=Path, metavar="FILE", help="a question file from `harness synthesize`, for hiertext")
@@ -53,7 +53,7 @@ def add_model_arguments(parser: ArgumentParser, *, one_process: bool = False) ->
     add = parser.add_argument_group("model", argument_default=SUPPRESS).add_argument
     add("--model", "-M", help="hf (the default), vllm, openai, donut, udop, layoutlmv3, or a checkpoint")
     about = "pretrained, revision, dtype, longest_edge, …"
-    add("--model_args", "-a", type=key_values, action=_JoinSettings, metavar="K=V,…", help=about)
+    add("--model_args", "-a", type=key_values, action=JoinSettings, metavar="K=V,…", help=about)
     add("--device", help="cpu, cuda, cuda:1, … (default: a GPU if there is one)")
     add("--batch_size", "-b", metavar="N|auto", help="images decoded together; auto halves it when memory runs out")
     if one_process:
@@ -105,6 +105,14 @@ def key_values(text: str) -> dict[str, str]:
 
 def rate(text: str) -> float:
     return float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)
+
+
+def rates(text: str) -> dict[str, float]:
+    """`10%,total=2%` by field, with `*` for the rate that names none."""
+    pairs = [part.rpartition("=") for part in text.split(",") if part.strip()]
+    if len(found := {name.strip() or "*": rate(value.strip()) for name, _, value in pairs}) != len(pairs) or not pairs:
+        raise ArgumentTypeError(f"expected a rate such as 0.05 or 5%, and at most one for each field, not {text!r}")
+    return found
 
 
 def _comma_list(text: str) -> list[str]:
@@ -176,7 +184,7 @@ class _JoinLists(Action):
         setattr(namespace, self.dest, list(dict.fromkeys(items)))
 
 
-class _JoinSettings(Action):
+class JoinSettings(Action):
     """With `type=key_values`: a repeated flag adds to the earlier ones."""
 
     def __call__(self, parser: Any, namespace: Namespace, values: Any, flag: Any = None) -> None:

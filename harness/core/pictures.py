@@ -4,6 +4,7 @@ import io
 import math
 import os
 import struct
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,6 +26,8 @@ _DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 _USUAL_WHITES = (1, 255, 2**12 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
 _REDUCED_OR_MASK = 0b101
 _PDF, _PDF_HEADER_WITHIN = b"%PDF-", 1024
+_PDFIUM = threading.Lock()
+"""It serves one thread at a time."""
 _MAX_STRETCH = 8
 """No scanner's two resolutions differ by more. A larger ratio is a header with one of them left out."""
 _UNSEEN_LEVELS = 3
@@ -342,7 +345,7 @@ def _draw_pdf(source: BinaryIO | bytes, index: int, scale: float) -> Image.Image
     import pypdfium2
 
     try:
-        with pypdfium2.PdfDocument(source) as pdf:
+        with _PDFIUM, pypdfium2.PdfDocument(source) as pdf:
             pdf.init_forms()  # or filled-in fields would be blank
             _check_size(*(side * scale for side in pdf.get_page_size(index)))
             page: Image.Image = pdf[index].render(scale=scale).to_pil().convert("RGB")

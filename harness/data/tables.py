@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from harness.core.errors import HarnessError, blaming, unknown_name
 from harness.core.hashing import digest
@@ -19,13 +19,15 @@ from harness.data.task import Definition, Task
 if TYPE_CHECKING:
     from datasets import Dataset
 
+INSTRUCTION = "\nAnswer with only the text as it is printed."
+DECODING: dict[str, Any] = {"max_new_tokens": 96}
 _KEYS = {
     "doc_to_id": "id",
     "doc_to_visual": "image",
     "doc_to_text": "question",
     "doc_to_target": "answers",
-    "post_prompt": "\nAnswer with only the text as it is printed.",
-    "generation_kwargs": {"max_new_tokens": 96},
+    "post_prompt": INSTRUCTION,
+    "generation_kwargs": DECODING,
     "scorer": "field",
     "metadata": {"version": 1},
 }
@@ -89,6 +91,11 @@ def read_questions(path: Path, group_by: str | None = None) -> TableQuestions:
     return TableQuestions(_without_repeats(layout, path), layout.group, by_field=not layout.question)
 
 
+def is_field(column: str) -> bool:
+    """Whether a table with one column per field would ask for it."""
+    return not _NOT_A_FIELD.fullmatch(column) and column.removesuffix("s") not in ("question", "answer")
+
+
 def question_about(field: str) -> str:
     """A heading that is a question already is asked as it stands."""
     words = " ".join(field.replace("_", " ").replace("#", " number").split()).rstrip(":* ")
@@ -124,7 +131,7 @@ class _Layout:
                 f"there is a column {question or answer!r} but no column {missing!r}; "
                 "a table has both, or else one column per field"
             )
-        if not (fields := [name for name in columns if not _NOT_A_FIELD.fullmatch(name)]):
+        if not (fields := [*filter(is_field, columns)]):
             raise HarnessError("there is nothing to ask; add the columns question and answer, or a column per field")
         return cls(sheet, folder, None, fields, group)
 

@@ -1,9 +1,8 @@
-"""The documents that paths stand for: images, the files in folders, the pages of PDFs, and the rows of tables."""
+"""The documents that paths stand for: images, the files in folders, PDFs, and the rows of tables."""
 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,19 +13,34 @@ from harness.core.media import InMemory, Media, Source, headers_of
 from harness.core.pictures import BadMediaError, encode_as_shown
 from harness.data.sheets import IMAGE, READERS, read_sheet
 from harness.data.tables import image_path
+from harness.gate.pages import pages_in
+
+PAGE_MARK = "#page="
 
 
 class Document(NamedTuple):
-    name: str
+    file: str
     media: Media | str
     """Or why it cannot be read."""
-    page: int | None = None
+    pages: int = 1
+    numbered: bool = False
+    """Whether its pages go by number, as a PDF's only one does too."""
     question: str | None = None
     """A table's own for this row, in place of the gate's."""
-    pages: int = 1
-    """How many pages its file has."""
     field: str | None = None
     """The table's, for its own question."""
+
+    @property
+    def name(self) -> str:
+        """It tells apart the pages of one file, where each is a document."""
+        is_part = isinstance(self.media, Media) and self.media.page
+        return f"{self.file}{PAGE_MARK}{self.media.page}" if is_part else self.file  # type: ignore[union-attr]
+
+    def separated(self) -> "list[Document]":
+        """Each page as a document of its own."""
+        if isinstance(self.media, str):
+            return [self]
+        return [self._replace(media=page, pages=1) for page in pages_in(self.media, self.pages)]
 
 
 def find_documents(paths: Iterable[Path | str]) -> Iterator[Document]:
@@ -37,19 +51,17 @@ def find_documents(paths: Iterable[Path | str]) -> Iterator[Document]:
         elif path.suffix.lower() in READERS:
             yield from _in_table(path)
         else:
-            yield from _in_file(path)
+            yield _in_file(path)
 
 
-def document_of(image: Image.Image | bytes | Path | str) -> Document:
+def document_of(image: Image.Image | bytes | Path | str, name: str = "image") -> Document:
+    """`name` is for one that has no file."""
     if isinstance(image, Image.Image):
         try:
             image = encode_as_shown(image)
         except BadMediaError as error:
-            return Document("image", f"image: {error}")
-    first, *others = _pages("image", InMemory(image)) if isinstance(image, bytes) else _in_file(_typed_path(image))
-    if others:
-        raise HarnessError(f"{first.name} has several pages; use `apply`, which takes each in turn")
-    return first
+            return Document(name, f"{name}: {error}")
+    return _document(name, InMemory(image)) if isinstance(image, bytes) else _in_file(_typed_path(image))
 
 
 def _typed_path(path: Path | str) -> Path:
@@ -68,7 +80,7 @@ def _in_folder(folder: Path) -> Iterator[Document]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             if path.suffix.lower() not in READERS:
-                yield from _in_file(path)
+                yield _in_file(path)
     yield from (Document(error.filename, f"{error.filename}: {error.strerror}") for error in unlisted)
 
 
@@ -89,23 +101,20 @@ def _in_table(path: Path) -> Iterator[Document]:
             place = f"{path}, {row.place}"  # as its name too, or a file of decisions would keep one such row alone
             yield Document(place, f"{place}: {error}")
         else:
-            yield from (document._replace(question=question, field=field) for document in _in_file(path.parent / image))
+            yield _in_file(path.parent / image)._replace(question=question, field=field)
 
 
-def _in_file(path: Path) -> list[Document]:
+def _in_file(path: Path) -> Document:
     """Opening a pipe or a device could block for ever. Any other fault is named when the file is read."""
     with suppress(OSError):
         if path.exists() and not path.is_file():
-            return [Document(str(path), f"{path}: not a file")]
-    return _pages(str(path), path)
+            return Document(str(path), f"{path}: not a file")
+    return _document(str(path), path)
 
 
-def _pages(name: str, source: Source) -> list[Document]:
-    """The only page of a file is the same `Media` as in a table. A PDF's is numbered all the same."""
+def _document(name: str, source: Source) -> Document:
     try:
         headers = headers_of(media := Media.of(name, source))
     except QuestionError as error:
-        return [Document(name, str(error))]
-    if (pages := len(headers.frames)) == 1:
-        return [Document(name, media, 1 if headers.units else None)]
-    return [Document(name, replace(media, page=page), page, pages=pages) for page in range(1, pages + 1)]
+        return Document(name, str(error))
+    return Document(name, media, len(headers.frames), len(headers.frames) > 1 or bool(headers.units))

@@ -3,11 +3,10 @@
 import csv
 import io
 import json
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -16,13 +15,9 @@ from filelock import FileLock, Timeout
 from harness.core.errors import HarnessError
 from harness.core.files import atomic_writer, check_writable
 from harness.core.progress import log
-from harness.gate.apply import Decision
+from harness.gate.decisions import COLUMNS, Decision, as_cell
 
-COLUMNS = [field.name for field in fields(Decision)]
 FORMULA = "a spreadsheet would run the answer as a formula, so an apostrophe was put before it"
-_CURRENCY = r"(?:[^\W\d_]{1,3}\b\.?|[^\W\d_]{1,3}(?=\d+[.,]))?"
-_SIGNED_NUMBER = re.compile(rf"\s*[-+]\s*(?![^\W\d]\w*\s*\(){_CURRENCY}[\d\s.,'’/()%$¢-¥₠-⃀-]*{_CURRENCY}")
-"""As an amount or a telephone number. It can call no function."""
 
 
 def header(format: str) -> bytes:
@@ -31,8 +26,9 @@ def header(format: str) -> bytes:
 
 def as_written(decision: Decision, format: str) -> Decision:
     """An answer that CSV cannot hold unchanged goes to review."""
-    if format == "csv" and decision.accepted and _cell(decision.answer) != decision.answer:
-        return replace(decision, accepted=False, cause=FORMULA)
+    texts = decision.answer, decision.value
+    if format == "csv" and decision.accepted and any(as_cell(text) != (text or "") for text in texts):
+        return replace(decision, accepted=False, audit=False, cause=FORMULA)
     return decision
 
 
@@ -40,7 +36,7 @@ def encode(decision: Decision, format: str) -> bytes:
     """One row, in UTF-8 whatever the terminal."""
     if format != "csv":
         return json.dumps(asdict(decision)).encode() + b"\n"
-    csv.writer(line := io.StringIO()).writerow(map(_cell, asdict(decision).values()))
+    csv.writer(line := io.StringIO()).writerow(map(as_cell, asdict(decision).values()))
     return line.getvalue().removesuffix("\r\n").encode(errors="backslashreplace") + b"\n"
 
 
@@ -55,17 +51,10 @@ def standard_output(format: str) -> Iterator[BinaryIO]:
         raise
 
 
-def _cell(value: object) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else json.dumps(value)
-    is_formula = value.lstrip().startswith(("=", "+", "-", "@")) and not _SIGNED_NUMBER.fullmatch(value)
-    return "'" + value if is_formula else value
-
-
 class _StoredRow(NamedTuple):
     file: str
     asked: tuple[str, ...]
-    """The page, field and question."""
+    """The document, field and question."""
     sha256: str
     answered: bool
     gate: str
@@ -77,7 +66,7 @@ class _StoredRow(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any], content: bytes) -> "_StoredRow":
-        asked = tuple(str(row[name]) for name in ("page", "field", "question"))
+        asked = tuple(str(row[name]) for name in ("document", "field", "question"))
         answered = row["answer"] not in (None, "") or row["confidence"] not in (None, "")
         return cls(row["file"], asked, row["sha256"] or "", answered, row["gate"], content)
 

@@ -1,24 +1,17 @@
-"""What a gate asks, and which replies it may accept. Calibration and use both go by this."""
+"""What a gate asks."""
 
-import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from harness.core.calls import Reply
 from harness.core.example import Decoding, Example
 from harness.core.media import Media
 from harness.core.schema import Settings
-from harness.core.text import is_refusal, normalize
+from harness.gate.values import TEXT
 
-RULE_VERSION = 3
-"""Raise it when `review_cause`, or what counts as a blank page or a refusal, changes."""
 OTHER = "other questions"
 """The field of the questions that have none, and are worded for their own document."""
 _FEWEST_TO_SHARE = 5
-_PLACEHOLDER = re.compile(r"\W*(?:n/a|none|null|nil|nan|blank|empty|missing|not (?:applicable|available)|sorry)\W*")
-"""What models write for a field that is not there. A page seldom prints it, and then a person checks that."""
 
 
 class Question(Settings):
@@ -31,23 +24,12 @@ class Question(Settings):
     structured: bool
     everywhere: bool = True
     """Whether it was certified as asked of every document, be the answer there or not."""
+    type: str = TEXT
 
     def example(self, media: Media, text: str) -> Example:
         """As it is asked of a new document, with no gold answer."""
         asked = Example("", "", media, text + self.instruction, (), self.decoding)
         return replace(asked, structured=self.structured, instruction=self.instruction)
-
-
-def review_cause(reply: Reply, *, blank_page: bool) -> str | None:
-    """Why an answer is never accepted, however sure the method is. A file that cannot be read has no reply at all."""
-    if blank_page:
-        return "the page is blank"
-    if reply.truncated:
-        return "the reply was cut off at max_new_tokens"
-    answer = normalize(reply.answer).replace("\N{REPLACEMENT CHARACTER}", "")
-    if not any(unicodedata.category(character)[0] in "LNS" for character in answer):
-        return "the reply is empty"
-    return "the model declined to answer" if is_refusal(reply.answer) or _PLACEHOLDER.fullmatch(answer) else None
 
 
 def questions_of(examples: Sequence[Example], *, by_field: bool, gaps_allowed: bool) -> list[Question]:

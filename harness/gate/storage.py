@@ -23,23 +23,28 @@ from harness.core.hashing import code_hash, digest
 from harness.core.media import LOADER_VERSION, InMemory, Media
 from harness.core.method import Method
 from harness.core.needs import GREEDY, with_dependencies
+from harness.core.ocr import Ocr
+from harness.core.progress import log
 from harness.core.registry import find_methods
 from harness.core.schema import Settings
 from harness.data import find_tasks
 from harness.data.sheets import READERS
 from harness.evaluate.config import with_paths
-from harness.evidence import Backends, Collector, MemoryStore
+from harness.evidence import Backends, Collector, MemoryStore, Store
 from harness.evidence.keys import SMALL_IMAGES
+from harness.gate.answers import RULE_VERSION
 from harness.gate.certificate import Certificate
-from harness.gate.questions import RULE_VERSION, Question
+from harness.gate.familiarity import Familiarity
+from harness.gate.questions import Question
 from harness.models import Backend, ModelConfig, find_backend
+from harness.models.checkpoint import Checkpoint
 from harness.models.documents import DocumentBackend
 from harness.models.registry import check_foreign_flags, find_backends
 from harness.report.commands import as_flags
 from harness.scoring import extraction
 from harness.scoring.scorers import Scorer, find_scorers
 
-GATE_FORMAT = 2
+GATE_FORMAT = 3
 GATE_FILE = "gate.json"
 METHOD_FILES = ("method.json", "method.safetensors")
 _EDITED = f"{GATE_FILE} was edited"
@@ -70,10 +75,41 @@ class GateRecord(Settings):
     """The flags of `fit`, less the model's. A path that starts with `./` is relative to the gate."""
     reference: dict[str, list[float]]
     """Quantiles of the calibration confidences, by field."""
+    familiarity: Familiarity | None = None
     versions: dict[str, str]
     method_digest: str = Field("0" * 16, pattern=r"^[0-9a-f]{16}$")
     seal: str = ""
     """A digest of all the rest, which shows an edit. It is no signature."""
+
+    def identity(self, *, void: bool = False, separate_pages: bool = False) -> str:
+        """What its decisions have as their `gate`. No spreadsheet takes it for a number."""
+        return "g" + digest(self.model_dump(mode="json"), void, separate_pages)[:11]
+
+
+def gate_model(backends: Backends, gate: Path) -> GateModel:
+    backend = backends.main
+
+    def folder(part: object) -> str | None:
+        return relative_to_gate(part.location, gate) if isinstance(part, Checkpoint) and part.local else None
+
+    return GateModel(
+        name=backend.name,
+        settings=backend.identity(),
+        flags=backend.flags(),
+        folder=folder(getattr(backend, "checkpoint", None)),
+        peft_folder=folder(getattr(backend, "peft", None)),
+        others=backends.settled,
+    )
+
+
+def sampler_for(model: object) -> str | None:
+    """A gate's model draws its own samples, in one process."""
+    return None if model in ("vllm", "openai") else "hf"
+
+
+def evidence_store(cache_dir: Path, inputs: Mapping[str, Any]) -> Store:
+    """A key does not cover the libraries that make the model's input, so each `input_basis` has a store of its own."""
+    return Store(cache_dir / "gates" / digest(inputs)[:16])
 
 
 def code_basis(method: type[Method], scorer: Scorer | None) -> dict[str, Any]:
@@ -81,6 +117,7 @@ def code_basis(method: type[Method], scorer: Scorer | None) -> dict[str, Any]:
     return {
         "answer extraction": extraction.VERSION,
         "the rule on what may be accepted": RULE_VERSION,
+        "the OCR engine": Ocr().tool_version(),
         "the method's code": [method.version, code_hash(method)],
         **({"the scorer": [scorer.version, code_hash(scorer.rule)]} if scorer else {}),
     }
@@ -143,7 +180,7 @@ def open_gate(
     folder: Path, include_path: Sequence[Path], given: Mapping[str, Any]
 ) -> tuple[GateRecord, Method | None, Backends, str | None]:
     """The arguments of `Gate`. `given` may say where the model now is, and how to run it."""
-    record, causes = _read(folder)
+    record, causes = read_record(folder)
     if record.method not in (known := find_methods(include_path)):
         raise HarnessError(f"{unknown_name('method', record.method, known)}; install it, or give --include_path")
     choice = _model_choice(record.model, given, folder, include_path)
@@ -170,16 +207,16 @@ def open_gate(
     return record, method, backends, void if causes else None
 
 
-def _read(folder: Path) -> tuple[GateRecord, list[str]]:
+def read_record(folder: Path) -> tuple[GateRecord, list[str]]:
     """The record in today's format, and what voids it as a file."""
     try:
         fields = json.loads(read_text(folder / GATE_FILE))
         if fields["format"] > GATE_FORMAT:
             raise HarnessError(f"{folder} has gate format {fields['format']}; upgrade harness to open it")
         causes = [] if fields.get("seal") == _seal(fields) else [_EDITED]
-        if "recipe" in fields:
-            fields = _from_format_1(fields, folder)
-            causes = ["it is from an earlier harness, which extracted and accepted answers by other rules"]
+        if "claims" not in fields["certificate"]:
+            fields = _from_format_2(_from_format_1(fields, folder) if "recipe" in fields else fields)
+            causes = ["it is from an earlier harness, which accepted answers by other rules"]
         record = GateRecord.parse(fields, f"{folder / GATE_FILE} is damaged")
         found = _files_digest(_method_folder(folder, record))
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
@@ -189,9 +226,18 @@ def _read(folder: Path) -> tuple[GateRecord, list[str]]:
     return record, causes
 
 
+def _from_format_2(fields: dict[str, Any]) -> dict[str, Any]:
+    """It had one target, and its default method went unrecorded."""
+    old = fields["certificate"]
+    certified = [field for field, least in old["thresholds"].items() if least is not None]
+    parts = [[field] for field in certified] if old["per_field"] else [certified]
+    claims = [{"fields": part, "max_error": old["max_error"]} for part in parts]
+    return fields | {"certificate": old | {"claims": claims}, "fit": fields["fit"] | {"method": fields["method"]}}
+
+
 def _from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     """It kept the wordings of single documents, which become kinds, and of the flags only what they left behind."""
-    certificate, questions = Certificate.model_validate(fields["certificate"]), {}
+    certificate, questions = Certificate.model_validate(fields["certificate"] | {"claims": []}), {}
     wordings = Counter(question["field"] for question in fields["questions"])
     for question in fields["questions"]:
         answers = certificate.fields[question["field"]].answers
@@ -246,9 +292,11 @@ def _model_choice(
 def _changed_settings(model: GateModel, backend: Backend, *, refuse: bool) -> list[str]:
     """Those that an upgrade brings. Another model, or one that is set otherwise, is a mistake to refuse."""
     found, stored = backend.identity(), model.settings
-    changed = sorted(
-        key for key in found.keys() | stored.keys() if key != "video" and found.get(key) != stored.get(key)
-    )
+    changed = sorted(key for key in found.keys() | stored.keys() if found.get(key) != stored.get(key))
+    if "server" in changed and backend.kind == stored.get("backend") == "openai":
+        log.info("The gate was certified at another address; this one must serve the same %s", model.name)
+        changed.remove("server")
+    changed = [key for key in changed if key != "video"]
     for key in changed:
         if refuse and key not in ("tesseract", "code") and (key in _CHOSEN or (key in found and key in stored)):
             raise HarnessError(

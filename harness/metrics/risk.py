@@ -6,18 +6,19 @@ reaches 1 / delta with probability at most `delta`. Thresholds are tested in a f
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from harness.metrics.outcomes import Floats
 
-THRESHOLDS = 50
+THRESHOLDS = 100
 MAX_BET = 0.99
-_BETS = np.linspace(0.05, 1, 20)
-_TARGETS = np.arange(99, 0, -1) / 100
+MARGIN = 1.5
+"""Advice asks for this many times the evidence that would just do, since luck varies."""
+_TARGETS = np.arange(1, 100) / 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,74 +36,94 @@ class Documents:
     def __len__(self) -> int:
         return int(self.document.max(initial=-1)) + 1
 
+    def thresholds(self) -> Floats:
+        """Strictest first. The last accepts all that may be accepted."""
+        if not (acceptable := self.confidence[np.isfinite(self.confidence)]).size:
+            return acceptable
+        return np.unique(np.quantile(acceptable, np.arange(THRESHOLDS) / THRESHOLDS))[::-1]
+
     def excess(self, thresholds: Floats, target: float) -> Floats:
-        """[thresholds, documents], in [-target, 1 - target]."""
-        losses = (self.confidence >= thresholds[:, None]) * (self.wrong - target)
-        return np.stack([np.bincount(self.document, row) for row in losses]) / self.size
+        """[thresholds, documents], in [-target, 1 - target]. The thresholds go from strict to loose."""
+        first, shape = np.searchsorted(-thresholds, -self.confidence), (len(thresholds) + 1, len(self))
+        added = np.bincount(first * len(self) + self.document, self.wrong - target, math.prod(shape))
+        return np.asarray(added.reshape(shape)[:-1].cumsum(axis=0) / self.size)
+
+
+class Prospect(NamedTuple):
+    """What the selection documents let one expect of the test."""
+
+    threshold: float | None
+    """The loosest that is likely to pass."""
+    growth: float
+    """The log-wealth that a document adds at the best threshold. The test needs log(1 / delta) in all."""
 
 
 def certify(selection: Documents, calibration: Documents, target: float, delta: float = 0.05) -> float | None:
     """The threshold, or `None`. `calibration` must have had no part in fitting or selection."""
-    if not np.isfinite(selection.confidence).any() or not len(calibration):
+    if not len(thresholds := selection.thresholds()) or not len(calibration):
         return None
-    order = _order(selection, target, delta, len(calibration))
-    passed = betting_wealth(calibration.excess(order, target), target, delta) >= -math.log(delta)
-    count = len(order) if passed.all() else int(passed.argmin())
-    return float(order[count - 1]) if count else None
+    size = max(selection.size, calibration.size)
+    seen = replace(selection, size=size).excess(thresholds, target)
+    start = _first_to_test(_growth(seen, target))
+    excess = replace(calibration, size=size).excess(thresholds[start:], target)
+    count = int(np.append(passes(excess, seen[start:], target, delta), False).argmin())
+    return float(thresholds[start + count - 1]) if count else None
 
 
-def betting_wealth(excess: Floats, target: float, delta: float) -> Floats:
-    """For each row, the greatest log-wealth along the way. Each bet depends on the earlier documents alone."""
-    count = excess.shape[1]
-    seen = np.arange(2, count + 2)
-    means = (0.5 - target + excess.cumsum(axis=1)) / seen
-    variances = (0.25 + np.square(excess - means).cumsum(axis=1)) / seen
-    before = np.pad(variances[:, :-1], ((0, 0), (1, 0)), constant_values=0.25)
-    bets = np.minimum(np.sqrt(-2 * math.log(delta) / (count * before)), MAX_BET / (1 - target))
-    return np.asarray(np.log1p(-bets * excess).cumsum(axis=1).max(axis=1))
+def passes(excess: Floats, earlier: Floats, target: float, delta: float) -> NDArray[np.bool_]:
+    """For each row, whether the wealth reaches 1 / delta. `earlier` are other documents, which size the first bets.
 
-
-def lowest_target(selection: Documents, calibration: Documents, delta: float = 0.05) -> float | None:
-    """In whole percent: the last of an unbroken run of certified targets, from the loosest down."""
-    lowest = None
-    for target in _TARGETS.tolist():
-        if certify(selection, calibration, target, delta) is not None:
-            lowest = target
-        elif lowest is not None:
-            break
-    return lowest
-
-
-def documents_needed(seen: Documents, target: float, delta: float = 0.05) -> int | None:
-    """Roughly how many calibration documents like these would do, or `None` if no threshold meets the target.
-
-    It is twice what the best bet needs in hindsight, since the real bettor must learn it, and luck varies.
+    A bet is the one that would make this the most powerful test if the remaining documents were normal. It depends on
+    earlier documents alone, so the test is valid whatever they are.
     """
-    if not np.isfinite(seen.confidence).any():
-        return None
-    growth = _growth(seen.excess(_quantiles(seen), target), target).max()
-    return math.ceil(-2 * math.log(delta) / growth) if growth > 0 else None
+    from scipy.special import ndtri
+
+    variances = _variances(np.hstack([earlier, excess]))[:, earlier.shape[1] - 1 : -1]
+    spreads = np.sqrt(variances * np.arange(excess.shape[1], 0, -1))
+    progress = np.full(len(excess), delta)
+    for own, spread in zip(excess.T, spreads.T, strict=True):
+        level = progress.clip(1e-12, 1)  # at 1 the bet is 0
+        bet = np.exp(-(ndtri(level) ** 2) / 2) / (math.sqrt(2 * math.pi) * level * spread)
+        progress *= 1 - np.minimum(bet, MAX_BET / (1 - target)) * own
+    return progress >= 1
 
 
-def _order(selection: Documents, target: float, delta: float, documents: int) -> Floats:
-    """From where a bettor did best on the selection set, ever looser.
-
-    A threshold that accepts too few answers could not pass even if all of them were right.
-    """
-    thresholds = _quantiles(selection)
-    accepted = documents * (selection.confidence >= thresholds[:, None]).mean(axis=1)
-    enough = accepted >= min(math.log(delta) / math.log1p(-target), accepted[-1])
+def prospect(selection: Documents, documents: int, target: float, delta: float = 0.05) -> Prospect:
+    """With so many calibration documents."""
+    if not len(thresholds := selection.thresholds()):
+        return Prospect(None, 0.0)
     growth = _growth(selection.excess(thresholds, target), target)
-    return thresholds[max(int(growth.argmax()), int(enough.argmax())) :]
+    start = _first_to_test(growth)
+    count = int(np.append(documents * growth[start:] >= -math.log(delta), False).argmin())
+    return Prospect(float(thresholds[start + count - 1]) if count else None, float(growth[start]))
 
 
-def _quantiles(documents: Documents) -> Floats:
-    """Strictest first. The last accepts all that may be accepted."""
-    acceptable = documents.confidence[np.isfinite(documents.confidence)]
-    return np.unique(np.quantile(acceptable, np.arange(THRESHOLDS) / THRESHOLDS))[::-1]
+def documents_needed(selection: Documents, target: float, delta: float = 0.05) -> int | None:
+    """Roughly how many calibration documents like these would do, or `None` if no threshold meets the target."""
+    growth = prospect(selection, 0, target, delta).growth
+    return math.ceil(-MARGIN * math.log(delta) / growth) if growth > 0 else None
 
 
-def _growth(excess: NDArray[Any], target: float) -> Floats:
-    """For each row, the log-wealth per document under its best constant bet."""
-    bets = _BETS * MAX_BET / (1 - target)
-    return np.asarray(np.max([np.log1p(-bet * excess).mean(axis=1) for bet in bets], axis=0))
+def lowest_target(selection: Documents, documents: int, delta: float = 0.05) -> float | None:
+    """In whole percent: the first that so many calibration documents are likely to certify."""
+    likely = (each for each in _TARGETS.tolist() if (documents_needed(selection, each, delta) or math.inf) <= documents)
+    return next(likely, None)
+
+
+def _variances(excess: Floats) -> Floats:
+    """After each document: halfway between the one so far, and the one if more such errors just used up the target."""
+    losses, seen = excess.clip(0), np.arange(1, excess.shape[1] + 1)
+    usual_loss = np.square(losses).cumsum(axis=1) / losses.cumsum(axis=1).clip(1e-12)
+    room = -excess.cumsum(axis=1).clip(max=0)
+    return np.asarray(((np.square(excess).cumsum(axis=1) + room * usual_loss / 2) / seen).clip(1e-12))
+
+
+def _first_to_test(growth: Floats) -> int:
+    """The likeliest to pass, and of equals the strictest."""
+    return int(growth.argmax())
+
+
+def _growth(excess: Floats, target: float) -> Floats:
+    """For each row, the log-wealth per document under a constant bet that is nearly the best."""
+    bets = (-excess.mean(axis=1) / np.square(excess).mean(axis=1).clip(1e-12)).clip(0, MAX_BET / (1 - target))
+    return np.asarray(np.max([np.log1p(-share * bets[:, None] * excess).mean(axis=1) for share in (1, 0.7)], axis=0))

@@ -96,6 +96,9 @@ def _values(key: str, value: Any) -> list[str]:
             return [value]
         case (("data_dir" | "model_args" | "gen_kwargs"), dict()):
             return _pairs({name: _setting(name, each) for name, each in value.items()})
+        case (("max_error" | "field_types"), dict()):
+            usual = [str(value["*"])] if "*" in value else []
+            return usual + _pairs({name: str(each) for name, each in value.items() if name != "*"})
         case "method_args", dict():
             return _pairs({f"{method}.{name}": _parameter(own[name]) for method, own in value.items() for name in own})
         case _, (str() | int() | float()) if key in _SINGLE:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from filelock import FileLock
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BeforeValidator, Field, model_validator
 
 from harness.core.errors import HarnessError
@@ -21,6 +20,7 @@ from harness.data.questions import Rejection
 from harness.data.selection import Folder
 from harness.data.task import BUILT_IN_TASKS, Name
 from harness.llm import GeminiChoice
+from harness.review import render_review
 from harness.tasks.hiertext.dataset import Options, annotated_images, report, within_limit, write, writer_for
 
 OUTPUT_PATH = Path("questions")
@@ -178,8 +178,7 @@ def render_page(file: QuestionFile, storage: str) -> str:
         "maxAnswerBytes": file.writer.max_answer_bytes,
         "questions": [_shown(file, entry) for entry in file.questions],
     }
-    environment = Environment(loader=PackageLoader("harness.synthesis"), autoescape=True, undefined=StrictUndefined)
-    return environment.get_template("review.html").render(file=file, data=data)
+    return render_review("questions", file=file, data=data)
 
 
 def _shown(file: QuestionFile, entry: QuestionEntry) -> dict[str, object]:

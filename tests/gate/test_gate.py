@@ -22,13 +22,13 @@ from harness.evaluate import RunConfig
 from harness.evaluate.config import open_run
 from harness.evaluate.dataset import answer_and_label
 from harness.gate import Gate, NotCertifiedError
-from harness.gate.certificate import HeldOut
 from harness.gate.inputs import find_documents
 from harness.methods.fused import Fused
 from tests.pictures import sign
 from tests.tiny_models import make_terse, save_tiny_model
 
 SCANS = 60
+TEXTS = {"field_types": {"Number": "text"}}
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def office(tmp_path_factory, tiny_model):
 @pytest.fixture(scope="module")
 def fitted(office):
     folder, settings = office
-    return harness.fit_gate(**settings, max_error=0.4, output_path=folder / "gate")
+    return harness.fit_gate(**settings, **TEXTS, max_error=0.4, output_path=folder / "gate")
 
 
 @pytest.fixture
@@ -69,36 +69,26 @@ def gate(office, fitted, monkeypatch):
         yield gate
 
 
-def test_a_gate_can_check_answers_against_the_page(office, tmp_path):
-    folder, settings = office
-    certificate = harness.fit_gate(**settings, max_error=0.4, method="grounded", output_path=tmp_path / "gate")
-    assert certificate.fields["number"].accepted >= 20
-    with closing(Gate.load(tmp_path / "gate", device="cpu")) as gate:
-        number, street = gate.apply(folder / "scans" / f"{SCANS}.png")
-    assert (number.accepted, street.certified) == (True, True)
-    assert number.confidence > street.confidence
-
-
 def test_it_certifies_on_documents_that_fitting_never_saw(office, fitted, monkeypatch, tmp_path):
-    assert fitted.documents == {"train": 24, "selection": 12, "calibration": 24}
-    number, street = fitted.fields["number"], fitted.fields["the_long_name_of_the_street"]
-    assert number.accepted >= 20
-    assert street.errors == street.accepted < 12
+    assert fitted.documents == {"fitting": 30, "calibration": 30}
+    assert fitted.fields["number"].accepted >= 25
+    assert (fitted.thresholds["the_long_name_of_the_street"], fitted.claims[0].fields) == (None, ("number",))
     assert sorted(path.suffix for path in (office[0] / "gate").rglob("*.*")) == [".json", ".json", ".safetensors"]
     assert str(office[0]) not in (office[0] / "gate" / "gate.json").read_text()
 
-    seen, fit, held, documents = set(), Fused.fit, [], HeldOut.documents
+    seen, fit = [], Fused.fit
     monkeypatch.setattr(
-        Fused, "fit", lambda self, *splits: seen.update(*(each.groups for each in splits)) or fit(self, *splits)
+        Fused, "fit", lambda self, *splits: seen.append({*splits[0].groups, *splits[1].groups}) or fit(self, *splits)
     )
-    monkeypatch.setattr(HeldOut, "documents", lambda self, *rows: held.append(self) or documents(self, *rows))
-    harness.fit_gate(**office[1], max_error=0.4, output_path=tmp_path / "gate")
+    harness.fit_gate(**office[1], method="fused", max_error=0.4, output_path=tmp_path / "gate")
     order = sorted(
         (Media.of("", path).sha256 for path in (office[0] / "scans").glob("*.png") if int(path.stem) < SCANS),
         key=lambda group: unit_hash("gate", 0, group),
     )
-    calibration = {order[place] for place in held[0].document[held[0].calibrates]}
-    assert (len(seen), len(calibration), seen & calibration) == (36, 24, set())
+    *folds, final = seen
+    assert final == set(order[30:])
+    assert sorted(group for own in folds for group in final - own) == sorted(final)
+    assert all(own < final for own in folds)
 
 
 @pytest.mark.gpu
@@ -133,6 +123,7 @@ def test_a_blank_field_is_asked_for_and_any_answer_to_it_is_wrong(office, tmp_pa
         "max_error": 0.7,
         "output_path": tmp_path,
         "per_field": True,
+        "method": "fused",
     }
     with pytest.raises(NotCertifiedError):
         harness.fit_gate(**settings)
@@ -157,25 +148,26 @@ def test_linked_folders_are_read_once_and_a_bad_table_stops_nothing(tmp_path):
     (tmp_path / "archive" / "back").symlink_to(tmp_path / "inbox")
     missing, found = find_documents([tmp_path / "missing.csv", tmp_path / "inbox"])
     assert "cannot read" in missing.media
-    assert found.name.endswith("linked/a.png")
+    assert found.file.endswith("linked/a.png")
 
 
 def test_a_refusal_says_what_would_do_and_writes_no_gate(office, cli, tmp_path):
     with pytest.raises(NotCertifiedError) as refusal:
-        harness.fit_gate(**office[1], max_error=0.05, output_path=tmp_path / "gate")
+        harness.fit_gate(**office[1], method="fused", max_error=0.05, output_path=tmp_path / "gate")
     assert refusal.value.more_documents > SCANS
     assert not (tmp_path / "gate").exists()
     flags = [f"--{name}={value}" for name, value in office[1].items() if name != "gen_kwargs"]
-    flags += ["--gen_kwargs=max_new_tokens=5", "--output-path", tmp_path / "gate"]
+    flags += ["--gen_kwargs=max_new_tokens=5", "--method=fused", "--output-path", tmp_path / "gate"]
     done = cli("gate", "fit", *flags, "--max_error=5%")
     assert done.status == 4
-    assert f"the lowest rate that can is {refusal.value.lowest:.0%}" in done.out
+    assert f"{refusal.value.lowest:.0%} is likely to pass" in done.out
+    assert refusal.value.forecast.describe() in done.out
     done = cli("gate", "fit", *flags, f"--max_error={refusal.value.lowest}")
     assert (done.status, done.out.startswith("Certified")) == (0, True)
 
 
 def test_each_field_can_be_certified_on_its_own(office, tmp_path):
-    certificate = harness.fit_gate(**office[1], max_error=0.4, per_field=True, output_path=tmp_path)
+    certificate = harness.fit_gate(**office[1], method="fused", max_error=0.4, per_field=True, output_path=tmp_path)
     assert [threshold is None for threshold in certificate.thresholds.values()] == [False, True]
     with closing(Gate.load(tmp_path, model=office[1]["model"])) as gate:
         number, street = gate.apply(office[0] / "scans" / "61.png")
@@ -187,14 +179,17 @@ def test_in_a_new_process_confidences_equal_those_from_a_runs_evidence(office, g
     command = [sys.executable, "-m", "harness", "gate", "apply", "gate", "table.csv", "--device=cpu"]
     lines = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False).stdout.splitlines()
     applied = {f"{row['file']}-{row['field']}": row for row in map(json.loads, lines)}
-    run = open_run(RunConfig.parse(settings | {"methods": "fused"}, "test"))
+    run = open_run(RunConfig.parse(settings | {"methods": "grounded"}, "test"))
     [eval_set] = answer_and_label(list(run.tasks.values()), [gate.method], run.collector)
-    answers = eval_set.view(gate.method.needs())
+    answers = eval_set.view(gate.method.needs_on(train=False))
     assert len(applied) == len(answers) == 2 * SCANS
     rows = [applied[example.id] for example in eval_set.examples]
-    assert [row["answer"] for row in rows] == [reply.answer for reply in answers.replies]
-    np.testing.assert_allclose([row["confidence"] for row in rows], gate.method.confidences(answers), atol=1e-4)
-    assert all(row["accepted"] == (row["confidence"] >= gate.certificate.thresholds["number"]) for row in rows)
+    picks = gate.method.picks(answers)
+    assert [row["answer"] for row in rows] == [pick.reply.answer for pick in picks]
+    np.testing.assert_allclose([row["confidence"] for row in rows], [pick.confidence for pick in picks], atol=1e-4)
+    certified = [row for row in rows if row["certified"]]
+    assert len(certified) > 0.9 * SCANS
+    assert all(row["accepted"] == (row["confidence"] >= gate.certificate.thresholds["number"]) for row in certified)
 
 
 def test_ask_takes_any_form_of_image_and_marks_other_questions(office, gate):
@@ -216,7 +211,7 @@ def test_every_file_and_page_gets_its_rows_in_order_and_unreadable_ones_go_to_re
     (inbox / ".hidden").touch()
     for name in ("d.pdf", "e.tiff"):
         page.save(inbox / "later" / name, save_all=True, append_images=[page], resolution=200)
-    flags = ["--model", office[1]["model"], "--question", "number", "--format=csv"]
+    flags = ["--model", office[1]["model"], "--question", "number", "--format=csv", "--separate_pages"]
     done = cli("gate", "apply", office[0] / "gate", inbox, tmp_path / "gone.png", *flags)
     rows = list(csv.DictReader(io.StringIO(done.out)))
     assert done.status == 3
@@ -264,7 +259,7 @@ def test_another_model_other_settings_or_a_changed_gate_is_refused(office, fitte
     weights.write_bytes(weights.read_bytes()[:-4] + b"torn")
     with pytest.raises(HarnessError, match="not the one that was certified"):
         Gate.load(folder, model=model)
-    (folder / "gate.json").write_text('{"format": 3}')
+    (folder / "gate.json").write_text('{"format": 4}')
     with pytest.raises(HarnessError, match="upgrade harness"):
         Gate.load(folder, model=model)
 
@@ -304,6 +299,6 @@ def test_an_upgrade_voids_a_gate_only_if_it_changes_the_pixels_or_prompt(office,
 
     monkeypatch.setattr(processor, "__call__", brighter)
     assert "pixels or prompt" in Gate.load(folder / "gate").void
-    harness.fit_gate(**settings, max_error=0.4, output_path=tmp_path)
+    harness.fit_gate(**settings, method="fused", max_error=0.4, output_path=tmp_path)
     assert len(asked) >= SCANS
     assert Gate.load(tmp_path).void is None

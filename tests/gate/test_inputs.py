@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image, ImageOps
 
-from harness.core.errors import HarnessError, QuestionError
+from harness.core.errors import QuestionError
 from harness.core.media import InMemory, Media, load_image
 from harness.data.examples import Embedded, Images
 from harness.evaluate.bundle import StoredMedia
@@ -203,15 +203,14 @@ def test_each_page_has_its_own_orientation_and_resolution(tmp_path):
     path.write_bytes(
         tiff((TURNED, {274: 6}), (THUMBNAIL, {254: 1}), (np.asarray(FLAT), FAX), (PAGE[::-1, ::-1], {274: 3}))
     )
-    found = list(find_documents([path]))
-    assert [(each.page, each.pages) for each in found] == [(1, 3), (2, 3), (3, 3)]
+    [whole] = find_documents([path])
+    found = whole.separated()
+    assert (whole.pages, [each.name for each in found]) == (3, [f"{path}#page={page}" for page in (1, 2, 3)])
     assert [each.media.identity()["page"] for each in found] == [1, 2, 3]
     assert max(difference(load_image(each.media), RECEIPT) for each in found) < 3
     with pytest.raises(QuestionError, match="it has 3 pages"):
         load_image(Images(tmp_path).get("scan"))
-    for several in (path, path.read_bytes()):
-        with pytest.raises(HarnessError, match="has several pages"):
-            document_of(several)
+    assert document_of(path).media == document_of(path.read_bytes()).media == whole.media
 
 
 def test_each_page_of_a_pdf_has_its_own_unit(tmp_path):
@@ -219,7 +218,7 @@ def test_each_page_of_a_pdf_has_its_own_unit(tmp_path):
         document.add_blank_page(page_size=(72, 144))
 
     (tmp_path / "scan").write_bytes(pdf(files.in_tenths, second_page))
-    sizes = [load_image(each.media).size for each in find_documents([tmp_path / "scan"])]
+    sizes = [load_image(each.media).size for each in document_of(tmp_path / "scan").separated()]
     assert sizes == [pytest.approx((400, 200), abs=1), (200, 400)]
 
 

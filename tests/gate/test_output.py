@@ -26,7 +26,7 @@ FORMATS = pytest.mark.parametrize("format", ["jsonl", "csv"])
 
 
 def decision(answer, file="a.png"):
-    return Decision(file, None, "total", answer, 0.5, True, True, None, "Total?", "0f", "gate")
+    return Decision(file, None, "total", answer, 0.5, True, True, None, "Total?", sha256="0f", gate="gate")
 
 
 def rows_of(content, format="csv"):
@@ -66,7 +66,7 @@ def test_a_file_that_is_torn_at_any_byte_keeps_its_whole_rows(tmp_path, format):
 
 
 def test_csv_is_utf_8_whatever_the_terminal(desk):
-    desk.fit()
+    desk.fit(field_types={"total": "text"})
     answers = ["10\xa0000,50", "می\u200cخواهم"]
     desk.reply = lambda number, _: said(answers[number])
     command = [sys.executable, "-m", "harness", *desk.command(desk.scan(0), desk.scan(1), "--format=csv")]
@@ -119,7 +119,7 @@ def test_changed_files_and_failures_are_asked_again(desk, cli, format):
         desk.scan(number, name=name)
     assert (cli(*command).status, sorted(asked)) == (0, [2, 4, 5, 6])
     assert [row["answer"] for row in rows_of(path.read_bytes(), format)] == [*"12456"]
-    assert [row["answer"] for row in rows_of(Path(f"answers.replaced.{format}").read_bytes(), format)] == [*"300"]
+    assert [row["answer"] for row in rows_of(Path(f"answers.replaced.{format}").read_bytes(), format)] == [*"30"]
 
 
 def test_another_gates_rows_and_other_files_are_left_alone(desk, cli):

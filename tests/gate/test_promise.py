@@ -16,8 +16,8 @@ from harness.core.calls import Reply
 from harness.core.errors import HarnessError
 from harness.core.registry import FILE_MODULES
 from harness.gate import NotCertifiedError
-from harness.gate.certificate import Drift, HeldOut, RiskTarget, find_thresholds
-from harness.gate.questions import review_cause
+from harness.gate.answers import review_cause
+from harness.gate.drift import Drift, quantiles
 from harness.scoring import find_scorer
 from tests.documents.conftest import checkpoint  # noqa: F401
 from tests.gate.conftest import said
@@ -49,7 +49,7 @@ def test_no_refusal_empty_or_cut_off_reply_blank_page_or_broken_file_is_accepted
 
 def test_a_placeholder_is_no_answer_but_a_sign_or_a_name_that_starts_like_one_is():
     def goes_to_review(text):
-        return bool(review_cause(Reply(text), blank_page=False))
+        return bool(review_cause(Reply(text)))
 
     assert all(map(goes_to_review, ("N/A", "None.", "null", "[blank]", "Not available", "``` ```", "\ufffd\ufffd")))
     assert not any(map(goes_to_review, ("0", "€", "✓", "No", "NA", "Nonesuch Ltd", "Nil 20", "N/A-17")))
@@ -72,7 +72,7 @@ def test_calibration_accepts_by_the_same_rule(desk):
 @pytest.mark.parametrize("per_field", [False, True])
 def test_a_document_whose_only_cell_is_blank_counts_and_an_invented_field_is_named(desk, per_field):
     rows = [("image", "po"), *((desk.scan(number), number if number % 2 else "") for number in NUMBERS)]
-    with pytest.raises(NotCertifiedError, match="invents an answer for po"):
+    with pytest.raises(NotCertifiedError, match="for po, the model invents an answer"):
         desk.fit(rows, per_field=per_field)
     assert desk.fit(rows, blanks="unlabelled").blanks == 0
     desk.reply = lambda number, _: said(str(number), 0.9 if number % 2 else 0.2)
@@ -128,26 +128,15 @@ def test_the_scans_of_one_document_count_once(desk):
         for number in range(12)
         for copy in range(5)
     ]
-    with pytest.raises(NotCertifiedError, match="on 5 calibration documents"):
+    with pytest.raises(NotCertifiedError, match="on 6 calibration documents"):
         desk.fit([("image", "total"), *rows])
     assert desk.fit([("image", "total"), *rows], max_error=0.9).copies == 48
 
 
-@pytest.mark.parametrize("name", ["two.pdf", "two.tif"])
-def test_the_pages_of_one_file_are_certified_only_as_documents_of_their_own(desk, cli, name):
-    desk.fit()
-    desk.reply = lambda *_: said("7")
-    sign("No 7").save(name, save_all=True, append_images=[sign("Terms")])
-    sign("No 7").save("one.pdf")
-    found = [(each.answer, each.accepted, each.certified) for each in desk.apply(name, "one.pdf")]
-    assert found == [("7", False, False), ("7", False, False), ("7", True, True)]
-    assert cli(*desk.command(name, "--separate_pages")).out.count('"accepted": true') == 2
-
-
-def assert_void_until_refitted(desk, cli, cause, **settings):
+def assert_void_until_refitted(desk, cli, cause, answer="7", **settings):
     with closing(desk.load(**settings)) as gate:
         [decision] = gate.apply(desk.scan(7))
-    assert (decision.answer, decision.accepted, decision.certified) == ("7", False, False)
+    assert (decision.answer, decision.accepted, decision.certified) == (answer, False, False)
     assert cause in decision.cause
     assert desk.server.url not in decision.cause
     command = decision.cause.partition("refit: harness ")[2].replace("BASE_URL", desk.server.url)
@@ -168,7 +157,8 @@ def assert_void_until_refitted(desk, cli, cause, **settings):
     ],
 )
 def test_an_edit_voids_a_gate(desk, cli, change):
-    first = desk.fit(seed=3, per_field=True, calibration_share=0.5, gen_kwargs={"until": ["\n", "; "]})
+    own = {"max_error": {"*": 0.4, "total": 0.3}, "field_types": {"total": "identifier"}}
+    first = desk.fit(**own, seed=3, per_field=True, calibration_share=0.6, gen_kwargs={"until": ["\n", "; "]})
     desk.edit(lambda _: None)
     assert desk.load().void is None
     desk.edit(change)
@@ -177,12 +167,12 @@ def test_an_edit_voids_a_gate(desk, cli, change):
 
 def test_the_date_order_decides_the_certificate_and_survives_a_refit(desk, cli):
     rows = [("image", "total"), *((desk.scan(number), "2031-02-03") for number in range(100, 160))]
-    desk.reply = lambda number, _: said("7" if number == 7 else "02/03/31")
+    desk.reply = lambda *_: said("02/03/31")
     with pytest.raises(NotCertifiedError, match="a better model"):
         desk.fit(rows, date_order="dmy")
     first = desk.fit(rows, date_order="mdy")
     desk.edit(lambda record: record.pop("seal"))
-    assert assert_void_until_refitted(desk, cli, "--date_order mdy") == first
+    assert assert_void_until_refitted(desk, cli, "--date_order mdy", "02/03/31") == first
     desk.edit(lambda record: record["fit"].update(date_order="dmy"))
     assert "gate.json was edited" in desk.load().void
 
@@ -200,12 +190,13 @@ def test_blanks_and_answers_that_the_scorer_fails_on_count_as_wrong(desk, monkey
     """Were they left out as failures, the rest would certify a gate that accepts them."""
     scorer = type(find_scorer("field"))
     monkeypatch.setattr(scorer, "score", lambda _, said, golds, __: 1 if (said + golds[0]).isdigit() else math.nan)
-    with pytest.raises(NotCertifiedError, match="invents an answer for po"):
+    with pytest.raises(NotCertifiedError, match="for po, the model invents an answer"):
         desk.fit([("image", "po"), *((desk.scan(number), number if number % 2 else "") for number in NUMBERS)])
     desk.reply = lambda number, _: said(str(number) if number % 2 else "junk")
+    texts = {"field_types": {"total": "text"}}
     with pytest.raises(NotCertifiedError):
-        desk.fit(cache_dir="other")
-    assert desk.fit(cache_dir="other", max_error=0.9).failures == 30
+        desk.fit(cache_dir="other", **texts)
+    assert desk.fit(cache_dir="other", max_error=0.9, **texts).failures == 30
 
 
 @pytest.mark.parametrize(
@@ -262,49 +253,11 @@ def test_apply_leaves_no_ocr_text_behind(desk, checkpoint, tmp_path, monkeypatch
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
 
-def held_out(document, wrong, confidence, field="total", blank=False):
-    field, blank, cause = (np.broadcast_to(each, len(wrong)) for each in (field, blank, ""))
-    return HeldOut(confidence, wrong, document, field, document % 3 > 0, blank, cause)
-
-
-def advice(held, per_field=False):
-    with pytest.raises(NotCertifiedError) as error:
-        find_thresholds(held, np.unique(held.field).tolist(), RiskTarget(0.05, per_field, calibration_share=0.4))
-    return str(error.value)
-
-
-def test_a_few_large_and_bad_groups_cannot_hide_behind_many_small_ones():
-    random = np.random.default_rng(0)
-    sizes = np.where(np.arange(2000) % 50 == 0, 100, 1)
-    document = np.arange(2000).repeat(sizes)
-    wrong = random.random(len(document)) < np.where(sizes[document] == 100, 0.25, 0.01)
-    assert "cannot be certified" in advice(held_out(document, wrong, random.random(len(wrong))))
-
-
-def test_advice_names_the_true_cause():
-    random = np.random.default_rng(0)
-    document = np.arange(300).repeat([29] + [1] * 299)
-    sure = random.random(len(document))
-    assert "one group has 29 answers where most have 1" in advice(held_out(document, sure < 0, sure))
-    assert "more labelled documents" in advice(held_out(document[-40:], sure[:40] < 0, sure[:40]))
-
-    document, field, sure = np.arange(600).repeat(2), np.tile(["po", "total"], 600), random.random(1200)
-    halves = random.random(1200) < 0.5
-    assert "a better model" in advice(held_out(document, halves, sure, field))
-    bad = halves & (field == "po")
-    assert "most wrong answers are for po" in advice(held_out(document, bad, sure, field))
-    assert "invents an answer for po" in advice(held_out(document, bad, sure, field, blank=bad))
-    both = advice(held_out(document[:80], bad[:80], sure[:80], field[:80], blank=bad[:80]), per_field=True)
-    assert "invents an answer for po" in both
-    assert "more labelled documents" in both
-
-
 @pytest.mark.parametrize(("shift", "documents", "alarms"), [(0, 30, 0), (0, 3000, 0), (0.01, 3000, 0), (-0.4, 30, 20)])
 def test_only_a_clear_drift_is_reported(shift, documents, alarms):
     random, found = np.random.default_rng(0), []
     for _ in range(20):
-        held = held_out(np.ones(800, int), np.zeros(800, bool), random.beta(4, 2, 800), np.tile(["date", "total"], 400))
-        drift = Drift({field: held.quantiles(field) for field in ("date", "total")})
+        drift = Drift({field: quantiles(random.beta(4, 2, 400)) for field in ("date", "total")})
         for confidence in (random.beta(4, 2, documents) + shift).tolist():
             drift.add("total", confidence)
         found.append(drift.finding())

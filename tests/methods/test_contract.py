@@ -95,7 +95,7 @@ def test_an_empty_split_cannot_be_fitted(name, empty):
         method.fit(**splits)
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", [name for name in TRAINED if name != "grounded"])
 @pytest.mark.parametrize(("labels", "kind"), [([1, 0.5, 1], "right"), ([0, 0.4, 0], "wrong")])
 def test_answers_of_one_kind_cannot_be_fitted(name, labels, kind):
     method = METHODS[name]()

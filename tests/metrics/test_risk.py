@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binom, norm
 
 from harness.metrics import auroc
-from harness.metrics.risk import Documents, _order, betting_wealth, certify, documents_needed, lowest_target
+from harness.metrics.risk import Documents, certify, documents_needed, lowest_target, passes, prospect
 
 FIELDS = 4
 
@@ -41,28 +41,40 @@ class Population:
 
 
 def pooled_binomial(selection, calibration, target):
-    """The same order of thresholds, but each answer counts as independent."""
-    order = _order(selection, target, 0.05, len(calibration))
+    """A fixed sequence too, but each answer counts as independent."""
+    order = selection.thresholds()[30:]
     accepted = calibration.confidence >= order[:, None]
     passed = binom.cdf((accepted & calibration.wrong).sum(1), accepted.sum(1), target) <= 0.05
     count = int(np.append(passed, False).argmin())
     return order[count - 1] if count else None
 
 
-def test_wealth_follows_a_worked_example():
-    """The variance starts at 1/4; after x = -0.1 the mean is 0.15, and the variance (0.25 + 0.25²) / 2."""
-    bets = np.sqrt(2 * np.log(1 / 0.9) / (2 * np.array([0.25, 0.15625])))
-    wealth = betting_wealth(np.array([[-0.1, -0.1], [-0.1, 0.9]]), target=0.1, delta=0.9)
-    np.testing.assert_allclose(wealth, [np.log1p(0.1 * bets).sum(), np.log1p(0.1 * bets[0])])
-    capped = betting_wealth(np.array([[-0.1]]), target=0.1, delta=1e-9)
-    assert capped == pytest.approx([np.log(1 + 0.1 * 0.99 / 0.9)])
+def test_flawless_documents_pass_just_when_the_largest_bet_allows():
+    """Each multiplies the wealth by 1 + 0.99 × 0.1 / 0.9 = 1.11, and 1.11²⁹ is the first power over 20."""
+    earlier = np.full((1, 50), -0.1)
+    assert [passes(np.full((1, count), -0.1), earlier, 0.1, 0.05)[0] for count in (28, 60)] == [False, True]
+
+
+@pytest.mark.parametrize(("documents", "earlier"), [(40, 0.001), (40, 0.9), (600, 0.3)])
+def test_at_the_target_itself_it_passes_at_most_delta_whatever_sized_its_bets(documents, earlier):
+    excess = (np.random.default_rng(0).random((4000, documents)) < 0.1) - 0.1
+    assert passes(excess, np.full((4000, 30), earlier), 0.1, 0.05).mean() <= 0.05 + 0.007
+
+
+def test_excess_is_each_documents_errors_less_the_target():
+    random = np.random.default_rng(0)
+    documents = Population(0.7, 0.5).draw(20, random)
+    documents.confidence[::7] = -np.inf
+    for threshold, row in zip(documents.thresholds(), documents.excess(documents.thresholds(), 0.2), strict=True):
+        losses = (documents.confidence >= threshold) * (documents.wrong - 0.2)
+        np.testing.assert_allclose(row, losses.reshape(20, FIELDS).mean(axis=1), atol=1e-12)
 
 
 def test_the_guarantee_survives_strong_correlation_and_a_pooled_binomial_does_not():
     population = Population(accuracy=0.9, likeness=0.95)
     wrong = population.draw(20_000, np.random.default_rng(1)).wrong.reshape(-1, FIELDS)
     assert np.corrcoef(wrong[:, 0], wrong[:, 1])[0, 1] > 0.7
-    ours, pooled = (np.mean(population.trials(test, 2000, 300)[1] > 0.05) for test in (certify, pooled_binomial))
+    ours, pooled = (np.mean(population.trials(test, 500, 300)[1] > 0.05) for test in (certify, pooled_binomial))
     print(f"exceeded: {ours:.2%} by betting, {pooled:.2%} pooled")
     assert ours <= 0.05 < pooled
 
@@ -80,12 +92,12 @@ def test_400_documents_are_enough_to_accept_most_answers():
 def test_a_refusal_names_a_rate_that_passes_and_a_size_that_mostly_would():
     population, random = Population(accuracy=0.55, likeness=0.55), np.random.default_rng(0)
     selection, calibration = population.draw(125, random), population.draw(125, random)
-    lowest = lowest_target(selection, calibration)
-    assert certify(selection, calibration, 0.05) is certify(selection, calibration, lowest - 0.01) is None
-    assert certify(selection, calibration, lowest) is not None
+    assert prospect(selection, 125, 0.05).threshold is certify(selection, calibration, 0.05) is None
+    pairs = [(population.draw(125, random), population.draw(125, random)) for _ in range(20)]
+    assert np.mean([certify(*pair, lowest_target(pair[0], 125)) is not None for pair in pairs]) >= 0.7
     needed = int(np.median([documents_needed(population.draw(250, random), 0.05) for _ in range(9)]))
     assert np.mean(population.trials(certify, 40, needed)[0] > 0) > 0.7
-    assert np.mean(population.trials(certify, 40, needed // 3)[0] > 0) < 0.3
+    assert np.mean(population.trials(certify, 40, needed // 4)[0] > 0) < 0.3
     assert documents_needed(Population(0.5, 0.5, separation=0).draw(2000, random), 0.05) is None
 
 

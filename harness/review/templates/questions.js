@@ -1,5 +1,4 @@
-const $ = (id) => document.getElementById(id);
-const { header, status, storage, faults, instruction, maxAnswerBytes, questions } = JSON.parse($("data").textContent);
+const { header, status, storage, faults, instruction, maxAnswerBytes, questions } = data;
 const FIELDS = ["question", "answer", "twin"];
 const DONE = { accept: "accepted", edit: "edited", reject: "rejected" };
 const STATES = {
@@ -16,20 +15,6 @@ const draftKeyOf = (item) => `${keyOf(item)}:draft`;
 const work = new Map();
 const undoable = [];
 let index = 0;
-
-function withStorage(use) {
-  try {
-    return use(localStorage);
-  } catch {
-    $("no-storage").hidden = false;
-  }
-}
-
-const recall = (key) => withStorage((kept) => JSON.parse(kept.getItem(key)));
-
-function remember(key, value) {
-  withStorage((kept) => (value ? kept.setItem(key, JSON.stringify(value)) : kept.removeItem(key)));
-}
 
 function restore() {
   for (const item of questions) {
@@ -128,7 +113,7 @@ function show() {
   $("notice").textContent = "";
   $("position").value = index + 1;
   showTally();
-  showPhoto(item);
+  showImage(item.image, item.region);
 }
 
 function described({ decision, decided_at, edited }) {
@@ -150,36 +135,6 @@ function nextStep() {
   if (questions.some(isUnsaved)) return "Now save the decisions: press S.";
   if (questions.some((item) => pendingOf(item).length)) return "The decisions are saved. Now run the command below.";
   return "The question file holds every decision.";
-}
-
-function showPhoto(item) {
-  const [left, top, right, bottom] = item.region.map((edge) => 100 * edge);
-  $("region").style.inset = `${top}% ${100 - right}% ${100 - bottom}% ${left}%`;
-  $("zoom").getContext("2d").reset();
-  if ($("photo").getAttribute("src") !== item.image) $("photo").src = item.image;
-  else if ($("photo").complete) drawZoom();
-}
-
-function drawZoom() {
-  const [photo, canvas] = [$("photo"), $("zoom")];
-  $("no-image").hidden = photo.naturalWidth > 0;
-  if (!photo.naturalWidth) return;
-  const size = [photo.naturalWidth, photo.naturalHeight];
-  const [left, top, right, bottom] = questions[index].region.map((edge, axis) => edge * size[axis % 2]);
-  const [width, height] = [right - left, bottom - top];
-  const scale = Math.min((0.8 * canvas.width) / width, (0.6 * canvas.height) / height, 8);
-  const pen = canvas.getContext("2d");
-  pen.reset();
-  pen.translate(canvas.width / 2, canvas.height / 2);
-  pen.scale(scale, scale);
-  pen.translate(-(left + right) / 2, -(top + bottom) / 2);
-  pen.imageSmoothingQuality = "high";
-  pen.drawImage(photo, 0, 0);
-  const gap = 8 / scale;
-  for (const [colour, thickness] of [["#000", 8], ["#ffe600", 4]]) {
-    Object.assign(pen, { strokeStyle: colour, lineWidth: thickness / scale });
-    pen.strokeRect(left - gap, top - gap, width + 2 * gap, height + 2 * gap);
-  }
 }
 
 const typed = () =>
@@ -270,13 +225,6 @@ function clear() {
   go(questions.findIndex(isOpen));
 }
 
-/* The second half of a double click would land on a question that nobody has seen. */
-function ignoreSecondClick(event) {
-  if (event.detail < 2 || !event.target.closest("button:not(#previous, #next)")) return;
-  event.preventDefault();
-  event.stopPropagation();
-}
-
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   if (event.repeat && event.key === "Enter") event.preventDefault();
@@ -285,14 +233,7 @@ function onKey(event) {
     if (event.key !== "Enter" || !event.target.matches("textarea")) return;
     event.preventDefault();
     form.requestSubmit();
-  } else if (!event.target.matches("input")) {
-    const buttons = [...document.querySelectorAll("[aria-keyshortcuts]")];
-    const button = buttons.find((one) => one.ariaKeyShortcuts.toLowerCase() === event.key.toLowerCase());
-    if (!button) return;
-    event.preventDefault();
-    /* A key that is held down may turn pages, but decides nothing unseen. */
-    if (!event.repeat || event.key.startsWith("Arrow")) button.click();
-  }
+  } else if (!event.target.matches("input")) pressShortcut(event, event.key);
 }
 
 const actions = {
@@ -308,13 +249,11 @@ const actions = {
   next: () => go(index + 1),
   undecided: nextUndecided,
 };
-for (const [id, action] of Object.entries(actions)) $(id).addEventListener("click", () => action());
-for (const outcome of ["load", "error"]) $("photo").addEventListener(outcome, drawZoom);
+bindButtons(actions);
 $("position").addEventListener("change", ({ target }) => go(target.value - 1));
 $("position").addEventListener("keyup", ({ key, target }) => key === "Enter" && target.blur());
 form.addEventListener("submit", keepEdit);
 form.addEventListener("input", keepDraft);
-addEventListener("click", ignoreSecondClick, { capture: true });
 addEventListener("beforeunload", (event) => {
   if (!$("no-storage").hidden && (!form.hidden || questions.some(isUnsaved))) event.preventDefault();
 });
