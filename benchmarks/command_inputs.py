@@ -83,7 +83,7 @@ def evidence(size: Size) -> None:
 
 def gate(size: Size) -> None:
     """This also fills the gate's own store."""
-    harness.fit_gate(**_words(size), max_error=0.5)
+    harness.fit_gate(**_words(size), method="fused", max_error=0.5)
 
 
 def pages(size: Size) -> None:

@@ -25,7 +25,7 @@ SIZES = {
 }
 MODEL = "--model made-up-small --include_path plugins"
 WORDS = f"--tasks words/words{{questions}}.jsonl {MODEL}"
-FIT = f"gate fit {WORDS} --max_error 0.5"
+FIT = f"gate fit {WORDS} --method fused --max_error 0.5"
 
 
 class Case(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import Field
+from pydantic import ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
@@ -75,6 +75,8 @@ class ServeConfig(Settings):
 
 
 class Asking(Settings):
+    model_config = ConfigDict(defer_build=False)
+
     question: list[Annotated[str, Field(max_length=MOST_CHARACTERS)]] = Field([], max_length=MOST_QUESTIONS)
     """Fields or questions, in place of all the gate's."""
     field: str | None = Field(None, max_length=MOST_CHARACTERS)

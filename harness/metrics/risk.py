@@ -16,8 +16,9 @@ from harness.metrics.outcomes import Floats
 
 THRESHOLDS = 100
 MAX_BET = 0.99
-MARGIN = 1.5
+MARGIN = 2
 """Advice asks for this many times the evidence that would just do, since luck varies."""
+UNSEEN_ERRORS = 2
 _TARGETS = np.arange(1, 100) / 100
 
 
@@ -64,7 +65,7 @@ def certify(selection: Documents, calibration: Documents, target: float, delta: 
         return None
     size = max(selection.size, calibration.size)
     seen = replace(selection, size=size).excess(thresholds, target)
-    start = _first_to_test(_growth(seen, target))
+    start = int(_wary_growth(seen, target, size).argmax())
     excess = replace(calibration, size=size).excess(thresholds[start:], target)
     count = int(np.append(passes(excess, seen[start:], target, delta), False).argmin())
     return float(thresholds[start + count - 1]) if count else None
@@ -92,10 +93,10 @@ def prospect(selection: Documents, documents: int, target: float, delta: float =
     """With so many calibration documents."""
     if not len(thresholds := selection.thresholds()):
         return Prospect(None, 0.0)
-    growth = _growth(selection.excess(thresholds, target), target)
-    start = _first_to_test(growth)
-    count = int(np.append(documents * growth[start:] >= -math.log(delta), False).argmin())
-    return Prospect(float(thresholds[start + count - 1]) if count else None, float(growth[start]))
+    wary = _wary_growth(excess := selection.excess(thresholds, target), target, selection.size)
+    start = int(wary.argmax())
+    count = int(np.append(documents * _growth(excess[start:], target) >= -math.log(delta), False).argmin())
+    return Prospect(float(thresholds[start + count - 1]) if count else None, float(wary[start]))
 
 
 def documents_needed(selection: Documents, target: float, delta: float = 0.05) -> int | None:
@@ -118,9 +119,11 @@ def _variances(excess: Floats) -> Floats:
     return np.asarray(((np.square(excess).cumsum(axis=1) + room * usual_loss / 2) / seen).clip(1e-12))
 
 
-def _first_to_test(growth: Floats) -> int:
-    """The likeliest to pass, and of equals the strictest."""
-    return int(growth.argmax())
+def _wary_growth(excess: Floats, target: float, size: int) -> Floats:
+    """With a few more errors than were seen, since the best of many thresholds has been lucky."""
+    errors = min(UNSEEN_ERRORS, excess.shape[1] * size * target / 10)
+    unlucky = np.pad(excess, ((0, 0), (0, UNSEEN_ERRORS)), constant_values=errors / UNSEEN_ERRORS * (1 - target) / size)
+    return np.maximum(_growth(unlucky, target), _growth(excess, target) / 4)
 
 
 def _growth(excess: Floats, target: float) -> Floats:

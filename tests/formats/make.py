@@ -15,12 +15,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 import harness
+from harness.cli import main as command
 from harness.core.method import METHOD_FORMAT
 from harness.core.result import RESULT_FORMAT
 from harness.data.question_file import FORMAT_VERSION
 from harness.evaluate.bundle import BUNDLE_FORMAT
 from harness.evidence.store import ENTRY_FORMAT
+from harness.gate.review import Review
 from harness.gate.storage import GATE_FORMAT
+from harness.gate.verdicts import JOURNAL_FORMAT
 from tests.pictures import sign
 from tests.synthesis.conftest import write_copy
 from tests.tiny_models import BUILDERS, make_terse, save_random_model
@@ -32,6 +35,7 @@ VERSIONS = {
     "gate": GATE_FORMAT,
     "method": METHOD_FORMAT,
     "questions": FORMAT_VERSION,
+    "review": JOURNAL_FORMAT,
 }
 SCANS = 60
 SMALLER = {"hidden_size": 16, "intermediate_size": 16, "head_dim": 4}
@@ -68,11 +72,20 @@ def decisions():
         return [asdict(decision) for decision in gate.apply([f"scans/{index}.png" for index in range(4)])]
 
 
+def write_review():
+    """Decisions, with a verdict on each that is doubtful or drawn."""
+    command(["gate", "apply", "gate", "scans/0.png", "-o", "answers.csv", "--audit_share=1", "--device=cpu"])
+    with Review(Path("answers.csv"), Path("corrections.csv")).open() as review:
+        for key, item in review.items.items():
+            review.decide(key, item.decision.answer if item.decision.audit else "")
+
+
 def main(target):
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as scratch, chdir(folder):
         write_office(Path(scratch))
         harness.run(**RUN, output_path="results", export="bundle.zip")
-        harness.fit_gate(**DATA, cache_dir=scratch, max_error=0.4, output_path="gate")
+        harness.fit_gate(**DATA, field_types={"number": "text"}, cache_dir=scratch, max_error=0.4, output_path="gate")
+        write_review()
         harness.synthesize(
             data_dir=write_copy(Path(scratch, "photos")), cache_dir=scratch, output_path=Path(scratch, "q")
         )

@@ -10,6 +10,7 @@ import pytest
 
 import harness
 from harness.data.question_file import QuestionFile
+from harness.gate.corrections import read_corrections
 from tests.formats.make import VERSIONS, decisions
 
 SAMPLES = sorted(Path(__file__).parent.glob("*.zip"))
@@ -78,7 +79,8 @@ def test_a_gate_decides_as_it_did_or_else_answers_and_names_its_refit(about, cli
     assert void or about["versions"]["gate"] > 1
     for now, then in zip(decisions(), about["decisions"], strict=True):
         voided = {"accepted": False, "certified": False, "cause": void} if void else {}
-        voided |= {"gate": now["gate"]} if void else {}
+        voided |= {"gate": now["gate"], "audit": False} if void else {}
+        now = json.loads(json.dumps(now)) | {"time": then.get("time")}
         assert holds(now, then | {"confidence": pytest.approx(then["confidence"], abs=1e-3)} | voided)
     if void:
         done = cli(*shlex.split(void.partition("refit: harness ")[2]))
@@ -86,6 +88,15 @@ def test_a_gate_decides_as_it_did_or_else_answers_and_names_its_refit(about, cli
             assert (done.status, "cut off" in done.out) == (4, True)
         else:
             assert (done.status, harness.Gate.load("gate", device="cpu").void) == (0, None)
+
+
+def test_a_review(about, cli):
+    if "review" not in about["versions"]:
+        pytest.skip("that release had none")
+    assert [each.checked for each in harness.audit_gate("gate", "answers.csv")] == [1]
+    assert cli("gate", "export", "answers.csv", "-o", "documents.jsonl").status == 0
+    assert json.loads(Path("documents.jsonl").read_text())["status"] == "reviewed"
+    assert len(read_corrections(Path("corrections.csv"), None)) == 2
 
 
 def test_a_question_file(about):

@@ -28,9 +28,13 @@ def page(browser):
     assert problems == []
 
 
+def seen(page):
+    expect(page.locator("#photo")).to_have_js_property("complete", True)
+
+
 def enter(page, text=None):
     """Confirms the field once its image is there."""
-    page.wait_for_function("document.getElementById('photo').complete")
+    seen(page)
     if text is not None:
         page.fill("#text", text)
     page.keyboard.press("Enter")
@@ -40,11 +44,7 @@ def port_of(process):
     return re.search(r":(\d+)/", process.address)[1]
 
 
-def test_from_unlabelled_scans_to_a_refitted_gate(desk, page, cli):
-    desk.reply = lambda number, _: said(total_of(number) if number % 3 else "1.00")
-    for number in range(100, 130):
-        desk.scan(number, bill(number))
-    model = ["--model", "openai", "--model_args", f"base_url={desk.server.url},pretrained=reader"]
+def draft_all(page, model):
     with running("gate", "draft", "scans", "--fields", "Total", "--port=0", *model) as draft:
         page.goto(draft.address)
         for done in range(30):
@@ -52,10 +52,19 @@ def test_from_unlabelled_scans_to_a_refitted_gate(desk, page, cli):
             number = int(Path(page.inner_text("#about")).stem)
             assert page.is_visible("#region") or not number % 3
             enter(page, None if number % 3 else total_of(number))
+        expect(page.locator("#finished")).to_be_visible()
         expect(page.locator("#finished")).to_contain_text("harness gate fit --tasks labels.csv")
         draft.send_signal(signal.SIGINT)
         assert draft.wait() == 0
-    rows = list(csv.reader(Path("labels.csv").open(encoding="utf-8-sig")))
+
+
+def test_from_unlabelled_scans_to_a_refitted_gate(desk, page, cli):
+    desk.reply = lambda number, _: said(total_of(number) if number % 3 else "1.00")
+    for number in range(100, 130):
+        desk.scan(number, bill(number))
+    model = ["--model", "openai", "--model_args", f"base_url={desk.server.url},pretrained=reader"]
+    draft_all(page, model)
+    rows = list(csv.reader(Path("labels.csv").read_text("utf-8-sig").splitlines()))
     assert rows == [["image", "total"], *([f"scans/{number}.png", total_of(number)] for number in range(100, 130))]
 
     asked, fit = len(desk.server.asked()), ["gate", "fit", *model, "--max_error", "35%", "--tasks"]
@@ -100,7 +109,7 @@ def saved():
 
 
 def test_nothing_typed_is_lost_to_a_double_click_a_reload_back_or_a_killed_server(review, page):
-    page.wait_for_function("document.getElementById('photo').complete")
+    seen(page)
     page.dblclick("#confirm")
     expect(page.locator("#tally")).to_have_text("1 of 5 checked")
 
@@ -112,25 +121,24 @@ def test_nothing_typed_is_lost_to_a_double_click_a_reload_back_or_a_killed_serve
     page.go_forward()
     expect(page.locator("#text")).to_have_value("2 and a half")
 
-    page.wait_for_function("document.getElementById('photo').complete")
+    seen(page)
     review.kill()
     review.wait()
     enter(page)
     expect(page.locator("#offline")).to_contain_text("keeps 1 unsaved")
     page.keyboard.type("rd")
-    context = page.context
     page.close()
     assert saved() == [("scans/1.png", ("1",))]
 
     with running("gate", "review", "answers.csv", f"--port={port_of(review)}") as again:
         assert again.address == review.address
-        (page := context.new_page()).goto(again.address)
+        (page := page.context.new_page()).goto(again.address)
         expect(page.locator("#text")).to_have_value("3rd")
         enter(page)
         expect(page.locator("#text")).to_have_value(re.compile(re.escape(MARKUP[-12:-1])))
         assert page.locator("b").count() == 0
         page.keyboard.press("Alt+n")
-        page.wait_for_function("document.getElementById('photo').complete")
+        seen(page)
         for _ in range(3):
             page.keyboard.down("Enter")
         expect(page.locator("#finished")).to_be_visible()
@@ -139,7 +147,7 @@ def test_nothing_typed_is_lost_to_a_double_click_a_reload_back_or_a_killed_serve
 
 def test_an_open_page_catches_up_once_the_server_is_back_and_fits_a_phone(review, page):
     page.set_viewport_size({"width": 360, "height": 700})
-    page.wait_for_function("document.getElementById('photo').complete")
+    seen(page)
     review.kill()
     review.wait()
     enter(page, "x" * 300)

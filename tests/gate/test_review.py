@@ -130,7 +130,7 @@ def test_apply_writes_the_documents_too(desk, cli):
     desk.fit()
     for more in ((), ("-o", "answers.jsonl"), ("-o", "answers.jsonl")):
         assert cli(*desk.command(desk.scan(7), "gone.png", "--documents", "documents.csv", *more)).status == 3
-        rows = csv.DictReader(Path("documents.csv").open(encoding="utf-8-sig"))
+        rows = csv.DictReader(Path("documents.csv").read_text("utf-8-sig").splitlines())
         assert [(row["status"], row["total"]) for row in rows] == [("accepted", "7"), ("failed", "")]
     assert "say --documents" in cli(*desk.command("scans", "-o", "answers.xlsx")).err
 

@@ -162,6 +162,8 @@ bindButtons({
 $("editor").addEventListener("submit", confirmText);
 $("text").addEventListener("input", () => remember(draftKey(current()), { text: $("text").value }));
 addEventListener("keydown", onKey);
+/* A button that had the focus would be pressed by the next space that is typed. */
+addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault());
 addEventListener("popstate", goToAddress);
 addEventListener("beforeunload", (event) => {
   const isTyping = current() && $("text").value !== shownText(current());
