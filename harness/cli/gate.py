@@ -150,8 +150,9 @@ def _declare_review(parser: ArgumentParser) -> None:
 def _review(flags: Flags) -> int:
     from harness.gate.review import Review
 
-    table = flags["output_path"] or flags["decisions"].with_suffix(".corrections.csv")
-    return _show(Review(flags["decisions"], table), flags["port"])
+    decisions = flags["decisions"]
+    table = flags["output_path"] or decisions.parent / f"{decisions.stem}.corrections.csv"
+    return _show(Review(decisions, table), flags["port"])
 
 
 def _show(review: "Review", port: int, meanwhile: Callable[[], object] = object) -> int:

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -116,7 +116,9 @@ def conventions(golds: Sequence[Gold], declared: DateOrder | None) -> list[dict[
     dates = {answer: _dates(answer) for gold in golds for answer in gold.answers}
     fields = _by_field(golds)
     orders = dict.fromkeys(fields, declared) if declared else _date_orders(fields, dates)
-    commas = {field for field, own in fields.items() if _has_decimal_commas(own)}
+    commas = {
+        field for field, own in fields.items() if has_decimal_commas(text for gold in own for text in gold.answers)
+    }
     found = []
     for gold in golds:
         order = declared or gold.date_order or orders[gold.field]
@@ -138,13 +140,8 @@ def _dates(text: str) -> Readings:
     return {} if text.isdecimal() else read_dates(text)
 
 
-def _has_decimal_commas(golds: list[Gold]) -> bool:
-    marks = Counter(
-        found[1]
-        for gold in golds
-        for text in gold.answers
-        if (found := re.fullmatch(r"\D*\d[\d .,']*?([.,])\d\d?\D*", text[:40]))
-    )
+def has_decimal_commas(texts: Iterable[str]) -> bool:
+    marks = Counter(found[1] for text in texts if (found := re.fullmatch(r"\D*\d[\d .,']*?([.,])\d\d?\D*", text[:40])))
     return marks[","] > _MAJORITY * marks["."]
 
 
@@ -176,9 +173,15 @@ def _date_orders(fields: dict[str, list[Gold]], dates: dict[str, Readings]) -> d
     return {field: order or shared for field, order in orders.items()}
 
 
+def likeliest_order(rows: Sequence[Collection[str]]) -> tuple[str, int, int]:
+    """Given the orders under which each row is a date: the best one, and how many rows show it and contradict it."""
+    best = max(DATE_ORDERS, key=lambda order: sum(order in row for row in rows))
+    support = sum(best in row and not ("dmy" in row and "mdy" in row) for row in rows)
+    return best, support, sum(best not in row for row in rows)
+
+
 def _settled(rows: list[_Allowed], subject: str) -> str | None:
-    best = max(DATE_ORDERS, key=lambda order: sum(order in row.orders for row in rows))
-    support = sum(best in row.orders and not {"dmy", "mdy"} <= row.orders for row in rows)
+    best, support, _ = likeliest_order([row.orders for row in rows])
     if not (against := [row.place for row in rows if best not in row.orders]):
         return best if support else None
     order = best if support >= _MAJORITY * len(against) else MIXED

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from harness.core.dates import DateOrder
 from harness.core.errors import HarnessError, QuestionError, blaming
 from harness.core.example import Decoding, Example, Failure
 from harness.core.golds import READS_CONVENTIONS, as_meant, conventions
@@ -51,6 +52,8 @@ class TaskData:
     """Whether it is a table with one column per field, which asks the same questions of every document."""
     commits: Sequence[str] = ()
     """As `Where.commits`. They are no part of the settings: a commit that changes no question changes no result."""
+    date_order: DateOrder | None = None
+    """If the user or the task declares it."""
 
 
 def load_task(task: Task, selection: Selection) -> TaskData:
@@ -92,6 +95,7 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
         settings=_settings(task, selection) | ({"notes": where.notes} if where.notes else {}),
         blanks=tuple(item for item in read if isinstance(item, Example) and not item.answers),
         by_field=by_field,
+        date_order=selection.date_order or task.definition.date_order,
         commits=sorted(where.commits),
     )
 

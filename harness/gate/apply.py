@@ -21,7 +21,7 @@ from harness.gate.drift import Drift
 from harness.gate.inputs import Document, document_of, find_documents
 from harness.gate.questions import OTHER, Question
 from harness.gate.reader import Job, Reader
-from harness.gate.storage import GateRecord, open_gate
+from harness.gate.storage import SEEN_DIGITS, GateRecord, open_gate
 from harness.gate.values import TEXT
 
 AUDIT_SHARE = 0.05
@@ -50,6 +50,7 @@ class Gate:
         self.drift = Drift(self.record.reference)
         self.reader = Reader(backends, method, record.familiarity, may_fail=bool(void))
         self._identities = {own: record.identity(void=bool(void), separate_pages=own) for own in (False, True)}
+        self._seen = frozenset(record.seen)
         self._named = {
             normalize(name): each
             for each in self.record.questions
@@ -176,4 +177,5 @@ class Gate:
             return replace(decision, cause=decision.cause or UNCERTIFIED)
         accepted = decision.confidence >= threshold
         drawn = unit_hash("audit", decision.gate, decision.sha256, decision.own_page) < self.audit_share
-        return replace(decision, accepted=accepted, certified=True, audit=accepted and drawn)
+        is_new = (decision.sha256 or "")[:SEEN_DIGITS] not in self._seen
+        return replace(decision, accepted=accepted, certified=True, audit=accepted and drawn and is_new)

@@ -16,7 +16,7 @@ from harness.core.media import Media
 from harness.core.progress import log
 from harness.gate.certificate import promise
 from harness.gate.claims import DELTA, Claim
-from harness.gate.decisions import Decision, read_decisions
+from harness.gate.decisions import Decision, read_decisions, replaced_beside
 from harness.gate.labelled import WHOLLY
 from harness.gate.storage import read_record
 from harness.gate.values import kind_of, same_value
@@ -39,7 +39,8 @@ class Finding:
     checked: int
     errors: int
     unchecked: int
-    """These three count answers."""
+    passed_over: int
+    """Those of the unchecked that came before a checked one. These four count answers."""
     more_documents: int | None
     """While it is undecided: about how many more must be checked. `None` is over `MOST_DOCUMENTS`."""
 
@@ -52,6 +53,8 @@ class Finding:
             "undecided": f"It is too early to say, and needs {more} more checked documents",
         }[self.verdict]
         waiting = f" {self.unchecked:,} more are drawn and wait to be checked." if self.unchecked else ""
+        if self.passed_over:
+            waiting += f" {self.passed_over:,} of them were passed over, which delays a verdict; check those first."
         return (
             f"Promised: {promise(self.claim)}.\n"
             f"Checked: {self.checked:,} answers, of which {self.errors:,} were wrong{rate}.{waiting}\n{verdict}."
@@ -85,17 +88,20 @@ def judge(claim: Claim, documents: Sequence[Checked], delta: float, *, advise: b
     counts = np.array([[len(own), own.count(False), own.count(None)] for own in documents], int).reshape(-1, 3)
     started = np.flatnonzero(counts[:, 2] < counts[:, 0])
     answers, errors, unchecked = counts[: started.max(initial=-1) + 1].T
-    target, size = claim.max_error, max(len(claim.fields), answers.max(initial=0))
+    target, size = claim.max_error, np.maximum.accumulate(np.maximum(answers, len(claim.fields)))
     at_best, at_worst = ((own - target * answers) / size for own in (errors, errors + unchecked))
     verdict: Any = "broken" if is_beyond(at_best, target, delta) else "undecided"
     verdict = "holds" if verdict != "broken" and is_within(at_worst, target, delta) else verdict
-    more = further_documents(at_best[unchecked == 0], target, delta) if advise and verdict == "undecided" else None
-    return Finding(claim, verdict, int((answers - unchecked).sum()), int(errors.sum()), int(counts[:, 2].sum()), more)
+    more = further_documents(at_best, at_worst, target, delta) if advise and verdict == "undecided" else None
+    totals = (answers - unchecked, errors, counts[:, 2], unchecked)
+    checked, wrong, waiting, passed_over = (int(own.sum()) for own in totals)
+    return Finding(claim, verdict, checked, wrong, waiting, passed_over, more)
 
 
 def _drawn(paths: Sequence[Path], identities: set[str], labeller: Labeller) -> list[tuple[Decision, bool | None]]:
     """Each once, by time. No order of the rows, and no other row that was checked, plays a part."""
-    rows = [(decision, row, path) for path in paths for decision, row in read_decisions(path)]
+    files = dict.fromkeys([*paths, *filter(Path.exists, map(replaced_beside, paths))])
+    rows = [(decision, row, path) for path in files for decision, row in read_decisions(path)]
     own = [each for each in rows if each[0].gate in identities]
     if not own:
         raise HarnessError(f"{', '.join(map(str, paths))} holds no decision of this gate; a refit makes a new gate")

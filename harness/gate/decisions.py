@@ -97,6 +97,11 @@ def as_cell(value: object) -> str:
     return "'" + value if is_formula else value
 
 
+def replaced_beside(path: Path) -> Path:
+    """Where a file's decisions go once their document has been replaced by another of the same name."""
+    return path.parent / f"{path.stem}.replaced{path.suffix}"
+
+
 def read_decisions(path: Path) -> Iterator[tuple[Decision, Mapping[str, Any]]]:
     """Each with its whole row. A CSV may have been saved again by a spreadsheet, with more columns."""
     adapter = TypeAdapter(Decision)

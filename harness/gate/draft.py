@@ -54,14 +54,15 @@ class Draft(Review):
         super().__init__(config.output_path.with_suffix(".draft.jsonl"), config.output_path)
         self.kinds = _kinds(config.fields)
         self.more = True
-        self.next_step = f"Now run: harness gate fit --tasks {self.table} --max_error 10%"
+        self.next_step = f"Now run harness gate fit --tasks {self.table}, with the same model flags as here."
         self._jobs: list[Job] = []
 
     def load(self) -> None:
         """The suggestions that an earlier start left."""
-        documents = _readable(self.config.paths)
+        documents, checked = _readable(self.config.paths), self.journal.read().verdicts
         documents.sort(key=lambda each: unit_hash("draft", self.config.seed, each.media.sha256))  # type: ignore[union-attr]
-        known = {each.key: each for each, _ in read_decisions(self.decisions)} if self.decisions.exists() else {}
+        suggested = read_decisions(self.decisions) if self.decisions.exists() else ()
+        known = {each.key: each for each, _ in suggested if each.answer is not None or each.key in checked}
         for place, document in enumerate(documents):
             asked = [(kind, Decision.unanswered(document, kind.field, kind.text or "", DRAFT)) for kind in self.kinds]
             for earlier in (known[own.key] for _, own in asked if own.key in known):
@@ -91,14 +92,20 @@ class Draft(Review):
         self.more = False
 
     def rows(self) -> tuple[Sequence[str], list[Sequence[str]]]:
-        """A row for each document whose fields are all checked, since an empty cell says that one is not there."""
-        checked: dict[Path, dict[str, str]] = defaultdict(dict)
-        for key, item in self.items.items():
-            if verdict := self.journal.verdicts.get(key):
-                checked[item.path][item.decision.field] = as_label(verdict.text)
-        whole = sorted(path for path, own in checked.items() if len(own) == len(self.kinds))
-        header = [IMAGE, *(as_text(kind.field) for kind in self.kinds)]
-        return header, [[self.image_cell(path), *(checked[path][kind.field] for kind in self.kinds)] for path in whole]
+        """A row for each document whose fields are all checked, since an empty cell says that one is not there.
+
+        Those of earlier starts stay, whichever folders this one was given.
+        """
+        checked: dict[str, dict[str, str]] = defaultdict(dict)
+        paths = {}
+        for each in self.journal.verdicts.values():
+            checked[each.sha256][each.field] = as_label(each.text)
+            item = self.by_hash.get(each.sha256)
+            paths[each.sha256] = item.path if item else self.journal.path.parent / each.file
+        fields = [kind.field for kind in self.kinds]
+        whole = ((paths[sha256], own) for sha256, own in checked.items() if own.keys() >= {*fields})
+        rows = sorted([self.image_cell(path), *(own[field] for field in fields)] for path, own in whole)
+        return [IMAGE, *map(as_text, fields)], [*rows]
 
 
 def _kinds(fields: Sequence[str]) -> list[Question]:

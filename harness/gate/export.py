@@ -16,8 +16,8 @@ from harness.core.errors import HarnessError
 from harness.core.files import check_writable, write_atomic
 from harness.core.progress import log
 from harness.gate.corrections import encode_table
-from harness.gate.decisions import Decision, as_cell, read_decisions
-from harness.gate.values import kind_of, parse_value
+from harness.gate.decisions import Decision, as_cell, read_decisions, replaced_beside
+from harness.gate.values import TEXT, kind_of, parse_value
 from harness.gate.verdicts import Journal, Verdict
 
 Status = Literal["accepted", "reviewed", "review", "failed"]
@@ -50,6 +50,8 @@ def check_export(path: Path) -> None:
 
 def export_files(files: Sequence[Path], path: Path) -> None:
     """From files of decisions, with the verdicts of their reviews."""
+    for older in filter(Path.exists, {*map(replaced_beside, files)} - {*files}):
+        log.warning("%s has the documents whose files were replaced; to have those too, export it as well", older)
     verdicts = {key: verdict for file in files for key, verdict in Journal(file).read().verdicts.items()}
     export_documents((decision for file in files for decision, _ in read_decisions(file)), verdicts, path)
 
@@ -76,11 +78,12 @@ def _row(
     for each in decisions:
         names = (each.field + (f"_{number}" if number > 1 else "") for number in count(1))
         column = next(name for name in names if not {name, f"{name}_printed"} & row.keys())
-        kinds.setdefault(column, kind_of(each.type))
+        kind = kind_of(each.type)
+        kinds[column] = kind if kinds.get(column, kind) == kind else TEXT
         if verdict := verdicts.get(each.key):
             printed, value = verdict.text or None, parse_value(verdict.text, each.type)
         else:
-            printed, value = each.answer, each.value if each.accepted else None
+            printed, value = each.answer, _unaltered(each) if each.accepted else None
         if value is None and (printed or not verdict):
             waiting.append(each.field)
         row |= {column: value, f"{column}_printed": printed}
@@ -89,6 +92,19 @@ def _row(
         status = "review" if waiting else "reviewed"
     about = {"time": max(each.time for each in decisions), "sha256": first.sha256, "gate": first.gate}
     return row | {"status": status, "to_review": ", ".join(waiting) or None} | about
+
+
+def _unaltered(decision: Decision) -> str | None:
+    """A spreadsheet rewrites dates and numbers in its own way, and which way cannot be told."""
+    kind = kind_of(decision.type)
+    if not re.fullmatch(
+        {"date": r"\d{4}-\d\d-\d\d", "amount": r"-?\d+(\.\d+)?"}.get(kind, "(?s).*"), decision.value or ""
+    ):
+        raise HarnessError(
+            f"{decision.document}: the {kind} {decision.value!r:.40} is not as `gate apply` wrote it; "
+            "export from a file of decisions that no spreadsheet has saved"
+        )
+    return decision.value
 
 
 def _csv(sheet: DocumentTable) -> bytes:

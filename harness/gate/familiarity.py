@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import median
 from typing import Self
@@ -24,6 +24,8 @@ LEAST_PAGES = 3
 FOLDS = 5
 HELD_BACK, SLACK = 0.02, 0.95
 """The least likeness is `SLACK` times the one that this share of the labelled pages fall below."""
+FLOOR = 0.5
+"""It is at least this share of their median, so that a few stray pages among them do not let all others in."""
 
 Prototype = dict[int, float]
 """The commonest traits of a cluster of pages, with weights of unit length."""
@@ -34,19 +36,21 @@ class Familiarity(Settings):
     least: float
     """The likeness of a familiar page to its nearest prototype."""
     most_pages: int
-    """In one labelled document, blank ones apart."""
+    """The familiar ones in one labelled document."""
 
     @classmethod
-    def fit(cls, documents: Sequence[Sequence[Page]]) -> tuple[Self, set[Page]]:
-        """It also gives the pages that are unfamiliar to a check that was fitted without them."""
+    def fit(cls, documents: Sequence[Sequence[Page]], labelled: Collection[Page]) -> tuple[Self, set[Page]]:
+        """From the `labelled` pages. It also gives those that are unfamiliar to a check fitted without them."""
         pages = [(at % FOLDS, page) for at, own in enumerate(documents) for page in own if not page.cause]
         traits, scores = {page: traits_of(page) for _, page in pages}, dict[Page, float]()
         for fold in range(FOLDS):
-            prototypes = _prototypes([traits[page] for own, page in pages if own != fold])
+            prototypes = _prototypes([traits[page] for own, page in pages if own != fold and page in labelled])
             scores |= {page: _likeness(traits[page], prototypes) for own, page in pages if own == fold}
-        least = SLACK * float(np.quantile([*scores.values()] or [0], HELD_BACK, method="lower"))
-        most_pages = max(sum(not page.cause for page in own) for own in documents)
-        fitted = cls(prototypes=_prototypes([*traits.values()]), least=least, most_pages=max(most_pages, 1))
+        known = [page for page in traits if page in labelled]
+        low, middle = np.quantile([scores[page] for page in known] or [0], [HELD_BACK, 0.5], method="lower").tolist()
+        least = max(SLACK * low, FLOOR * middle)
+        most_pages = max(1, *(sum(scores.get(page, -1) >= least for page in own) for own in documents))
+        fitted = cls(prototypes=_prototypes([traits[page] for page in known]), least=least, most_pages=most_pages)
         return fitted, {page for page, score in scores.items() if score < least}
 
     def checked(self, page: Page) -> Page:

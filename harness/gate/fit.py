@@ -115,6 +115,7 @@ def fit_gate(**settings: Any) -> Certificate:
         fit=storage.stored_flags(config.repeating(), config.output_path),
         reference={name: quantiles(calibration.confidence[calibration.field == name]) for name in certificate.fields},
         familiarity=trial.familiarity,
+        seen=sorted({each.example.media.sha256[: storage.SEEN_DIGITS] for each in data.questions}),
         versions=versions(),
     )
     storage.write_gate(config.output_path, record, fitted.method)
@@ -151,7 +152,7 @@ def _answer(data: GateData, context: RunContext, collector: Collector, config: G
     variant = WhollyRight(replace(clean.task, examples=examples, failures=data.failures), clean.labeller, splits.fits)
     [eval_set] = answer_and_label([variant], [method], collector)
     outside = [each for each in data.questions if splits.fold(each) not in (FOLDS, None)]
-    types = field_types(outside, declared, clean.task.scorer, config.date_order)
+    types = field_types(outside, declared, clean.task.date_order)
     return Trial(data, splits, eval_set, dict.fromkeys(data.fields, TEXT) | types)
 
 

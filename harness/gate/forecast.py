@@ -128,6 +128,8 @@ def _field_advice(planner: Planner, rows: Rows, target: float, expected: float) 
             f"the model invents an answer on {(errors & scored.blank).sum():,} documents where the cell is blank; use "
             "another model, or say --blanks unlabelled if those cells were not filled in"
         )
+    if (absent := int((rows & scored.blank).sum())) > max(errors.sum(), NOTABLE * rows.sum()):
+        return f"it is not on {absent:,} of {rows.sum():,} documents, and a person has to confirm that each time"
     [(cause, count)] = Counter(scored.cause[rows & (scored.cause != "")].tolist()).most_common(1) or [("", 0)]
     if count > max(errors.sum(), NOTABLE * rows.sum()):
         return f"{count:,} of {rows.sum():,} answers can never be accepted, as {cause}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from harness.core.dates import DateOrder
 from harness.core.example import Example, Failure
-from harness.core.golds import READS_CONVENTIONS, Gold, conventions
+from harness.core.golds import MIXED
 from harness.core.media import Media, load_image
 from harness.core.progress import counted, log
 from harness.core.text import normalize
@@ -20,6 +20,7 @@ from harness.gate.corrections import Correction
 from harness.gate.pages import Page, read_documents
 from harness.gate.questions import Question, questions_of
 from harness.gate.values import Kind, infer_type
+from harness.methods._spans import layout_of
 
 WHOLLY = 1 - 1e-9
 BLANK = ("(blank)",)
@@ -88,24 +89,28 @@ def gate_data(task: TaskData, corrections: Sequence[Correction], collector: Coll
 
 
 def field_types(
-    questions: Sequence[LabelledQuestion], declared: Mapping[str, Kind], scorer: str, date_order: DateOrder | None
+    questions: Sequence[LabelledQuestion], declared: Mapping[str, Kind], date_order: DateOrder | None
 ) -> dict[str, str]:
-    """As their labels show, unless they are declared."""
-    known = [each for each in questions if each.example.answers is not BLANK and not each.kind.structured]
-    columns: Sequence[Mapping[str, str]] = [each.example.columns for each in known]
-    if scorer not in READS_CONVENTIONS:
-        columns = conventions(
-            [Gold(each.example.id, each.kind.field, each.example.answers) for each in known], date_order
-        )
-    by_field = defaultdict(list)
-    for each, own in zip(known, columns, strict=True):
-        by_field[each.kind.field].append((each.example.answers[0], own))
-    return {
-        field: infer_type(
-            [label for label, _ in by_field[field]], [own for _, own in by_field[field]], declared.get(field)
-        )
-        for field in dict.fromkeys([*(each.kind.field for each in questions), *declared])
-    }
+    """As the labels of these questions alone show, unless they are declared."""
+    labels = defaultdict(list)
+    for each in questions:
+        if each.example.answers is not BLANK and not each.kind.structured:
+            labels[each.kind.field].append(each.example.answers[0])
+    fields = dict.fromkeys([*(each.kind.field for each in questions), *declared])
+    types = {field: infer_type(labels[field], declared.get(field), date_order) for field in fields}
+    for field in (field for field, own in types.items() if own == f"date:{MIXED}"):
+        log.warning("The dates of %r show no one order, so 03/02/31 goes to review; --date_order gives it", field)
+    return types
+
+
+def labelled_pages(questions: Sequence[LabelledQuestion]) -> set[Page]:
+    """Of each document that has a label: the pages on which one is found, or else all."""
+    pages, found = {}, defaultdict[Media, set[Page]](set)
+    for each in (each for each in questions if each.example.answers is not BLANK):
+        pages[media := each.example.media] = each.pages
+        if len(each.pages) > 1:
+            found[media] |= {page for page in each.pages if layout_of(page.text).find(each.example.answers[0])}
+    return {page for media, own in pages.items() for page in found[media] or own}
 
 
 def _as_asked(task: TaskData, *, absent: bool) -> list[tuple[Example, Question]]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from filelock import FileLock, Timeout
 from harness.core.errors import HarnessError
 from harness.core.files import atomic_writer, check_writable
 from harness.core.progress import log
-from harness.gate.decisions import COLUMNS, Decision, as_cell
+from harness.gate.decisions import COLUMNS, Decision, as_cell, replaced_beside
 
 FORMULA = "a spreadsheet would run the answer as a formula, so an apostrophe was put before it"
 
@@ -53,8 +54,9 @@ def standard_output(format: str) -> Iterator[BinaryIO]:
 
 class _StoredRow(NamedTuple):
     file: str
+    """Absolute, so that it does not matter how a folder is named."""
     asked: tuple[str, ...]
-    """The document, field and question."""
+    """Any page of its own, the field and question."""
     sha256: str
     answered: bool
     gate: str
@@ -66,9 +68,9 @@ class _StoredRow(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any], content: bytes) -> "_StoredRow":
-        asked = tuple(str(row[name]) for name in ("document", "field", "question"))
+        asked = str(row["document"]).removeprefix(row["file"]), str(row["field"]), str(row["question"])
         answered = row["answer"] not in (None, "") or row["confidence"] not in (None, "")
-        return cls(row["file"], asked, row["sha256"] or "", answered, row["gate"], content)
+        return cls(os.path.abspath(row["file"]), asked, row["sha256"] or "", answered, row["gate"], content)  # noqa: PTH100
 
 
 class DecisionFile:
@@ -121,7 +123,7 @@ class DecisionFile:
                 self._set_aside(outdated)
 
     def _set_aside(self, rows: list[bytes]) -> None:
-        path = self.path.with_stem(f"{self.path.stem}.replaced")
+        path = replaced_beside(self.path)
         with path.open("ab") as file:
             file.writelines(rows if file.tell() else [header(self.format), *rows])
         log.warning("%d rows were about files that have changed since, and were moved to %s", len(rows), path)

@@ -31,10 +31,19 @@ class Item:
     media: Media
     pages: int
 
+    def unclear(self, text: str) -> str | None:
+        """Why the field still waits after this verdict."""
+        if not text or parse_value(text, self.decision.type):
+            return None
+        kind = kind_of(self.decision.type)
+        form = {"date": " Write it as 2031-02-03.", "amount": " Write it with no thousands mark."}.get(kind, "")
+        return f"“{text}” is not a clear {kind}, so its field still waits.{form}"
+
     def shown(self, verdict: Verdict | None) -> dict[str, Any]:
         """As the page takes it."""
         own = self.decision
         why = DRAWN if own.audit else f"It is here because {own.cause}." if own.cause else UNSURE * own.certified
+        why += f" It was read as {own.value}." if own.value and kind_of(own.type) == "date" else ""
         is_heading = own.field.replace("_", " ").casefold() in own.question.casefold()
         return {
             "key": own.key,
@@ -43,6 +52,7 @@ class Item:
             "answer": " ".join((own.answer or "").split()),
             "why": why,
             "verdict": verdict.text if verdict else None,
+            "unclear": verdict and self.unclear(verdict.text),
             "sha256": own.sha256,
             "page": own.page or 1,
             "pages": [own.own_page or 1, own.own_page or self.pages],
@@ -73,7 +83,7 @@ class Review:
         with self.journal.open():
             if self.table.exists() and not self.journal.tables:
                 raise HarnessError(f"{self.table} exists, and is not from this review; name another with --output_path")
-            self.write_table()
+            self.write_table(at_start=True)
             yield self
 
     def load(self) -> None:
@@ -118,9 +128,7 @@ class Review:
                 self.write_table()
             except HarnessError as error:
                 return f"The field is saved, but not the table: {error}"
-        if text and parse_value(text, own.type) is None:
-            return f"Saved, but “{text}” is not a clear {kind_of(own.type)}."
-        return None
+        return item.unclear(text)
 
     def rows(self) -> tuple[Sequence[str], list[Sequence[str]]]:
         """From the journal alone, so that a correction outlasts its row among the decisions."""
@@ -138,20 +146,27 @@ class Review:
         name = _relative(path, self.table)
         return name if name[0].isalnum() or name[0] == "." else f"./{name}"
 
-    def write_table(self) -> None:
-        """A table that someone has edited is first set aside."""
+    def write_table(self, *, at_start: bool = False) -> None:
+        """A table is first set aside if someone has edited it, or if other settings would now change it."""
         header, rows = self.rows()
         if not rows and not self.table.exists():
             return
+        wanted = _hash(content := corrections.encode_table(header, rows))
         try:
-            if self.table.exists() and (found := _hash(self.table.read_bytes())) not in self.journal.tables:
-                kept = self.table.replace(self.table.with_stem(f"{self.table.stem}.edited-{found[:6]}"))
-                log.warning("%s was edited outside the review, so that version is kept as %s", self.table, kept)
+            found = _hash(self.table.read_bytes()) if self.table.exists() else wanted
+            if found != wanted and found not in self.journal.tables:
+                self._set_aside(f"edited-{found[:6]}", "was edited outside the review")
+            elif found != wanted and at_start:
+                self._set_aside(f"earlier-{found[:6]}", "had other fields or files than it has now")
         except OSError as error:
             raise HarnessError(f"cannot replace {self.table}: {error.strerror}") from error
-        if _hash(content := corrections.encode_table(header, rows)) not in self.journal.tables:
-            self.journal.add({"table": _hash(content)})
+        if wanted not in self.journal.tables:
+            self.journal.add({"table": wanted})
         write_atomic(self.table, content)
+
+    def _set_aside(self, mark: str, cause: str) -> None:
+        kept = self.table.replace(self.table.with_stem(f"{self.table.stem}.{mark}"))
+        log.warning("%s %s, so that version is kept as %s", self.table, cause, kept)
 
     def summary(self) -> str:
         checked = sum(key in self.journal.verdicts for key in self.items)

@@ -89,6 +89,7 @@ class _Routes:
         if posted.key not in self.review.items:
             return PlainTextResponse("This field is not in the review that is running now.", 404)
         try:
-            return JSONResponse({"warning": await run_in_threadpool(self.review.decide, posted.key, posted.text)})
+            warning = await run_in_threadpool(self.review.decide, posted.key, posted.text)
+            return JSONResponse({"warning": warning, "unclear": self.review.items[posted.key].unclear(posted.text)})
         except HarnessError as error:
             return PlainTextResponse(f"The server {error}.", 507)

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn, cast
 
 from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -18,7 +18,8 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from harness.core.errors import HarnessError, one_line
+from harness.core.errors import HarnessError, QuestionError, one_line
+from harness.core.media import Media, load_image
 from harness.core.progress import log
 from harness.core.schema import Settings
 from harness.gate.apply import NO_QUESTION, Gate
@@ -97,6 +98,8 @@ class Health:
     status: str
     gate: str
     waiting: int
+    failures: int
+    """The latest uploads in a row on which the model failed."""
 
 
 @dataclass
@@ -125,7 +128,7 @@ def make_app(batcher: RequestBatcher, config: ServeConfig) -> FastAPI:
     async def health(response: Response) -> Health:
         """It needs no token. A void gate answers 503, since it accepts nothing."""
         response.status_code = 503 if gate.void else 200
-        return Health("void" if gate.void else "ok", gate.identity(), service.waiting)
+        return Health("void" if gate.void else "ok", gate.identity(), service.waiting, service.failures)
 
     @app.get("/gate", dependencies=guarded)
     async def about() -> About:
@@ -150,6 +153,7 @@ class _Service:
         self.most_bytes = int(config.max_megabytes * 1e6)
         self.waiting = self.held = 0
         """The uploads that are whole and unanswered, and the bytes of all. A stalled one has no place in the queue."""
+        self.failures = 0
 
     async def authorize(
         self,
@@ -213,9 +217,26 @@ class _Service:
             gone.cancel()
             answer.cancel()
         if error := answer.exception():
-            log.error("A document could not be decided: %s", one_line(error))
-            raise HTTPException(502, "the model failed; the server's log says why")
-        return answer.result()
+            self._fail(one_line(error))
+        if status_of(found := answer.result()) == "failed":
+            await run_in_threadpool(_check_pages, jobs)
+            self._fail(found[0].cause)
+        self.failures = 0
+        return found
+
+    def _fail(self, cause: str | None) -> NoReturn:
+        self.failures += 1
+        log.error("A document could not be decided: %s", cause)
+        raise HTTPException(502, "the model failed; the server's log says why")
+
+
+def _check_pages(jobs: Sequence[Job]) -> None:
+    """A file whose header is sound may still be cut short."""
+    try:
+        for page in (page.media for job in jobs for page in job.document.separated()):
+            load_image(cast(Media, page))
+    except QuestionError as error:
+        raise HTTPException(422, str(error)) from error
 
 
 async def _file_in(request: Request, body: bytes) -> tuple[str | None, bytes]:

@@ -45,6 +45,7 @@ from harness.scoring import extraction
 from harness.scoring.scorers import Scorer, find_scorers
 
 GATE_FORMAT = 3
+SEEN_DIGITS = 12
 GATE_FILE = "gate.json"
 METHOD_FILES = ("method.json", "method.safetensors")
 _EDITED = f"{GATE_FILE} was edited"
@@ -76,6 +77,8 @@ class GateRecord(Settings):
     reference: dict[str, list[float]]
     """Quantiles of the calibration confidences, by field."""
     familiarity: Familiarity | None = None
+    seen: list[str] = Field([], exclude_if=not_)
+    """The start of each labelled or corrected file's hash. They would flatter the gate, so no audit draws them."""
     versions: dict[str, str]
     method_digest: str = Field("0" * 16, pattern=r"^[0-9a-f]{16}$")
     seal: str = ""

@@ -19,7 +19,7 @@ from harness.gate.answers import Answer, best_of, on_page, pages_to_ask, picks_o
 from harness.gate.certificate import NotCertifiedError
 from harness.gate.claims import Scored
 from harness.gate.familiarity import UNFAMILIAR, Familiarity
-from harness.gate.labelled import BLANK, GateData, LabelledQuestion, WhollyRight
+from harness.gate.labelled import BLANK, GateData, LabelledQuestion, WhollyRight, labelled_pages
 from harness.gate.pages import Page
 from harness.gate.questions import Question
 from harness.gate.values import same_value
@@ -81,7 +81,7 @@ class Trial:
         if not fitting or not self.by_fold[FOLDS]:
             raise HarnessError("too many questions failed, so there is nothing to fit a gate on")
         documents = {each.example.media: each.pages for each in fitting}
-        self.familiarity, self._unfamiliar = Familiarity.fit([*documents.values()])
+        self.familiarity, self._unfamiliar = Familiarity.fit([*documents.values()], labelled_pages(fitting))
 
     @property
     def kinds(self) -> list[Question]:
@@ -128,13 +128,18 @@ class Trial:
             )
         return found
 
+    def _is_wrong(self, question: LabelledQuestion, answer: Answer, has_full_marks: bool) -> bool:
+        """To give no value where there is none is right, though that is never accepted."""
+        if (golds := question.example.answers) is BLANK:
+            return answer.value is not None
+        return not has_full_marks or same_value(answer.printed, golds, self.types[question.kind.field]) is False
+
     def _scored(self, answered: Sequence[tuple[LabelledQuestion, Answer]]) -> Scored:
         """A question that is repeated on the very same document counts once, as wrong if any is."""
         judge = WhollyRight(self.eval_set.variant.task, self.eval_set.variant.labeller, (), unscored=self._unscored)
         labels = judge.label([(each.example, answer.printed) for each, answer in answered])
         wrong = [
-            label != 1 or same_value(answer.printed, each.example.answers, self.types[each.kind.field]) is False
-            for (each, answer), label in zip(answered, labels, strict=True)
+            self._is_wrong(each, answer, label == 1) for (each, answer), label in zip(answered, labels, strict=True)
         ]
         worst = {answered[row][0].example.prompt: row for row in sorted(range(len(wrong)), key=wrong.__getitem__)}
         kept, files = [answered[row] for row in sorted(worst.values())], dict[object, int]()

@@ -5,12 +5,12 @@ A type is written as its kind, and after a colon how the field is printed: `date
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Literal
 
-from harness.core.dates import DATE_ORDERS, EVIDENT, date_under, read_dates
-from harness.core.golds import DATE_ORDER, DECIMAL_MARK, MIXED
+from harness.core.dates import DATE_ORDERS, EVIDENT, DateOrder, date_under, read_dates
+from harness.core.golds import MIXED, has_decimal_commas, likeliest_order
 from harness.core.text import plain_numbers
 from harness.scoring.fields import parse_amount
 
@@ -19,6 +19,8 @@ TEXT = "text"
 TYPES = {TEXT, "identifier", "amount", "amount:comma", *(f"date:{order}" for order in (*DATE_ORDERS, MIXED))}
 MOSTLY = 0.9
 """A field is of a kind if this share of its labels are."""
+AGREEING = 50
+"""Dates are read in an order if over so many labels show it for each that contradicts it."""
 MOST_GROUPS = 8
 """Of an identifier's characters, with spaces between them."""
 
@@ -42,14 +44,12 @@ def same_value(printed: str, golds: Sequence[str], type: str) -> bool | None:
     return read(value) in [read(each) for each in expected if each]
 
 
-def infer_type(labels: Sequence[str], columns: Sequence[Mapping[str, str]], declared: Kind | None = None) -> str:
-    """`columns` are the conventions that the scorer has for each label."""
-    orders = Counter(own[DATE_ORDER] for own in columns if DATE_ORDER in own)
-    unclear = any(EVIDENT not in read_dates(label) for label in labels if read_dates(label))
-    order = orders.most_common(1)[0][0] if orders else MIXED if unclear else "dmy"
-    types = {"date": f"date:{order}", "amount": "amount" + ":comma" * any(DECIMAL_MARK in own for own in columns)}
-    kind = declared or _kind(labels, types["amount"])
-    return types.get(kind, kind)
+def infer_type(labels: Sequence[str], declared: Kind | None = None, date_order: DateOrder | None = None) -> str:
+    amount = "amount:comma" if has_decimal_commas(labels) else "amount"
+    if (kind := declared or _kind(labels, amount)) != "date":
+        return amount if kind == "amount" else kind
+    order, support, against = likeliest_order([own for own in map(read_dates, labels) if own and EVIDENT not in own])
+    return f"date:{date_order or (order if support > AGREEING * against else MIXED)}"
 
 
 def _kind(labels: Sequence[str], amount: str) -> Kind:

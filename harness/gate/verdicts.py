@@ -36,7 +36,7 @@ class Journal:
     """JSON Lines: a header, the verdicts, and the hash of each table that was written from them."""
 
     def __init__(self, decisions: Path) -> None:
-        self.path = decisions.with_name(f"{decisions.stem}.review.jsonl")
+        self.path = decisions.parent / f"{decisions.stem}.review.jsonl"
         self.verdicts: dict[str, Verdict] = {}
         """The latest for each key."""
         self.tables: set[str] = set()

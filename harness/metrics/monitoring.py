@@ -26,11 +26,15 @@ def is_beyond(excess: Floats, target: float, delta: float) -> bool:
     return bool((_wealth_beyond(excess, target) >= -math.log(delta)).any())
 
 
-def further_documents(excess: Floats, target: float, delta: float) -> int | None:
-    """How many more like these would bring a verdict, or `None` if that is over `MOST_DOCUMENTS`."""
-    like = np.random.default_rng(0).permutation(excess) if len(excess) else np.array([-target])
-    stream = np.append(excess, np.resize(like, MOST_DOCUMENTS))
-    wealth = np.maximum(_wealth_within(stream, target), _wealth_beyond(stream, target))[len(excess) :]
+def further_documents(at_best: Floats, at_worst: Floats, target: float, delta: float) -> int | None:
+    """How many more would bring a verdict, or `None` if that is over `MOST_DOCUMENTS`.
+
+    They are taken to be like those so far whose excess is known, which is where its two bounds agree.
+    """
+    known = at_best[at_best == at_worst]
+    coming = np.resize(np.random.default_rng(0).permutation(known) if len(known) else [-target], MOST_DOCUMENTS)
+    within = _wealth_within(np.append(at_worst, coming), target)
+    wealth = np.maximum(within, _wealth_beyond(np.append(at_best, coming), target))[len(at_best) :]
     return 1 + int(enough.argmax()) if (enough := wealth >= -math.log(delta)).any() else None
 
 

@@ -45,6 +45,21 @@ def test_passing_over_the_doubtful_ones_sways_no_verdict():
     assert (waiting.verdict, waiting.checked, waiting.unchecked) == ("holds", 60, 100)
 
 
+def test_the_advice_allows_for_what_was_passed_over():
+    start = [[None]] * 20 + [[True]] * 5
+    more = (finding := judge(CLAIM, start, 0.05)).more_documents
+    assert [judge(CLAIM, start + [[True]] * count, 0.05).verdict for count in (more - 1, more)] == [
+        "undecided",
+        "holds",
+    ]
+    assert "20 of them were passed over" in finding.describe()
+
+
+def test_a_later_document_with_more_answers_does_not_mend_a_broken_promise():
+    broken = [[own] for own in (False, True, False, False, True, False, False, False)]
+    assert {judge(CLAIM, own, 0.05).verdict for own in (broken, [*broken, [True] * 6])} == {"broken"}
+
+
 @pytest.fixture
 def decided(desk, cli):
     """Forty accepted answers in answers.csv, all drawn."""
@@ -61,7 +76,12 @@ def test_a_share_of_the_documents_is_drawn_and_always_the_same_ones(desk):
     assert (first == again[::-1], 15 < sum(first) < 45) == (True, True)
 
 
-def test_verdicts_from_the_review_are_judged_as_the_certificate_would(decided, cli):
+def test_a_labelled_document_is_never_drawn(desk):
+    desk.fit()
+    assert [each.audit for each in desk.load(audit_share=1).apply(["scans/100.png", desk.scan(7)])] == [False, True]
+
+
+def test_verdicts_from_the_review_are_judged_as_the_certificate_would(decided, desk, cli):
     assert "needs about" in cli("gate", "audit", "gate", "answers.csv").out
     with Review(Path("answers.csv"), Path("out.csv")).open() as review:
         drawn = [item.decision for item in review.items.values() if item.decision.audit]
@@ -73,6 +93,9 @@ def test_verdicts_from_the_review_are_judged_as_the_certificate_would(decided, c
             review.decide(each.key, ("", "0.5")[place % 2])
     done = cli("gate", "audit", "gate", "answers.csv")
     assert (done.status, "The promise is broken" in done.out) == (4, True)
+    cli(*desk.command(*(desk.scan(50 + own, name=f"scans/{own}.png") for own in range(1, 41)), "-o", "answers.csv"))
+    assert cli("gate", "audit", "gate", "answers.csv").status == 4
+    assert "answers.replaced.csv has" in cli("gate", "export", "answers.csv", "-o", "documents.csv").err
 
 
 def test_rows_may_be_checked_and_sorted_in_a_spreadsheet(decided, cli):

@@ -58,6 +58,24 @@ def draft_all(page, model):
         assert draft.wait() == 0
 
 
+def review_all(page):
+    with running("gate", "review", "answers.csv", "--port=0") as review:
+        page.goto(review.address)
+        expect(page.locator("#cause")).to_contain_text("audit")
+        expect(page.locator("#text")).to_have_value(total_of(900))
+        enter(page)
+        expect(page.locator("#cause")).to_contain_text("unlike the labelled ones")
+        page.keyboard.press("Alt+n")
+        for key, shown in (("PageUp", "page 1 of 2"), ("PageDown", "page 2 of 2")):
+            page.keyboard.press(key)
+            expect(page.locator("#page")).to_have_text(shown)
+        enter(page, "ninety")
+        expect(page.locator("#cause")).to_contain_text("not a clear amount")
+        expect(page.locator("#finished")).to_be_hidden()
+        enter(page, total_of(902))
+        expect(page.locator("#finished")).to_be_visible()
+
+
 def test_from_unlabelled_scans_to_a_refitted_gate(desk, page, cli):
     desk.reply = lambda number, _: said(total_of(number) if number % 3 else "1.00")
     for number in range(100, 130):
@@ -76,18 +94,7 @@ def test_from_unlabelled_scans_to_a_refitted_gate(desk, page, cli):
     several("inbox/c.tif", bill(901), bill(902))
     desk.reply = lambda *_: said("1.00")
     assert cli(*desk.command("inbox", "-o", "answers.csv", "--audit_share=1")).status == 0
-    with running("gate", "review", "answers.csv", "--port=0") as review:
-        page.goto(review.address)
-        expect(page.locator("#cause")).to_contain_text("audit")
-        expect(page.locator("#text")).to_have_value(total_of(900))
-        enter(page)
-        expect(page.locator("#cause")).to_contain_text("unlike the labelled ones")
-        page.keyboard.press("Alt+n")
-        for key, shown in (("PageUp", "page 1 of 2"), ("PageDown", "page 2 of 2")):
-            page.keyboard.press(key)
-            expect(page.locator("#page")).to_have_text(shown)
-        enter(page, total_of(902))
-        expect(page.locator("#finished")).to_be_visible()
+    review_all(page)
     [finding] = harness.audit_gate("gate", "answers.csv")
     assert (finding.checked, finding.errors, finding.verdict) == (1, 0, "undecided")
     done = cli(*fit, "labels.csv,answers.corrections.csv")
@@ -143,6 +150,15 @@ def test_nothing_typed_is_lost_to_a_double_click_a_reload_back_or_a_killed_serve
             page.keyboard.down("Enter")
         expect(page.locator("#finished")).to_be_visible()
     assert [answers for _, answers in saved()] == [("1",), ("2 and a half",), ("3rd",), (), ("5",)]
+
+
+def test_a_field_that_is_retyped_and_not_confirmed_is_unchecked(review, page):
+    enter(page)
+    page.keyboard.press("ArrowUp")
+    page.keyboard.type("0")
+    expect(page.locator("#state")).to_have_text("Unchecked")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#tally")).to_have_text("0 of 5 checked")
 
 
 def test_an_open_page_catches_up_once_the_server_is_back_and_fits_a_phone(review, page):

@@ -99,6 +99,18 @@ def test_calibration_makes_the_same_check(desk):
     assert (counts.errors, counts.answers - counts.accepted >= len(calibrating) == 8) == (0, True)
 
 
+def test_pages_that_bear_no_label_do_not_become_familiar(desk):
+    """Among the labelled documents are letters with no total, and bills that a letter follows."""
+    desk.reply = lambda number, _: said(total_of(number), 0.9) if number else said("N/A")
+    rows = [(desk.scan(number, bill(number)), total_of(number)) for number in range(100, 130)]
+    rows[:8] = [
+        (several(f"{at}.tif", Image.open(path), letter(at)), total) for at, (path, total) in enumerate(rows[:8])
+    ]
+    desk.fit([("image", "total"), *rows, *((desk.scan(0, letter(at), f"{at}.png"), "") for at in range(10, 18))])
+    alone, two = desk.apply(desk.scan(0, letter(50), "new.png"), several("two.tif", bill(900), bill(901)))
+    assert (alone.cause, "it has 2 pages like" in two.cause) == (UNFAMILIAR, True)
+
+
 def test_the_check_keeps_nothing_that_one_page_alone_has(shop):
     def traits(text):
         return traits_of(Page(None, 0, (TextLine(text, Box(0, 0, 1, 0.1), 1, ()),), 1, {})) - traits_of(

@@ -15,11 +15,13 @@ from PIL import Image
 from harness.core.errors import HarnessError
 from harness.gate import Decision, corrections, output
 from harness.gate.decisions import read_decisions
+from harness.gate.draft import Draft
 from harness.gate.export import export_documents
 from harness.gate.review import Review
 from harness.gate.verdicts import Journal
 from tests.gate.conftest import said
 from tests.gate.test_promise import PLUGIN
+from tests.models.openai_server import refuses
 
 SPY = PLUGIN.replace(
     'self.learned["sure"] = 0.7', "self.learned.update(sure=0.7, seen=[r.text for r in train.answers.replies])"
@@ -81,6 +83,28 @@ def test_no_table_that_a_person_wrote_or_edited_is_lost(review, cli):
     assert "is not from this review" in cli("gate", "review", "other.csv", "-o", "table.csv").err
 
 
+def test_drafting_more_documents_or_fields_loses_no_label_and_a_failed_suggestion_is_tried_again(desk):
+    def label(folder, fields):
+        model = {"model": "openai", "model_args": {"base_url": desk.server.url, "pretrained": "reader", "retries": 0}}
+        with Draft(paths=[folder], fields=fields, **model).open() as draft:
+            draft.suggest()
+            for key, item in draft.items.items():
+                if item.decision.answer and item.decision.field == "total":
+                    draft.decide(key, item.decision.answer)
+
+    for number, folder in enumerate(("jan", "feb")):
+        desk.scan(number, name=f"{folder}/a.png")
+    reply, desk.reply = desk.reply, lambda *_: refuses(400)
+    label("jan", "total")
+    desk.reply = reply
+    for folder in ("jan", "feb"):
+        label(folder, "total")
+    whole = Path("labels.csv").read_text("utf-8-sig")
+    assert whole.split() == ["image,total", "feb/a.png,1", "jan/a.png,0"]
+    label("jan", "total,date")
+    assert [path.read_text("utf-8-sig") for path in Path().glob("labels.earlier-*")] == [whole]
+
+
 def test_corrections_train_and_never_calibrate(review, desk, cli):
     for key, item in review.items.items():
         review.decide(key, item.decision.answer)
@@ -132,6 +156,11 @@ def test_apply_writes_the_documents_too(desk, cli):
         assert cli(*desk.command(desk.scan(7), "gone.png", "--documents", "documents.csv", *more)).status == 3
         rows = csv.DictReader(Path("documents.csv").read_text("utf-8-sig").splitlines())
         assert [(row["status"], row["total"]) for row in rows] == [("accepted", "7"), ("failed", "")]
+    cli(*desk.command(Path(desk.scan(7)).resolve(), "-o", "answers.jsonl"))
+    assert len(Path("answers.jsonl").read_text().splitlines()) == 2
+    Path("answers.jsonl").write_text(Path("answers.jsonl").read_text().replace('"value": "7"', '"value": "7,5"'))
+    assert "no spreadsheet has saved" in cli("gate", "export", "answers.jsonl", "-o", "documents.xlsx").err
+    assert ["cannot read ." in cli("gate", step, ".", "-o", "z.csv").err for step in ("review", "export")] == [True] * 2
     assert "say --documents" in cli(*desk.command("scans", "-o", "answers.xlsx")).err
 
 

@@ -107,7 +107,8 @@ def test_broken_oversized_and_abandoned_uploads_get_an_answer_and_harm_no_other(
         ]
         assert [(own.status_code, said in own.text) for _, said, own in refused] == [(own[0], True) for own in refused]
         Path("cut.png").write_bytes(Path(good).read_bytes()[:200])
-        assert [upload(client, path).json()["status"] for path in ("cut.png", desk.scan(13))] == ["failed"] * 2
+        assert [upload(client, path).status_code for path in ("cut.png", desk.scan(13))] == [422, 502]
+        assert client.get("/health").json()["failures"] == 1
         assert client.post("/decisions", content=Path(good).read_bytes()).json()["status"] == "accepted"
         for line in stalled:
             with line:

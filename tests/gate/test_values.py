@@ -59,12 +59,15 @@ def test_any_text_has_a_value_or_none(text, type):
 
 
 @pytest.mark.parametrize(
-    ("labels", "columns", "type"),
+    ("labels", "declared", "type"),
     [
-        (["25/12/2030", "3 Jan 31"], {"date_order": "dmy"}, "date:dmy"),
+        (["25/12/2030", "3 Jan 31"], {}, "date:dmy"),
+        (["25/12/2030"] * 9 + ["12/25/2030"], {}, "date:mixed"),
         (["03/01/2031", "04/01/2031"], {}, "date:mixed"),
+        (["2031-01-03", "Feb 3, 2031"], {}, "date:mixed"),
+        (["03/01/2031", "04/01/2031"], {"date_order": "mdy"}, "date:mdy"),
         (["9.00", "$118.40", "7"], {}, "amount"),
-        (["9,00", "118,40"], {"decimal_mark": ","}, "amount:comma"),
+        (["9,00", "118,40"], {}, "amount:comma"),
         (["980", "12000", "1500"], {}, "amount"),
         (["20310203", "48810027"], {}, "identifier"),
         (["007", "INV-12"], {}, "identifier"),
@@ -72,8 +75,8 @@ def test_any_text_has_a_value_or_none(text, type):
         ([], {}, "text"),
     ],
 )
-def test_a_type_is_inferred_from_the_labels(labels, columns, type):
-    assert infer_type(labels, [columns] * len(labels)) == type
+def test_a_type_is_inferred_from_the_labels(labels, declared, type):
+    assert infer_type(labels, **declared) == type
 
 
 def test_values_are_compared_only_where_they_can_tell():
@@ -100,4 +103,13 @@ def test_an_answer_that_the_scorer_passes_is_wrong_if_its_value_is_another(desk)
     """The scorer lets 31-02-03 stand for 2031-02-03, but read with the day first it is no such date."""
     desk.reply = lambda *_: said("13-02-03")
     with pytest.raises(NotCertifiedError):
-        desk.fit([("image", "due"), *((desk.scan(number), "2013-02-03") for number in range(100, 160))])
+        desk.fit(
+            [("image", "due"), *((desk.scan(number), "2013-02-03") for number in range(100, 160))], date_order="dmy"
+        )
+
+
+def test_no_answer_where_there_is_no_field_is_right_in_the_forecast(desk):
+    desk.reply = lambda number, _: said("N/A" if number % 3 else str(number))
+    rows = [("image", "total"), *((desk.scan(number), "" if number % 3 else number) for number in range(100, 190))]
+    outlook = desk.fit(rows).forecast.fields["total"]
+    assert (outlook.right, outlook.expected < 0.5, "a person has to confirm" in outlook.advice) == (1, True, True)

@@ -9,8 +9,14 @@ let [index, page, sending] = [0, 1, false];
 
 const current = () => items[index];
 const verdictOf = (item) => unsent.get(item.key)?.text ?? item.verdict;
-const isOpen = (item) => verdictOf(item) === null;
 const shownText = (item) => verdictOf(item) ?? item.answer;
+const isUnclear = (item) => Boolean(item.unclear) && !unsent.has(item.key);
+const isOpen = (item) => verdictOf(item) === null || isUnclear(item) || isRetyped(item);
+
+function isRetyped(item) {
+  const draft = recall(draftKey(item));
+  return Boolean(draft) && !draft.aside && draft.text !== shownText(item);
+}
 
 function restore() {
   for (const item of items) {
@@ -54,14 +60,14 @@ function turn(step) {
 
 function show() {
   const item = current();
-  const verdict = verdictOf(item);
+  const verdict = isOpen(item) ? null : verdictOf(item);
   const decision = verdict === null ? "" : verdict === item.answer ? "accept" : "edit";
   $("place").textContent = `${index + 1} of ${items.length}`;
   $("label").textContent = item.label;
   $("state").textContent = verdict === "" ? "Not on the document" : { "": "Unchecked", accept: "Confirmed", edit: "Corrected" }[decision];
   $("state").dataset.decision = decision;
   $("about").textContent = item.document;
-  $("cause").textContent = item.why;
+  $("cause").textContent = isUnclear(item) ? item.unclear : item.why;
   $("suggested").textContent = decision === "edit" && item.answer ? `The suggestion was: ${item.answer}` : "";
   $("pages").hidden = item.pages[0] === item.pages[1];
   $("page").textContent = `page ${page} of ${item.pages[1]}`;
@@ -86,7 +92,7 @@ function decide(text) {
   unsent.set(item.key, { text });
   remember(unsentKey(item), { text });
   /* Text that is set aside for "not on the document" comes back with its field. */
-  remember(draftKey(item), !text && typed && typed !== item.answer ? { text: typed } : null);
+  remember(draftKey(item), !text && typed && typed !== item.answer ? { text: typed, aside: true } : null);
   $("notice").textContent = "";
   go(nextOpen() < 0 ? index : nextOpen());
   send();
@@ -103,8 +109,14 @@ function confirmText(event) {
 async function call(path, body) {
   const post = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(path, { cache: "no-store", ...post });
-  if (!response.ok) throw new Error(await response.text());
+  if (!response.ok) throw new Error(await response.text(), { cause: response.status });
   return response.json();
+}
+
+/* A field that has left the review holds up no other. Its verdict stays in this browser, in case it comes back. */
+function unlessGone(error) {
+  if (error.cause !== 404) throw error;
+  return { refused: true, warning: "A field was not saved, since it is not in the review that runs now. Reload this page." };
 }
 
 /* One at a time and in order, so that a later verdict is stored later. */
@@ -114,10 +126,12 @@ async function send() {
   try {
     while (unsent.size) {
       const [[key, verdict]] = unsent;
-      const { warning } = await call("verdicts", { key, text: verdict.text });
-      for (const item of items.filter((each) => each.key === key)) item.verdict = verdict.text;
+      const { warning, unclear, refused } = await call("verdicts", { key, text: verdict.text }).catch(unlessGone);
       if (unsent.get(key) === verdict) unsent.delete(key);
-      if (recall(unsentKey({ key }))?.text === verdict.text) remember(unsentKey({ key }), null);
+      if (!refused) {
+        for (const item of items.filter((each) => each.key === key)) Object.assign(item, { verdict: verdict.text, unclear });
+        if (recall(unsentKey({ key }))?.text === verdict.text) remember(unsentKey({ key }), null);
+      }
       if (warning) $("notice").textContent = warning;
     }
     if (!$("offline").hidden && !$("photo").naturalWidth) $("photo").removeAttribute("src");
@@ -160,7 +174,10 @@ bindButtons({
   "page-after": () => turn(1),
 });
 $("editor").addEventListener("submit", confirmText);
-$("text").addEventListener("input", () => remember(draftKey(current()), { text: $("text").value }));
+$("text").addEventListener("input", () => {
+  remember(draftKey(current()), { text: $("text").value });
+  show();
+});
 addEventListener("keydown", onKey);
 /* A button that had the focus would be pressed by the next space that is typed. */
 addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault());
