@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from tabulate import tabulate
 
 from harness.gate.audit import judge
-from harness.gate.claims import DELTA, Claim, Planner, Scored, find_thresholds
+from harness.gate.claims import DELTA, Claim, Planner, ScoredAnswers, find_thresholds
 
 TARGET, MONTHS = 0.1, 12
 
@@ -25,14 +25,14 @@ class Population:
     """By how many deviations a right answer's confidence lies above a wrong one's."""
     likeness: float = 0.6
 
-    def draw(self, count: int, random: np.random.Generator) -> Scored:
+    def draw(self, count: int, random: np.random.Generator) -> ScoredAnswers:
         fields = len(self.accuracy)
         shared, own = random.normal(size=(2, count, 1)), random.normal(size=(2, count, fields))
         luck, noise = self.likeness**0.5 * shared + (1 - self.likeness) ** 0.5 * own
         wrong, group = luck > ndtri(self.accuracy), np.arange(count).repeat(fields)
         never, names = np.zeros(wrong.size, bool), np.tile(np.arange(fields).astype(str), count)
         confidence = (noise - np.array(self.separation) * wrong).ravel()
-        return Scored(confidence, wrong.ravel(), group, group, names, never, never, np.full(wrong.size, ""))
+        return ScoredAnswers(confidence, wrong.ravel(), group, group, names, never, never, np.full(wrong.size, ""))
 
     def truth(self, claim: Claim, threshold: float) -> tuple[float, float]:
         """The answers that a document has accepted, and wrongly accepted."""
@@ -48,7 +48,9 @@ POPULATIONS = {
 }
 
 
-def certified(selection: Scored, calibration: Scored, target: float, per_field: bool) -> dict[Claim, float]:
+def certified(
+    selection: ScoredAnswers, calibration: ScoredAnswers, target: float, per_field: bool
+) -> dict[Claim, float]:
     targets = dict.fromkeys(selection.field.tolist(), target)
     return find_thresholds(
         Planner(selection, 1.0).claims(targets, targets if per_field else ()), selection, calibration

@@ -24,8 +24,11 @@ if TYPE_CHECKING:
     from harness.gate import fit_gate as fit_gate
     from harness.models import Backend as Backend
     from harness.report import build_leaderboard as build_leaderboard
+    from harness.report import compare as compare
     from harness.report import load_results as load_results
+    from harness.report import plot as plot
     from harness.report import render as render
+    from harness.report import to_pandas as to_pandas
     from harness.scoring import grade as grade
     from harness.synthesis import synthesize as synthesize
     from harness.testing import check_method as check_method
@@ -44,15 +47,18 @@ _HOMES = {
     "Variant": "harness.core.needs",
     "audit_gate": "harness.gate",
     "check_method": "harness.testing",
+    "compare": "harness.report",
     "fit_gate": "harness.gate",
     "build_leaderboard": "harness.report",
     "find_methods": "harness.core.registry",
     "find_tasks": "harness.data",
     "grade": "harness.scoring",
     "load_results": "harness.report",
+    "plot": "harness.report",
     "render": "harness.report",
     "run": "harness.evaluate",
     "synthesize": "harness.synthesis",
+    "to_pandas": "harness.report",
 }
 
 

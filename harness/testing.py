@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.core.errors import HarnessError, one_line
+from harness.core.errors import HarnessError, located, one_line
 from harness.core.method import Answers, Labelled, Method, Scores
 from harness.core.needs import GREEDY, with_dependencies
 from harness.core.synthetic import FIELDS, WORDS, SyntheticModel, SyntheticQuestion
@@ -39,7 +39,7 @@ class SyntheticEvidence(SyntheticModel):
         labels.flags.writeable = False
         questions = [SyntheticQuestion(self, bool(each), random) for each in labels]
         found = {need: [each.value(need) for each in questions] for need in (GREEDY, *method.needs_on(train=train))}
-        answers = Answers([question.text for question in questions], found)
+        answers = Answers([question.text for question in questions], found, [f"{seed}-{row}" for row in range(size)])
         return Labelled(answers, labels, [f"image{row // 4}" for row in range(size)])
 
 
@@ -57,8 +57,7 @@ def check_method(method: Method) -> list[Finding]:
         try:
             findings.append(Finding(name, check(subject)))
         except Exception as error:  # whatever the method raises is what its author needs to see
-            kind = "" if isinstance(error, HarnessError) else f"{type(error).__name__}: "
-            findings.append(Finding(name, kind + one_line(error)))
+            findings.append(Finding(name, one_line(error) if isinstance(error, HarnessError) else located(error)))
         if findings[0].fault:
             break
     return findings

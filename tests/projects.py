@@ -51,7 +51,7 @@ class Project:
     def entries(self):
         """Those of costs apart."""
         paths = (self.folder / "cache" / "evidence").rglob("[!.]" + "?" * 61)
-        return sorted(path for path in paths if b'"record"' not in path.read_bytes()[:120])
+        return sorted(path for path in paths if b'"record"' not in path.read_bytes()[:400])
 
     def rows(self):
         return [json.loads(line) for line in (self.folder / "rows.jsonl").read_text().splitlines()]

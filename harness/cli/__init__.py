@@ -7,9 +7,11 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
+from difflib import get_close_matches
 from typing import Any, NoReturn
 
 from harness.core.errors import HarnessError, unknown_name
+from harness.core.habits import refuse_meaningless
 
 COMMANDS = {
     "run": "Cross tasks with abstention methods, and print the ranked table.",
@@ -18,6 +20,9 @@ COMMANDS = {
     "grade": "Score predictions that were made elsewhere.",
     "metrics": "Compute the metrics for confidences that were made elsewhere.",
     "report": "Print tables from stored results.",
+    "compare": "Test whether two methods differ, on each task and overall.",
+    "plot": "Draw charts of stored results as PDF, SVG or PNG.",
+    "cache": "List or remove stored evidence, by model, kind and age.",
     "gate": "Label documents, and fit, apply, review, audit or serve a gate with a certified error rate.",
     "check-method": "Hold a method to the contract.",
     "leaderboard": "Build the static leaderboard from stored results.",
@@ -50,8 +55,17 @@ class Parser(argparse.ArgumentParser):
         typed, equals, value = argument.partition("=")
         flag = "--" + typed[2:].replace("-", "_")
         if flag not in self._option_string_actions:
-            raise unknown_name("flag", typed, (name for name in self._option_string_actions if name[1] == "-"))
+            refuse_meaningless(flag[2:])
+            raise HarnessError(f"unknown flag {typed!r}; {self._hint(flag[2:].lower())}")
         return flag + equals + value
+
+    def _hint(self, name: str) -> str:
+        """Only a slip of the fingers or a flag's start gets a guess, since a wrong one misleads."""
+        known = [own[2:] for own in self._option_string_actions if own[1] == "-"]
+        near = get_close_matches(name, known, 1, 0.8) or [
+            own for own in known if len(name) > 2 and own.startswith(name)
+        ]
+        return f"did you mean '--{near[0]}'?" if near else f"see `{self.prog} --help`"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,12 +90,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    if not argv or argv[0].startswith("-"):
+    if argv[:1] == ["--version"]:
+        from importlib.metadata import version
+
+        print(f"harness {version('abstention-harness')}")
+        return 0
+    if not argv or argv[0] in ("-h", "--help"):
         overview = _overview()
         overview.parse_args(argv)
         overview.print_help()
         return 0
-    name, *arguments = argv
+    name, *arguments = ["run", *argv] if argv[0].startswith("-") else argv  # as lm-eval takes its flags
     if name not in COMMANDS:
         raise unknown_name("command", name, COMMANDS)
     from harness.cli import commands
@@ -95,6 +114,7 @@ def _dispatch(argv: list[str]) -> int:
 
 def _overview() -> Parser:
     parser = Parser(prog="harness", description="Find out when a vision-language model has misread.")
+    parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)

@@ -13,6 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from harness.cli import options
 from harness.cli.gate import gate as gate
+from harness.cli.reports import compare as compare
+from harness.cli.reports import leaderboard as leaderboard
+from harness.cli.reports import plot as plot
+from harness.cli.reports import report as report
 from harness.core.errors import HarnessError, unknown_name
 
 if TYPE_CHECKING:
@@ -25,18 +29,24 @@ Entry = dict[str, Any]
 def run(parser: ArgumentParser, argv: list[str]) -> int:
     options.add_run_arguments(parser)
     flags = vars(parser.parse_args(argv))
+    if flags.get("tasks") == ["list"]:
+        print(_as_lines(_tasks(flags.get("include_path", []))))
+        return 0
 
     from harness.core.progress import log
     from harness.evaluate import RunConfig, evaluate
     from harness.metrics import find_metrics
     from harness.report import build_leaderboard, render
 
+    log.setLevel(flags.pop("verbosity", "INFO"))
     config = RunConfig.from_flags(flags, flags.pop("config", None))
     find_metrics(config.include_path)  # a clash of names is refused before the run, not after it
     done = evaluate(config)
-    print(render(done.results, include_path=config.include_path))
+    print("\n".join(done.notes) or render(done.results, include_path=config.include_path))
     for skipped in done.skipped:
         print(f"Skipped {skipped.method} on {skipped.task}: {skipped.reason}")
+    if done.notes:
+        return 0 if done.complete else 3
     log.info("Results are in %s", config.output_path)
     try:
         site = config.output_path / "leaderboard"
@@ -65,19 +75,21 @@ def show(parser: ArgumentParser, argv: list[str]) -> int:
 
     from harness.data import Selection, find_selected, load_task
     from harness.data.loading import check_media, records
+    from harness.evaluate.results import Anonymizer
     from harness.scoring.scorers import find_scorer
 
     if "tasks" not in flags:
         raise HarnessError("name a task with --tasks; `harness ls tasks` lists them")
     selection = Selection.parse({key: flags[key] for key in flags.keys() & Selection.model_fields}, "show")
     tasks = find_selected(flags["tasks"], flags.get("include_path", ())).values()
-    for task in tasks:
-        find_scorer(selection.scorer_of(task), flags.get("include_path", ()))
+    for scorer in selection.scorers_of(tasks):
+        find_scorer(scorer, flags.get("include_path", ()))
     selection.check_data_dirs(tasks)
     failed = False
     for task in tasks:
-        data = check_media(load_task(task, selection))
-        for record in records(data, selection.seed):
+        anonymizer = Anonymizer(data := load_task(task, selection))
+        for record in records(data := check_media(data), selection.seed):
+            record["key"] = anonymizer.hashed(record["id"])
             print(json.dumps(record) if flags["json"] else _describe_example(record))
         _log_summary(data)
         failed |= bool(data.failures)
@@ -119,30 +131,34 @@ def metrics(parser: ArgumentParser, argv: list[str]) -> int:
     return 0
 
 
-def report(parser: ArgumentParser, argv: list[str]) -> int:
+def cache(parser: ArgumentParser, argv: list[str]) -> int:
     add = parser.add_argument
-    add("folder", nargs="?", default="runs", metavar="DIR", help="where the result files are (default: runs)")
-    add("--format", choices=("table", "md", "csv", "latex", "json"), default="table", help="default: table")
-    options.add_include_path(parser)
+    add("action", choices=("ls", "rm"), help="list what is stored, or remove it")
+    add("--model", action="append", default=[], metavar="NAME", help="only this model's evidence; repeatable")
+    add("--kind", action="append", default=[], metavar="NAME", help="only this kind, as `ls` names it; repeatable")
+    add("--older_than", type=options.age, metavar="AGE", help="only what was written so long ago: 12h, 30d or 8w")
+    add("--cache_dir", type=Path, metavar="DIR", help="default: $HARNESS_CACHE, else in ~/.cache")
+    add("--json", action="store_true", help="print a JSON list of objects")
     args = parser.parse_args(argv)
 
-    from harness.report import load_results, render
+    from tabulate import tabulate
 
-    print(render(load_results(args.folder), args.format, args.include_path))
-    return 0
+    from harness.core.files import default_cache_dir
+    from harness.evidence.cache import PAID, find_entries, remove, summarise
+    from harness.report.escaping import for_terminal
 
-
-def leaderboard(parser: ArgumentParser, argv: list[str]) -> int:
-    add = parser.add_argument
-    add("folder", nargs="?", default="runs", metavar="DIR", help="where the result files are (default: runs)")
-    add("--output_path", "-o", required=True, metavar="OUT", help="the site's folder; its entry is index.html")
-    add("--samples", action="store_true", help="also publish questions, answers and images from --log_samples")
-    options.add_include_path(parser)
-    args = parser.parse_args(argv)
-
-    from harness.report import build_leaderboard
-
-    print(build_leaderboard(args.folder, args.output_path, samples=args.samples, include_path=args.include_path))
+    folder, removes = (args.cache_dir or default_cache_dir()).expanduser(), args.action == "rm"
+    if removes and not (args.model or args.kind or args.older_than is not None):
+        raise HarnessError(
+            "say what to remove, with --model, --kind or --older_than; `harness cache ls` takes the same"
+        )
+    entries = find_entries(folder, args.model, args.kind, args.older_than)
+    if removes:
+        remove(entries := [each for each in entries if each.source.kind != PAID or PAID in args.kind])
+    rows, total = summarise(entries), sum(each.size for each in entries) / 1e6
+    shown = [row | {"model": for_terminal(row["model"]), "kind": for_terminal(row["kind"])} for row in rows]
+    print(json.dumps(rows, indent=2) if args.json else tabulate(shown, "keys", intfmt=","))
+    print(f"{total:,.1f} MB {'removed from' if removes else 'in'} {folder}", file=sys.stderr)
     return 0
 
 

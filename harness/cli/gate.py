@@ -12,7 +12,7 @@ from harness.cli import options
 from harness.core.errors import HarnessError, require_extra
 
 if TYPE_CHECKING:
-    from harness.gate.review import Review
+    from harness.gate.review import FieldReview
 
 REVIEW_PORT = 8765
 Flags = dict[str, Any]
@@ -148,14 +148,14 @@ def _declare_review(parser: ArgumentParser) -> None:
 
 
 def _review(flags: Flags) -> int:
-    from harness.gate.review import Review
+    from harness.gate.review import FieldReview
 
     decisions = flags["decisions"]
     table = flags["output_path"] or decisions.parent / f"{decisions.stem}.corrections.csv"
-    return _show(Review(decisions, table), flags["port"])
+    return _show(FieldReview(decisions, table), flags["port"])
 
 
-def _show(review: "Review", port: int, meanwhile: Callable[[], object] = object) -> int:
+def _show(review: "FieldReview", port: int, meanwhile: Callable[[], object] = object) -> int:
     """Until Ctrl-C, which is how a review ends."""
     from harness.core.progress import log
     from harness.gate.review_app import serving

@@ -31,9 +31,10 @@ def add_data_arguments(parser: ArgumentParser) -> None:
     about = "a local copy of the data, in the dataset's own layout; repeat it for several tasks"
     add("--data_dir", type=_data_folders, action=JoinSettings, metavar="[TASK=]DIR", help=about)
     add("--data_name", metavar="NAME", help="what results call that copy (default: its folder's name)")
-    add("--limit", "-L", type=int, metavar="N", help="at most N questions per task, in whole groups")
+    add("--limit", "-L", type=size, metavar="N", help="at most N questions per task, in whole groups; under 1, a share")
     add("--seed", type=int, help="decides the splits, what a limit keeps, and sampling (default: 0)")
     add("--group_by", metavar="COLUMN", help="keep questions that share this column's value in one split")
+    add("--own_splits", action="store_true", help="use the data's `split` column, in place of a random split")
     about = "override max_new_tokens or until"
     add("--gen_kwargs", type=_generation_values, action=JoinSettings, metavar="KEY=VALUE,...", help=about)
     add("--scorer", metavar="NAME", help="exact, anls, field, judge, …, in place of the task's own")
@@ -88,6 +89,47 @@ def add_run_arguments(parser: ArgumentParser) -> None:
     add("--output_path", "-o", type=Path, metavar="DIR", help="where results go (default: runs)")
     add("--log_samples", "-s", action="store_true", help="also write each question, reply, label and image")
     add("--config", "-C", type=Path, metavar="FILE", help="a YAML file of these settings; typed flags win")
+    _add_study_arguments(parser)
+    _add_lm_eval_arguments(parser)
+
+
+def _add_study_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("for a paper", argument_default=SUPPRESS).add_argument
+    about = "repeat the splits and the fitting on the same evidence, for one table"
+    add("--seeds", type=_comma_list, nargs="+", action=_JoinLists, metavar="S,…", help=about)
+    about = "also fit on so many labels, or under 1 on such a share"
+    add("--train_size", type=_sizes, nargs="+", action=_JoinLists, metavar="N,…", help=about)
+    about = "rank a CSV with the columns id and confidence beside the methods; repeatable"
+    add("--confidences", type=key_values, action=JoinSettings, metavar="NAME=FILE", help=about)
+    add("--answers", type=Path, metavar="FILE", help="judge the replies in a samples file of lmms-eval, with no model")
+    add("--dry_run", action="store_true", help="say what the run would take, and spend nothing")
+    add("--stored_only", action="store_true", help="use only stored evidence, and never load a model")
+
+
+def _add_lm_eval_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("as in lm-eval", argument_default=SUPPRESS).add_argument
+    add("--use_cache", "-c", type=Path, metavar="DIR", help="the same as --cache_dir")
+    add("--predict_only", "-x", action="store_true", help="write the model's replies, and score nothing")
+    add("--system_instruction", metavar="TEXT", help="the same as --model_args system_prompt=TEXT")
+    add("--trust_remote_code", action="store_true", help="let the checkpoint run its own code")
+    levels = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+    add("--verbosity", "-v", type=str.upper, choices=levels, help="DEBUG adds a failed method's traceback")
+
+
+def size(text: str) -> int | float:
+    """A count, or a share such as 0.1 or 10%."""
+    return int(text) if re.fullmatch(r"\s*[-+]?\d+\s*", text) else rate(text)
+
+
+def _sizes(text: str) -> list[int | float]:
+    return [*map(size, _comma_list(text))]
+
+
+def age(text: str) -> float:
+    """In seconds."""
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdw])", text.strip().lower())):
+        raise ArgumentTypeError(f"expected hours, days or weeks, as in 12h, 30d or 8w, not {text!r}")
+    return float(found[1]) * 3600 * {"h": 1, "d": 24, "w": 168}[found[2]]
 
 
 def key_values(text: str) -> dict[str, str]:

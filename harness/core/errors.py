@@ -1,9 +1,12 @@
 """Errors that reach users as one line, without a traceback."""
 
+import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
+from pathlib import Path
 
 
 class HarnessError(Exception):
@@ -45,6 +48,19 @@ def out_of_memory(error: Exception) -> bool:
     """torch's allocators raise a `RuntimeError`."""
     said = any(words in str(error) for words in ("can't allocate memory", "out of memory", "ALLOC_FAILED"))
     return said or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+
+
+def located(error: BaseException) -> str:
+    """An error in a user's code, with the last file and line of theirs that it passed through."""
+    ours = (
+        str(Path(__file__).parents[1]),
+        *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+        "<frozen",
+    )
+    frames = traceback.extract_tb(error.__traceback__)
+    last = ([frame for frame in frames if not frame.filename.startswith(ours)] or frames)[-1:]
+    place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in last if not isinstance(error, SyntaxError))
+    return f"{'' if isinstance(error, HarnessError) else f'{type(error).__name__}: '}{one_line(error)}{place}"
 
 
 def one_line(error: BaseException) -> str:

@@ -1,6 +1,6 @@
 """A question with its gold answers, and the part of it that a model may see."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -117,6 +117,14 @@ class Example:
     @property
     def prompt(self) -> Prompt:
         return Prompt(self.media, self.question, self.decoding, self.opening, self.words, self.instruction)
+
+
+class Grader(NamedTuple):
+    """A task's own way of scoring."""
+
+    grade: Callable[[str, str], float]
+    """From a question's id and the whole reply to a label. It may raise `QuestionError`."""
+    identity: Mapping[str, object]
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class Answers:
 
     questions: Sequence[str]
     evidence: Mapping[Need[Any], Sequence[Any]]
+    ids: Sequence[str] = ()
+    """As `harness show` and `--log_samples` give them. A gate's new documents have none."""
 
     def __len__(self) -> int:
         return len(self.questions)
@@ -55,6 +57,7 @@ class Answers:
         return Answers(
             [self.questions[row] for row in rows],
             {need: [values[row] for row in rows] for need, values in self.evidence.items()},
+            [self.ids[row] for row in rows] if self.ids else (),
         )
 
 

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import pkgutil
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.metadata import entry_points
@@ -11,13 +12,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
-from harness.core.errors import HarnessError, one_line
+from harness.core.errors import HarnessError, located, one_line
 from harness.core.files import as_paths
 from harness.core.hashing import digest
 from harness.core.method import Method
 
 ENTRY_POINTS = "harness.plugins"
 FILE_MODULES = "harness_plugin_"
+LMMS_KEYS = re.compile(rb"^(metric_list|process_results|lmms_eval_specific_kwargs):", re.MULTILINE)
+"""They mark a task file of lmms-eval, whose Python files are no plugins, and may be scripts."""
 
 Item = TypeVar("Item")
 
@@ -70,7 +73,7 @@ def import_file(path: Path) -> ModuleType:
             spec.loader.exec_module(sys.modules[name])
         except Exception as error:
             del sys.modules[name]
-            raise HarnessError(f"cannot import {path}: {type(error).__name__}: {one_line(error)}") from error
+            raise HarnessError(f"cannot import {path}: {located(error)}") from error
     return sys.modules[name]
 
 
@@ -97,4 +100,7 @@ def _modules_in(name: str) -> Iterator[ModuleType]:
 def _folder_modules(folder: Path) -> Iterator[ModuleType]:
     if not folder.is_dir():
         raise HarnessError(f"--include_path {folder} is not a folder")
-    yield from (import_file(path) for path in sorted(folder.glob("[!_.]*.py")))
+    paths = sorted(folder.glob("[!_.]*.py"))
+    if any(LMMS_KEYS.search(path.read_bytes()) for path in folder.glob("*yaml") if path.is_file()):
+        paths = [path for path in paths if b"import harness" in (code := path.read_bytes()) or b"from harness" in code]
+    yield from map(import_file, paths)

@@ -3,10 +3,11 @@
 import json
 import re
 from datetime import datetime
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import PlainSerializer, ValidationError
+from pydantic import Field, PlainSerializer, ValidationError
 from pydantic_core import from_json
 
 from harness.core.errors import HarnessError, one_line
@@ -15,7 +16,9 @@ from harness.core.files import read_text, write_atomic
 from harness.core.hashing import digest
 from harness.core.schema import Settings, explain
 
-RESULT_FORMAT = 2
+RESULT_FORMAT = 3
+TRAIN_SIZE, CHOSEN = "train_size", "chosen on validation"
+"""Among a result's parameters: the key for `--train_size`, and the value of one that a sweep chose."""
 
 
 class Identity(Settings):
@@ -38,7 +41,9 @@ class Identity(Settings):
     """1 for the single 6:2:2 split."""
     group_by: str | None
     seed: int
-    limit: int | None
+    limit: int | float | None
+    seeds: list[int] | None = Field(None, exclude_if=not_)
+    """Those of the splits and the fitting, if these were repeated. `seed` then decides only the evidence."""
 
 
 class Fingerprints(Settings):
@@ -80,6 +85,8 @@ class Questions(Settings):
     label: list[float]
     confidence: list[float]
     answered: list[bool]
+    seed: list[int] | None = Field(None, exclude_if=not_)
+    """With `--seeds`, each question has a row for each, and the folds are numbered on from one to the next."""
 
 
 class Fit(Settings):
@@ -133,7 +140,7 @@ class Result(Settings):
     """Whether the labels are of the method's own answers, which keeps it out of the ranking."""
     synthetic: bool = False
     n: int
-    """Questions tested."""
+    """Questions tested, counted once for each seed."""
     metrics: Estimates
     """With a perturbation, also `auroc_with_clean`."""
     left_out: int = 0
@@ -165,12 +172,17 @@ class Result(Settings):
         """The ids of all the questions that a complete run would also have used."""
         return sorted([*(failure.id for failure in self.failures), *self.source_failures])
 
+    @property
+    def repeats(self) -> int:
+        """The rows that each question has."""
+        return len(self.identity.seeds or [0])
+
     def relative_path(self) -> Path:
         """Other examples, other code and a partial run each get a file of their own."""
         made_by = [self.code.model_dump(), self.lost] if self.code else []
         key = digest(self.identity.model_dump(mode="json"), self.fingerprints.examples, *made_by)[:12]
         name = f"{_slug(self.identity.method)}-{key}.json"
-        return Path(_slug(self.identity.model), _slug(self.identity.task), name)
+        return folder_of(self.identity.model, self.identity.task) / name
 
     def write(self, folder: Path) -> Path:
         path = folder / self.relative_path()
@@ -201,6 +213,10 @@ def _parsed(text: str) -> Any:
         return from_json(text)
     except ValueError:
         return json.loads(text)
+
+
+def folder_of(model: str, task: str) -> Path:
+    return Path(_slug(model), _slug(task))
 
 
 def _slug(name: str) -> str:

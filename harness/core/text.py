@@ -215,3 +215,12 @@ def _declines(text: str) -> bool:
     first = re.split(r"\. |; |,? but\b", opening, maxsplit=1)[0]
     parts = (opening, first) if first.count(" ") >= _SENTENCE_WORDS - 1 else (opening,)
     return any(re.match(_REFUSAL, " ".join(re.findall(r"[^\W_]+", part))) for part in parts)
+
+
+def anls(prediction: str, gold: str) -> float:
+    """As in DocVQA's script, the distance is between the tidied texts but the length is of the raw ones."""
+    from rapidfuzz.distance import Levenshtein
+
+    distance = Levenshtein.distance(" ".join(prediction.lower().split()), " ".join(gold.lower().split()))
+    similarity = 1 - distance / max(len(prediction.upper()), len(gold.upper()), 1)
+    return similarity if similarity >= 0.5 else 0.0

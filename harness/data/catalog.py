@@ -13,6 +13,7 @@ from harness.core.files import as_paths
 from harness.core.progress import log
 from harness.core.registry import plugin_folders
 from harness.core.schema import Settings
+from harness.data import lmms
 from harness.data.sheets import READERS
 from harness.data.tables import table_task
 from harness.data.task import BUILT_IN_TASKS, Definition, Name, Names, Task, Texts, read_yaml
@@ -72,7 +73,8 @@ class Catalog:
         self._paths: dict[str, Path] = {}
         self._unlisted: dict[str, Path] = {}
         self._broken: list[HarnessError] = []
-        entries = sorted(pair for path in _task_files(include_path) for pair in self._add(path).items())
+        self._twice: dict[str, Path] = {}
+        entries = sorted(dict(pair for path in _task_files(include_path) for pair in self._add(path).items()).items())
         self.groups = {name: entry for name, entry in entries if isinstance(entry, Group)}
         self.tasks = {name: entry for name, entry in entries if isinstance(entry, TaskEntry) and name == entry.name}
         self.aliases = {name: entry for name, entry in entries if isinstance(entry, TaskEntry) and name != entry.name}
@@ -80,7 +82,13 @@ class Catalog:
     def locate(self, name: str) -> Path:
         if _is_path(name):
             return Path(name).expanduser()
+        if name in self._twice:
+            raise HarnessError(
+                f"two tasks are named {name!r}; give the path {self._twice[name]} or {self._paths[name]}"
+            )
         if path := self._paths.get(name) or self._unlisted.get(name):  # an unlisted file says what is wrong with it
+            return path
+        if path := lmms.installed(name):
             return path
         if Path(name).suffix and os.path.isfile(name):  # noqa: PTH113, as Path's own raises for an overlong name
             raise HarnessError(f"{name} is neither a task file nor a table; save it as one of {' '.join(READERS)}")
@@ -113,7 +121,10 @@ class Catalog:
         if not entries:
             self._unlisted.setdefault(path.stem, path)
         for name in entries:
-            if (other := self._paths.setdefault(name, path)) != path:
+            if (other := self._paths.setdefault(name, path)) != path and (lmms.read(path) or lmms.package_of(path)):
+                self._twice |= {} if other.is_relative_to(BUILT_IN_TASKS) else {name: other}
+                self._paths[name] = path  # it may have the name of a built-in task, and then it is the one meant
+            elif other != path:
                 raise HarnessError(f"two tasks are named {name!r}, in {other} and {path}; rename one")
         return entries
 
@@ -125,12 +136,16 @@ def _is_path(name: str) -> bool:
 def _parse(path: Path) -> Task | Group:
     if path.suffix.lower() in READERS:
         return table_task(path)
+    if foreign := lmms.read(path):
+        return lmms.task_of(path, foreign)
     values = read_yaml(path)
     return _group(path, values) or Task(path.resolve(), Definition.parse(_with_includes(path, values), str(path)))
 
 
 def _entries(path: Path) -> Mapping[str, TaskEntry | Group]:
     """Under each name that the file gives. Only a task's names are validated."""
+    if foreign := lmms.read(path):
+        return {(name := lmms.task_of(path, foreign).name): TaskEntry(name, (), "From lmms-eval.", False, path)}
     values = read_yaml(path)
     if group := _group(path, values):
         return {group.group: group}
@@ -146,7 +161,11 @@ def _entries(path: Path) -> Mapping[str, TaskEntry | Group]:
 def _group(path: Path, values: dict[str, Any]) -> Group | None:
     """In a task's own file, `group` is more likely a slip for `group_by`."""
     is_group = "group" in values and "task" in values and not any(str(key).startswith(_TASK_KEYS) for key in values)
-    return Group.parse(_filled(values), str(path)) if is_group else None
+    return (
+        Group.parse({key: own for key, own in _filled(values).items() if key not in lmms.GROUP_KEYS}, str(path))
+        if is_group
+        else None
+    )
 
 
 def _filled(values: dict[str, Any]) -> dict[str, Any]:

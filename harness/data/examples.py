@@ -19,7 +19,7 @@ from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from harness.core.errors import HarnessError, QuestionError, blaming, one_line, unknown_name
-from harness.core.example import Box, Decoding, Example, Failure, Word
+from harness.core.example import Box, Decoding, Example, Failure, Split, Word
 from harness.core.golds import DATE_ORDER, Gold, parse_date_order
 from harness.core.hashing import digest
 from harness.core.media import Fixed, Media
@@ -35,6 +35,11 @@ Value = TypeVar("Value")
 _PROMPTS = ("doc_to_text", "doc_to_twin")
 _NOT_TEXT = ("doc_to_region", "doc_to_words", "doc_to_structured")
 _BATCH_ROWS = 256
+_SPLITS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class ExampleReader:
         for key, spec in definition:
             if key.startswith("doc_to_") and spec is not None:
                 with blaming(key):
-                    self._getters[key] = _compile(key, spec, rows.column_names)
+                    self._getters[key] = compile_field(key, spec, rows.column_names)
         named: dict[str, Iterable[str | None]] = {
             "tags": definition.tags,
             "scorer_columns": definition.scorer_columns,
@@ -89,7 +94,7 @@ class ExampleReader:
         found: dict[str, IndexedRow] = {}
         blank: dict[str, IndexedRow] = {}
         with progress_bar("Reading", len(self._rows), "question") as bar:
-            for row, doc in enumerate(_iter_docs(self._rows)):
+            for row, doc in enumerate(iter_docs(self._rows)):
                 with blaming(f"row {row + 1}"):
                     answers = self._read("doc_to_target", doc, _as_answers)
                     entry = self._entry(row, doc, answers) if answers else self._blank(row, doc)
@@ -111,6 +116,19 @@ class ExampleReader:
                 found.append(Gold(place, name, entry.answers, order))
         return found
 
+    def own_splits(self, indexed: list[IndexedRow]) -> dict[str, Split]:
+        """By id, from the column `split`."""
+        if "split" not in self._rows.column_names:
+            raise HarnessError("--own_splits needs a column 'split'")
+        cells, found = list(self._rows["split"]), {}
+        for entry in indexed:
+            if (split := _SPLITS.get(str(cells[entry.row]).strip().casefold())) is None:
+                raise HarnessError(
+                    f"the split of {entry.id!r} is {cells[entry.row]!r:.40}; write train, validation or test"
+                )
+            found[entry.id] = split
+        return found
+
     def examples(self, chosen: list[IndexedRow], gen_kwargs: Mapping[str, Any]) -> Iterator[Example | Failure]:
         with progress_bar("Preparing", len(chosen), "question") as bar:
             for entry, doc in self._with_docs(chosen):
@@ -121,7 +139,7 @@ class ExampleReader:
 
     def _with_docs(self, entries: list[IndexedRow]) -> Iterator[tuple[IndexedRow, Doc]]:
         rows = self._rows.select([entry.row for entry in entries], keep_in_memory=True)
-        return zip(entries, _iter_docs(rows), strict=True)
+        return zip(entries, iter_docs(rows), strict=True)
 
     def _read(self, key: str, doc: Doc, convert: Callable[[Any], Value]) -> Value:
         """`convert` gets `None` for a key that the task leaves out."""
@@ -273,7 +291,7 @@ def _as_box(value: Any) -> Box:
     raise ValueError(f"a box is [left, top, right, bottom] in fractions of the image, not {value!r:.60}")
 
 
-def _compile(key: str, spec: str | Function, columns: Sequence[str]) -> Getter:
+def compile_field(key: str, spec: str | Function, columns: Sequence[str]) -> Getter:
     if isinstance(spec, Function):
         return spec.resolve()
     if spec in columns:
@@ -331,7 +349,7 @@ class Embedded(Fixed):
         return self.cell.buffers()[1].address, self.cell.offset
 
 
-def _iter_docs(dataset: Dataset) -> Iterator[dict[str, Any]]:
+def iter_docs(dataset: Dataset) -> Iterator[dict[str, Any]]:
     """An image or video cell becomes its path, or an `Embedded` where the dataset holds the bytes."""
     videos = {name for name, feature in dataset.features.items() if isinstance(feature, Video)}
     for table in dataset.with_format("arrow").iter(_BATCH_ROWS):

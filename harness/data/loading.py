@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.core.dates import DateOrder
 from harness.core.errors import HarnessError, QuestionError, blaming
-from harness.core.example import Decoding, Example, Failure
+from harness.core.example import Decoding, Example, Failure, Grader, Split
 from harness.core.golds import READS_CONVENTIONS, as_meant, conventions
 from harness.core.hashing import unit_hash
 from harness.core.media import Media, load_image
@@ -24,6 +24,8 @@ from harness.data.task import BUILT_IN_TASKS, Task
 if TYPE_CHECKING:
     from harness.data.examples import ExampleReader, IndexedRow
 
+NO_ANSWER = ""
+"""Stands for the gold where there is none, if the answers go unscored."""
 _PLAIN_GOLDS = ("anls", "exact", "field", "judge")
 _CHECKED_FRAMES = 32
 
@@ -54,6 +56,10 @@ class TaskData:
     """As `Where.commits`. They are no part of the settings: a commit that changes no question changes no result."""
     date_order: DateOrder | None = None
     """If the user or the task declares it."""
+    splits: Mapping[str, Split] | None = None
+    """By group, if the data's own are used."""
+    grader: Grader | None = None
+    """Of a task that scores its replies itself."""
 
 
 def load_task(task: Task, selection: Selection) -> TaskData:
@@ -64,14 +70,17 @@ def load_task(task: Task, selection: Selection) -> TaskData:
 
 def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     from harness.data.examples import ExampleReader
+    from harness.data.lmms_rows import load_lmms
     from harness.data.sources import load_rows
 
-    by_field = False
+    by_field, grader = False, None
     if task.is_table:
-        task, rows, group_by, by_field = load_table(task, selection.group_by)
+        task, rows, group_by, by_field = load_table(task, selection)
         root, group_column = where.data_dir or task.path.parent, task.definition.group_by
     else:
-        rows, root = load_rows(task, where)
+        task, rows, root, grader = (
+            load_lmms(task, selection, where) if task.lmms else (task, *load_rows(task, where), None)
+        )
         group_by = group_column = selection.group_by or task.definition.group_by
     if not len(rows):
         raise HarnessError("the dataset holds no questions")
@@ -79,7 +88,8 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     indexed = _interpreted(reader, task, selection)
     if not (labelled := sum(bool(one.answers) for one in indexed)):
         raise HarnessError(f"none of its {len(rows)} questions has an answer; check doc_to_target and the split")
-    read = list(reader.examples(_choose(indexed, selection.limit, selection.seed), selection.gen_kwargs))
+    limit = math.ceil(selection.limit * labelled) if isinstance(selection.limit, float) else selection.limit
+    read = list(reader.examples(chosen := _choose(indexed, limit, selection.seed), selection.gen_kwargs))
     if any(isinstance(item, Example) and item.media.video for item in read):
         require_decoder()
     return TaskData(
@@ -97,12 +107,29 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
         by_field=by_field,
         date_order=selection.date_order or task.definition.date_order,
         commits=sorted(where.commits),
+        splits=_own_splits(reader, [one for one in chosen if one.answers]) if selection.own_splits else None,
+        grader=grader,
     )
+
+
+def _own_splits(reader: ExampleReader, chosen: list[IndexedRow]) -> dict[str, Split]:
+    by_id, first = reader.own_splits(chosen), dict[str, str]()
+    for one in chosen:
+        if by_id[other := first.setdefault(one.group, one.id)] != by_id[one.id]:
+            raise HarnessError(
+                f"{other!r} is in {by_id[other]} and {one.id!r} in {by_id[one.id]}, but they share an image or group, "
+                "so one would leak into the other; give them one split"
+            )
+    if missing := [split for split in ("train", "test") if split not in by_id.values()]:
+        raise HarnessError(f"--own_splits: none of the questions is in {missing[0]}")
+    return {group: by_id[name] for group, name in first.items()}
 
 
 def _interpreted(reader: ExampleReader, task: Task, selection: Selection) -> list[IndexedRow]:
     """Every question, with a user's answers read as they were meant, and with its field's conventions."""
     indexed, scorer = reader.index(), selection.scorer_of(task)
+    if selection.predict_only:
+        return [replace(entry, answers=entry.answers or (NO_ANSWER,)) for entry in indexed]
     loader = task.definition.custom_dataset  # a user's file that includes a benchmark still has the benchmark's answers
     is_built_in = (loader.folder if loader else task.path).is_relative_to(BUILT_IN_TASKS)
     is_typed = task.is_table or (scorer in _PLAIN_GOLDS and not is_built_in)
@@ -160,6 +187,7 @@ def _settings(task: Task, selection: Selection) -> dict[str, Any]:
         "decoding": decoding,
         "definition": definition.digest(),
         **({"date_order": selection.date_order} if selection.date_order else {}),
+        **({"splits": "the data's own"} if selection.own_splits else {}),
     }
 
 
@@ -192,8 +220,20 @@ def _fault(media: Media) -> str | None:
     return None
 
 
+def splits_of(data: TaskData, seed: int, folds: int = 1) -> list[dict[str, Split]]:
+    """Where the data's own splits have no validation, a quarter of its train becomes that."""
+    if data.splits is None:
+        return assign_splits([example.group for example in data.examples], seed, folds)
+    if folds > 1:
+        raise HarnessError("--own_splits fixes the test split, so leave out --folds")
+    train = sorted(
+        (group for group, own in data.splits.items() if own == "train"), key=lambda own: unit_hash(seed, own)
+    )
+    return [{**data.splits, **dict.fromkeys(() if "validation" in data.splits.values() else train[::4], "validation")}]
+
+
 def records(data: TaskData, seed: int) -> Iterator[dict[str, Any]]:
-    [splits] = assign_splits([example.group for example in data.examples], seed)
+    [splits] = splits_of(data, seed)
     for example in data.examples:
         yield {
             "task": data.name,

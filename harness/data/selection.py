@@ -9,10 +9,19 @@ from pydantic import AfterValidator, Field, JsonValue, field_validator, model_va
 
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.files import default_cache_dir
-from harness.data.task import GenerationKwargs, Name, Order, Task
+from harness.data.task import OWN_SCORER, GenerationKwargs, Name, Order, Task
 from harness.llm import Gemini, GeminiChoice
 
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+def _size(value: float) -> int | float:
+    if value <= 0 or (value >= 1 and value % 1):
+        raise ValueError("expected a whole number from 1 up, or a share such as 0.1")
+    return value if value < 1 else int(value)
+
+
+Size = Annotated[int | float, AfterValidator(_size)]
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,8 @@ class Selection(GeminiChoice):
     data_name: Name | None = None
     """What results call the local copy, in place of its folder's name."""
     cache_dir: Folder = Field(default_factory=default_cache_dir)
-    limit: int | None = Field(None, ge=1)
+    limit: Size | None = None
+    """A number of questions, or a share of them."""
     seed: int = 0
     group_by: str | None = None
     gen_kwargs: dict[str, Any] = {}
@@ -50,6 +60,10 @@ class Selection(GeminiChoice):
     """Overrides the task's, and what its rows show."""
     questions: Folder | None = None
     """A question file from `harness synthesize`."""
+    own_splits: bool = False
+    """Whether the data's column `split` says which questions are for training, validation and test."""
+    predict_only: bool = False
+    """Whether the answers go unscored, so that questions with no gold answer are asked too."""
 
     @field_validator("gen_kwargs")
     @classmethod
@@ -64,6 +78,10 @@ class Selection(GeminiChoice):
 
     def scorer_of(self, task: Task) -> str:
         return self.scorer or task.scorer
+
+    def scorers_of(self, tasks: Iterable[Task]) -> set[str]:
+        """The names to look up. A task of lmms-eval brings its own."""
+        return {self.scorer_of(task) for task in tasks if not (task.lmms and self.scorer_of(task) == OWN_SCORER)}
 
     def data_dir_of(self, task: Task) -> Path | None:
         if not isinstance(self.data_dir, dict):
@@ -93,7 +111,7 @@ class Selection(GeminiChoice):
             data_dir=data_dir and data_dir.resolve(),
             cache_dir=cache_dir,
             gemini=self.gemini_for("questions", public=self.is_public(task), cache_dir=cache_dir),
-            limit=self.limit,
+            limit=self.limit if isinstance(self.limit, int) else None,
             seed=self.seed,
             questions=self.questions,
         )

@@ -41,7 +41,7 @@ def load_rows(task: Task, where: Where) -> tuple[Dataset, Path]:
     """One row per question, and the folder that image paths are relative to."""
     definition = task.definition
     if definition.custom_dataset:
-        rows = _call(definition.custom_dataset, where, **definition.dataset_kwargs)
+        rows = call_for_rows(definition.custom_dataset, where, **definition.dataset_kwargs)
         root = where.data_dir or task.path.parent
     else:
         rows, root = load_origin(definition, task.path.parent, where)
@@ -52,7 +52,7 @@ def load_rows(task: Task, where: Where) -> tuple[Dataset, Path]:
         )
     if definition.process_docs:
         with _library_calls(progress=False):
-            rows = _call(definition.process_docs, _undecoded(rows))
+            rows = call_for_rows(definition.process_docs, _undecoded(rows))
     return rows, root
 
 
@@ -170,7 +170,7 @@ def _undecoded(rows: Dataset) -> Dataset:
     return rows
 
 
-def _call(function: Function, /, *arguments: object, **options: object) -> Dataset:
+def call_for_rows(function: Function, /, *arguments: object, **options: object) -> Dataset:
     try:
         with _library_calls(progress=False):
             rows = function.resolve()(*arguments, **options)

@@ -13,6 +13,7 @@ from harness.core.errors import HarnessError, blaming, unknown_name
 from harness.core.hashing import digest
 from harness.core.progress import log
 from harness.core.tables import column_name
+from harness.data.selection import Selection
 from harness.data.sheets import IMAGE, DateCell, Sheet, SheetRow, Unclear, read_sheet
 from harness.data.task import Definition, Task
 
@@ -52,6 +53,7 @@ class TableQuestion(NamedTuple):
     group: str
     place: str
     date_order: str
+    split: str
 
 
 class TableQuestions(NamedTuple):
@@ -69,26 +71,28 @@ def table_task(path: Path) -> Task:
     return Task(path.parent.resolve() / path.name, Definition.parse({"task": name, **_KEYS}, str(path)), is_table=True)
 
 
-def load_table(task: Task, group_by: str | None) -> tuple[Task, "Dataset", str | None, bool]:
+def load_table(task: Task, selection: Selection) -> tuple[Task, "Dataset", str | None, bool]:
     """The task with the keys that depend on its header, its rows, the column that groups them, and `by_field`."""
     import pyarrow as pa
     from datasets import Dataset
 
-    questions, group_by, by_field = read_questions(task.path, group_by)
+    questions, group_by, by_field = read_questions(
+        task.path, selection.group_by, needs_answers=not selection.predict_only
+    )
     columns = {name: [question[place] for question in questions] for place, name in enumerate(TableQuestion._fields)}
     tags = ("field",) if any(columns["field"]) else ()
     definition = task.definition.model_copy(update={"tags": tags, "report_by": tags, "group_by": "group"})
     return replace(task, definition=definition), Dataset(pa.table(columns), fingerprint="table"), group_by, by_field
 
 
-def read_questions(path: Path, group_by: str | None = None) -> TableQuestions:
+def read_questions(path: Path, group_by: str | None = None, *, needs_answers: bool = True) -> TableQuestions:
     sheet = read_sheet(path)
     if not sheet.rows:
         raise HarnessError(f"{path} has no rows; add one per question or image")
     with blaming(str(path)):
         layout = _Layout.of(sheet, group_by, path.parent)
     log.info("%s: %s", path.name, layout.describe())
-    return TableQuestions(_without_repeats(layout, path), layout.group, by_field=not layout.question)
+    return TableQuestions(_without_repeats(layout, path, needs_answers), layout.group, by_field=not layout.question)
 
 
 def is_field(column: str) -> bool:
@@ -155,7 +159,8 @@ class _Layout:
             if answers and not (image and text):
                 raise HarnessError(f"the row has an answer but no {'question' if image else IMAGE}; fill or remove it")
             order = cell.order if isinstance(cell := row.cells.get(column), DateCell) else ""
-            yield TableQuestion(name, image, text, answers, field, group, f"{row.place}, column {column!r}", order)
+            place, split = f"{row.place}, column {column!r}", str(row.cells.get("split", ""))
+            yield TableQuestion(name, image, text, answers, field, group, place, order, split)
 
     @cached_property
     def _asked(self) -> dict[str, str]:
@@ -181,7 +186,7 @@ def _singular_or_plural(name: str, columns: list[str]) -> str | None:
     return next((column for column in (name, f"{name}s") if column in columns), None)
 
 
-def _without_repeats(layout: _Layout, path: Path) -> list[TableQuestion]:
+def _without_repeats(layout: _Layout, path: Path, needs_answers: bool) -> list[TableQuestion]:
     unlabelled: list[TableQuestion] = []
     labelled: dict[str, tuple[TableQuestion, SheetRow]] = {}
     repeats = 0
@@ -192,11 +197,11 @@ def _without_repeats(layout: _Layout, path: Path) -> list[TableQuestion]:
                     unlabelled.append(question)
                     continue
                 first, origin = labelled.setdefault(question.id, (question, row))
-                if first != question._replace(place=first.place, date_order=first.date_order):
+                if first != question._replace(place=first.place, date_order=first.date_order, split=first.split):
                     raise HarnessError(f"{origin.place} has this image and question too, with other values; keep one")
                 repeats += origin is not row
     if repeats:
         log.warning("%s: %d questions repeat an earlier row, and count once", path.name, repeats)
-    if not labelled:
+    if not labelled and needs_answers:
         raise HarnessError(f"{path}: every cell under {', '.join(layout.answers)} is empty; fill in some answers")
     return [question for question, _ in labelled.values()] + unlabelled

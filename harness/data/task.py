@@ -2,8 +2,8 @@
 
 import importlib
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from types import ModuleType
@@ -30,6 +30,8 @@ from harness.core.hashing import digest
 from harness.core.schema import Settings
 
 BUILT_IN_TASKS = Path(str(files("harness.tasks"))).resolve()
+
+OWN_SCORER = "lmms_eval"
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
@@ -65,12 +67,12 @@ class Function:
         return import_file(path)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, *, may_repeat: bool = False) -> dict[str, Any]:
     """The file's keys and values. `!function` gives a `Function`, and runs nothing."""
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise HarnessError(f"{path} is over the limit of {MAX_BYTES:,} bytes")
     try:
-        values = _Loader(read_text(path), path.resolve().parent).get_single_data()
+        values = _Loader(read_text(path), path.resolve().parent, may_repeat).get_single_data()
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise HarnessError(f"{path}{line}: {_explain(error)}") from error
@@ -84,12 +86,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    def __init__(self, text: str, folder: Path) -> None:
+    def __init__(self, text: str, folder: Path, may_repeat: bool) -> None:
         super().__init__(text)
-        self.folder = folder
+        self.folder, self.may_repeat = folder, may_repeat
 
     def construct_document(self, node: yaml.Node) -> Any:
-        _check_tree(node)
+        _check_tree(node, self.may_repeat)
         return super().construct_document(node)
 
 
@@ -103,27 +105,27 @@ def _construct_function(loader: _Loader, node: yaml.Node) -> Function:
 _Loader.add_constructor("!function", _construct_function)
 
 
-def _check_tree(root: yaml.Node) -> None:
+def _check_tree(root: yaml.Node, may_repeat: bool) -> None:
     """Aliases are followed, so a small file that expands into a huge one is refused too."""
     pending, values = [(root, 0)], 1
     while pending:
         node, depth = pending.pop()
         if depth > MAX_DEPTH:
             raise _problem(f"nested deeper than the limit of {MAX_DEPTH} levels", node)
-        children = _children(node)
+        children = _children(node, may_repeat)
         if (values := values + len(children)) > MAX_VALUES:
             raise _problem(f"over the limit of {MAX_VALUES:,} values", node)
         pending += [(child, depth + 1) for child in children]
 
 
-def _children(node: yaml.Node) -> list[yaml.Node]:
+def _children(node: yaml.Node, may_repeat: bool) -> list[yaml.Node]:
     if not isinstance(node, yaml.MappingNode):
         return list(node.value) if isinstance(node, yaml.SequenceNode) else []
     seen = set()
     for key, _ in node.value:
         if not isinstance(key, yaml.ScalarNode):
             raise _problem("a key must be plain text; put quotes around a value that starts with {{", key)
-        if key.value in seen:
+        if key.value in seen and not may_repeat:
             raise _problem(f"the key {key.value!r} is given twice; remove one", key)
         seen.add(key.value)
     return [value for _, value in node.value]
@@ -276,6 +278,8 @@ class Task:
     path: Path
     definition: Definition
     is_table: bool = False
+    lmms: Mapping[str, Any] | None = field(default=None, compare=False)
+    """The keys of a task file of lmms-eval. Until it is loaded, `definition` holds only its name."""
 
     @property
     def name(self) -> str:

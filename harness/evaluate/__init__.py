@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from harness.core.habits import from_lm_eval
 from harness.evaluate.config import RunConfig
-from harness.evaluate.protocol import Run, evaluate
+from harness.evaluate.finished import Run
+from harness.evaluate.protocol import evaluate
 
 __all__ = ["Run", "RunConfig", "evaluate", "run"]
 
 
 def run(**settings: Any) -> Run:
     """`harness run` as a function. The keywords are its flags."""
-    return evaluate(RunConfig.parse(settings, "run settings"))
+    return evaluate(RunConfig.parse(from_lm_eval(settings), "run settings"))

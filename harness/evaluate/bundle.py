@@ -23,7 +23,7 @@ from harness.core.needs import GREEDY, Need, with_dependencies
 from harness.core.progress import log
 from harness.core.schema import Settings
 from harness.data import TaskData
-from harness.evaluate.config import MethodsConfig, RunConfig, RunContext, select_methods, split_by_refusal
+from harness.evaluate.config import MethodsConfig, RunConfig, RunContext, methods_of, split_by_refusal, splits_for
 from harness.evaluate.dataset import BOX_FRAME, TaskVariant
 from harness.evidence import Backends, Collector, Store
 from harness.evidence.collector import Missing, Timing
@@ -31,10 +31,11 @@ from harness.models import Backend, ModelConfig
 from harness.models.registry import check_foreign_flags
 from harness.scoring import Labeller, Labels, find_scorers
 
-BUNDLE_FORMAT = 2
+BUNDLE_FORMAT = 3
 MANIFEST = "manifest.json"
 EVIDENCE = "evidence/"
 MAX_MEMBER_BYTES = 2 << 30
+_NOT_ABOUT = ("examples", "failures", "blanks", "grader")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
 Value = TypeVar("Value")
@@ -205,7 +206,7 @@ def _task(variant: TaskVariant, labeller: _KeptLabels) -> dict[str, Any]:
     with_boxes = [example.id for example in task.examples if labeller.reads_boxes(example)]
     labels = {"identity": labeller.identity(), "description": labeller.describe(), "with_boxes": with_boxes}
     return {
-        "about": {name: value for name, value in vars(task).items() if name not in ("examples", "failures", "blanks")},
+        "about": {name: value for name, value in vars(task).items() if name not in _NOT_ABOUT},
         "examples": [*map(vars, task.examples)],
         "failures": task.failures,
         "labels": dict(labeller.stored) | labels,
@@ -232,8 +233,7 @@ def _model(context: RunContext, labellers: Sequence[_KeptLabels]) -> StoredModel
     )
 
 
-@contextmanager
-def open_bundle(config: RunConfig, path: Path) -> Iterator[RunContext]:
+def open_bundle(config: RunConfig, path: Path) -> RunContext:
     own = {name: getattr(config, name) for name in (*MethodsConfig.model_fields, "cache_dir")}
     if fixed := sorted(config.model_fields_set - own.keys()):
         raise HarnessError(f"a bundle fixes the model, the questions and their splits; leave out --{fixed[0]}")
@@ -241,25 +241,32 @@ def open_bundle(config: RunConfig, path: Path) -> Iterator[RunContext]:
         archive = zipfile.ZipFile(path)
     except (OSError, *_DAMAGE) as error:
         raise HarnessError(f"cannot open the bundle {path}: {one_line(error)}") from error
-    with archive:
-        store = _BundleStore(archive, path)
-        manifest = store.manifest()
-        check_foreign_flags(manifest.model.flags, str(path))
-        theirs = {key: value for key, value in manifest.config.items() if key not in {*own, "export"}}
-        config = RunConfig.parse(theirs, str(path)).model_copy(update=own)
-        collector = _BundleCollector(manifest.model, store, config)
-        log.info("Model: %s, from the bundle %s", manifest.model.name, path.name)
-        tasks = {name: _variant(task, config) for name, task in manifest.tasks.items()}
-        yield RunContext(config, collector, tasks, *split_by_refusal(select_methods(config), collector))
+    store = _BundleStore(archive, path)  # it stays open, for `Run.evidence`
+    manifest = store.manifest()
+    check_foreign_flags(manifest.model.flags, str(path))
+    theirs = {key: value for key, value in manifest.config.items() if key == "seeds" or key not in {*own, "export"}}
+    stored = RunConfig.parse(theirs, str(path))
+    config = stored.model_copy(update=own | {"seeds": config.seeds or stored.seeds})
+    collector = _BundleCollector(manifest.model, store, config)
+    log.info("Model: %s, from the bundle %s", manifest.model.name, path.name)
+    is_split_anew = config.seeds != stored.seeds
+    if is_split_anew and config.folds == 1:
+        collector.trains_on_others = True
+        if config.perturb:
+            log.warning(
+                "The bundle has perturbed answers only for its own test questions, so new --seeds leave them out"
+            )
+        config = config.model_copy(update={"perturb": []})
+    tasks = {name: _variant(task, config, is_split_anew) for name, task in manifest.tasks.items()}
+    return RunContext(config, collector, tasks, *split_by_refusal(methods_of(config), collector))
 
 
-def _variant(stored: StoredTask, config: RunConfig) -> TaskVariant:
+def _variant(stored: StoredTask, config: RunConfig, is_split_anew: bool) -> TaskVariant:
     task = TaskData(**stored.about, examples=[each.example() for each in stored.examples], failures=stored.failures)
     scorer = find_scorers(config.include_path).get(task.scorer)
     same = scorer and Labeller(scorer).identity() == stored.labels.identity
-    return TaskVariant(
-        task, _KeptLabels(task, stored.labels, Labeller(scorer) if scorer and same else None), stored.splits
-    )
+    labeller = _KeptLabels(task, stored.labels, Labeller(scorer) if scorer and same else None)
+    return TaskVariant(task, labeller, splits_for(task, config) if is_split_anew else stored.splits, seeds=config.seeds)
 
 
 class _BundleStore(Store):
@@ -323,6 +330,8 @@ class _BundleCollector(Collector):
     def __init__(self, model: StoredModel, store: Store, config: RunConfig) -> None:
         super().__init__(Backends(_BundleModel(model), ModelConfig(), config.cache_dir), store, config.seed)
         self.model = model
+        self.trains_on_others = False
+        """Whether this run trains on questions that the bundle's did not."""
 
     def served_as(self, need: Need[Any]) -> Need[Any]:
         return need if need_key(need) in self.model.stages else super().served_as(need)
@@ -331,6 +340,8 @@ class _BundleCollector(Collector):
         return self.model.stages.get(need_key(need), self.model.stages[need_key(GREEDY)])
 
     def refusal(self, need: Need[Any]) -> str | None:
+        if self.trains_on_others and need.train_only and need.requires:
+            return f"the bundle holds {need.kind} evidence only for its own train split, which new --seeds change"
         lacking = (
             each for each in with_dependencies([need]) if need_key(self.served_as(each)) not in self.model.stages
         )

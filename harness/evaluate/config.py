@@ -1,36 +1,38 @@
 """A run's settings, from flags, a YAML file or Python, and the methods, tasks and backend that they select."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from harness.core.errors import HarnessError, unknown_name
+from harness.core.errors import HarnessError
+from harness.core.example import Split
 from harness.core.files import check_writable, shareable_path
+from harness.core.habits import from_lm_eval
 from harness.core.method import Method
 from harness.core.progress import log
 from harness.core.registry import find_methods
 from harness.core.schema import Settings
-from harness.core.tuning import tuned_among
-from harness.data import Selection, Task, TaskData, assign_splits, find_selected, load_task
-from harness.data.selection import Folder
+from harness.data import Selection, Task, TaskData, find_selected, load_task
+from harness.data.loading import splits_of
+from harness.data.selection import Folder, Size
 from harness.data.task import read_yaml
 from harness.evaluate.dataset import TaskVariant
 from harness.evaluate.fit import BOUNDS
+from harness.evaluate.outside import LoggedAnswers, check_name
+from harness.evaluate.settings import GROUPS, MethodChoice, MethodEntry, MethodSpec, Sweep, select_methods
 from harness.evidence import Backends, Collector, Store
 from harness.models import ModelConfig, find_backend
 from harness.scoring import Labeller, find_scorer
+from harness.scoring.labeller import Labels, OwnLabels
 
-GROUPS = ("all", "fast")
 LEAVE_ONE_OUT = "leave_one_out"
 MAX_FOLDS = 20
-MAX_SETTINGS = 1000
-_PATH_FLAGS = ("tasks", "include_path", "data_dir", "questions")
+MAX_SEEDS = 20
+_PATH_FLAGS = ("tasks", "include_path", "data_dir", "questions", "answers")
 
 
 def listed(value: Any) -> Any:
@@ -42,19 +44,12 @@ def listed(value: Any) -> Any:
 
 
 def _entries(value: Any) -> Any:
-    value = listed(value)
-    return [{"method": each} if isinstance(each, str) else each for each in value] if isinstance(value, list) else value
+    value = listed([value] if isinstance(value, Method | type) else list(value) if isinstance(value, tuple) else value)
+    return [*map(MethodEntry.read, value)] if isinstance(value, list) else value
 
 
-Sweep = dict[str, Annotated[list[Any], Field(min_length=1)]]
-
-
-class MethodEntry(Settings):
-    """A name, or one setting of a method, or every combination of some values."""
-
-    method: str
-    args: dict[str, Any] = {}
-    sweep: Sweep = {}
+def _numbers(value: Any) -> Any:
+    return [value] if isinstance(value, int | float) else listed(value)
 
 
 class DataConfig(Selection):
@@ -74,11 +69,22 @@ class PluginConfig(Settings):
 class MethodsConfig(PluginConfig):
     """The methods that are compared, and where their results go. A bundle leaves these open."""
 
-    methods: Annotated[list[MethodEntry], BeforeValidator(_entries), Field(min_length=1)] = [MethodEntry(method="all")]
+    methods: Annotated[list[MethodEntry], BeforeValidator(_entries)] = [MethodEntry(method="all")]
     sweep: dict[str, Sweep] = {}
     output_path: Folder = Path("runs")
     log_samples: bool = False
     bundle: Folder | None = None
+    confidences: dict[str, Folder] = {}
+    """Tables of them that were made elsewhere, by the name of their row."""
+    seeds: Annotated[list[int], BeforeValidator(_numbers), Field(max_length=MAX_SEEDS)] = []
+    train_size: Annotated[list[Size], BeforeValidator(_numbers)] = []
+    dry_run: bool = False
+    stored_only: bool = False
+
+    @field_validator("seeds", "train_size")
+    @classmethod
+    def _once_each(cls, values: list[Any]) -> list[Any]:
+        return sorted(set(values))
 
 
 class RunConfig(DataConfig, ModelConfig, MethodsConfig):
@@ -86,16 +92,32 @@ class RunConfig(DataConfig, ModelConfig, MethodsConfig):
     cross: bool | Literal["leave_one_out"] = False
     perturb: Annotated[list[str], BeforeValidator(listed)] = []
     export: Folder | None = None
+    answers: Folder | None = None
+    """A samples file, whose replies stand in for a model's."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.methods and not self.confidences:
+            raise ValueError("methods: name at least one")
+        if self.answers and (others := sorted(self.model_fields_set & {*ModelConfig.model_fields, "perturb"})):
+            raise ValueError(f"--answers stands in for the model, so leave out --{others[0]}")
+        if self.export and (self.dry_run or self.predict_only):
+            raise ValueError("--export needs a whole run, so leave out --dry_run and --predict_only")
+        return self
+
+    @property
+    def pays(self) -> bool:
+        return not (self.dry_run or self.stored_only)
 
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any], file: Path | None = None) -> Self:
         """Flags win over the file, key by key within `model_args` and the like."""
         values = {key: value for key, value in read_yaml(file).items() if value is not None} if file else {}
-        return cls.parse(_merged(values, flags), f"{file} with the flags" if file else "flags")
+        return cls.parse(from_lm_eval(_merged(values, flags)), f"{file} with the flags" if file else "flags")
 
     def shareable(self) -> dict[str, Any]:
         """The settings that decide the questions and their splits, with no path of this machine."""
-        shown = {*DataConfig.model_fields, "folds", "include_path"} - {"cache_dir"}
+        shown = {*DataConfig.model_fields, "folds", "seeds", "include_path", "answers"} - {"cache_dir"}
         return with_paths(self.model_dump(mode="json", include=shown, exclude_defaults=True), shareable_path)
 
 
@@ -115,12 +137,6 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
     return {**base, **changes, **{key: _merged(base[key], changes[key]) for key in both}}
 
 
-class MethodSpec(NamedTuple):
-    method: Method
-    by_name: bool
-    """Asked for by name, so leaving it out is a failure."""
-
-
 @dataclass(frozen=True)
 class RunContext:
     config: RunConfig
@@ -134,15 +150,20 @@ class RunContext:
 
 def open_run(config: RunConfig) -> RunContext:
     """The quickest checks come first."""
-    methods, tasks = select_methods(config), _select_tasks(config)
+    methods, tasks = methods_of(config), _select_tasks(config)
     if config.cross and len(tasks) < 2:
         raise HarnessError("--cross needs at least two tasks")
-    backend = find_backend(config, config.cache_dir, config.include_path)
+    if config.answers and len(tasks) > 1:
+        raise HarnessError("--answers holds the replies to one task; name only that one")
+    logged = LoggedAnswers(config.answers) if config.answers else None
+    backend = logged or find_backend(config, config.cache_dir, config.include_path)
     backends = Backends(backend, config, config.cache_dir, config.include_path)
+    backends.stored_only = config.stored_only and not logged
     collector = Collector(backends, Store(config.cache_dir), config.seed)
     served, refused = split_by_refusal(methods, collector)
-    variants = {name: _variant(load_task(task, config), config) for name, task in tasks.items()}
-    return RunContext(config, collector, variants, served, refused)
+    loaded = {name: load_task(task, config) for name, task in tasks.items()}
+    loaded = {name: logged.matched(own, whole=not config.limit) if logged else own for name, own in loaded.items()}
+    return RunContext(config, collector, {name: _variant(own, config) for name, own in loaded.items()}, served, refused)
 
 
 def _select_tasks(config: RunConfig) -> dict[str, Task]:
@@ -150,40 +171,32 @@ def _select_tasks(config: RunConfig) -> dict[str, Task]:
         raise HarnessError("name a task with --tasks; `harness ls tasks` lists them")
     tasks = find_selected(config.tasks, config.include_path)
     config.check_data_dirs(tasks.values())
-    for task in tasks.values():
-        find_scorer(config.scorer_of(task), config.include_path)
+    for scorer in config.scorers_of(tasks.values()):
+        find_scorer(scorer, config.include_path)
     check_writable(config.cache_dir)
     return tasks
 
 
 def _variant(task: TaskData, config: RunConfig) -> TaskVariant:
     client = partial(config.gemini_for, public=task.public, cache_dir=config.cache_dir)
-    labeller = Labeller(
-        find_scorer(task.scorer, config.include_path), extractor=client("extract"), judge=client("judge")
-    )
-    splits = assign_splits([example.group for example in task.examples], config.seed, config.folds)
-    return TaskVariant(task, labeller, splits)
+    if task.grader:
+        labeller: Labels = OwnLabels(task.grader)
+    else:
+        scorer = find_scorer("exact" if config.predict_only else task.scorer, config.include_path)
+        labeller = Labeller(scorer, extractor=client("extract"), judge=client("judge"))
+    return TaskVariant(task, labeller, splits_for(task, config), seeds=config.seeds)
 
 
-def select_methods(config: RunConfig) -> list[MethodSpec]:
-    """Those that fine-tune come last, so that the others' results are written first."""
+def splits_for(task: TaskData, config: RunConfig) -> list[dict[str, Split]]:
+    return [own for seed in config.seeds or [config.seed] for own in splits_of(task, seed, config.folds)]
+
+
+def methods_of(config: RunConfig) -> list[MethodSpec]:
     known = find_methods(config.include_path)
-    entries = list(_expanded(config, known))
-    for name in sorted({*config.method_args, *config.sweep} - {entry.method for entry, _ in entries}):
-        fault = f"{name} is not among --methods" if name in known else unknown_name("method", name, known)
-        raise HarnessError(f"--method_args or --sweep: {fault}")
-    specs: dict[tuple[str, str], MethodSpec] = {}
-    for entry, by_name in entries:
-        for method in _settings(known[entry.method], entry, config):
-            if unset := method.unset():
-                raise HarnessError(f"{method.name} needs its {unset}; add --method_args {method.name}.{unset}=…")
-            if (key := (method.name, method.model_dump_json())) not in specs or by_name:
-                specs[key] = MethodSpec(method, by_name)
-    return sorted(specs.values(), key=lambda spec: (fine_tunes(spec.method), spec.method.name))
-
-
-def fine_tunes(method: Method) -> bool:
-    return bool(tuned_among(method.needs()))
+    for name in config.confidences:
+        check_name(name, [*known, *BOUNDS, *GROUPS, *(entry.method for entry in config.methods)])
+    choice = MethodChoice(config.methods, config.method_args, config.sweep, config.seed)
+    return [] if config.predict_only else select_methods(choice, known)
 
 
 def split_by_refusal(specs: Sequence[MethodSpec], collector: Collector) -> tuple[list[MethodSpec], dict[str, str]]:
@@ -205,36 +218,3 @@ def split_by_refusal(specs: Sequence[MethodSpec], collector: Collector) -> tuple
         else:
             refused[method.name] = reason
     return served, refused
-
-
-def _expanded(config: RunConfig, known: Mapping[str, type[Method]]) -> Iterator[tuple[MethodEntry, bool]]:
-    for entry in config.methods:
-        if entry.method in known:
-            yield entry, True
-        elif entry.method not in (*BOUNDS, *GROUPS):
-            raise unknown_name("method", entry.method, (*known, *BOUNDS, *GROUPS))
-        elif entry.args or entry.sweep:
-            raise HarnessError(f"{entry.method} takes no parameters; name a method")
-        elif entry.method in GROUPS:
-            for name, method in known.items():
-                if _in_group(entry.method, next(_settings(method, MethodEntry(method=name), config))):
-                    yield MethodEntry(method=name), False
-
-
-def _in_group(group: str, method: Method) -> bool:
-    if method.unset():
-        return False
-    return group == "all" or not (fine_tunes(method) or any(need.reads_again for need in method.needs()))
-
-
-def _settings(method: type[Method], entry: MethodEntry, config: RunConfig) -> Iterator[Method]:
-    fixed = config.method_args.get(method.name, {}) | entry.args
-    sweep = config.sweep.get(method.name, {}) | entry.sweep
-    if twice := config.sweep.get(method.name, {}).keys() & (entry.args | entry.sweep):
-        raise HarnessError(f"{method.name}.{min(twice)} is swept, and also set by an entry in methods; keep one")
-    if "seed" in fixed | sweep:
-        raise HarnessError(f"{method.name}: the seed is the run's; set it with --seed")
-    if math.prod(map(len, sweep.values())) > MAX_SETTINGS:
-        raise HarnessError(f"the sweep of {method.name} is over the limit of {MAX_SETTINGS:,} settings")
-    for values in product(*sweep.values()):
-        yield method.parse(fixed | dict(zip(sweep, values, strict=True)) | {"seed": config.seed}, method.name)

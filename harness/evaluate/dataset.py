@@ -17,6 +17,7 @@ from harness.core.perturbation import Perturbation
 from harness.core.progress import log
 from harness.data import TaskData
 from harness.evidence import Collector
+from harness.evidence.collector import Missing
 from harness.models import Backend
 from harness.report.escaping import for_terminal
 from harness.scoring import Labels
@@ -37,6 +38,15 @@ class TaskVariant:
     """For each fold, by group. They are settled before any question can fail."""
     perturbation: Perturbation | None = None
     left_out: int = 0
+    seeds: Sequence[int] = ()
+    """If the splits are repeated: `splits` then has all the folds of one seed after another."""
+
+    @property
+    def folds(self) -> int:
+        return len(self.splits) // max(len(self.seeds), 1)
+
+    def seed_of(self, fold: int) -> int | None:
+        return self.seeds[fold // self.folds] if self.seeds else None
 
     def in_some_fold(self, split: Split) -> set[str]:
         """The groups that are in that split."""
@@ -70,6 +80,8 @@ class EvalSet:
     """The labeller's identity when these labels were made."""
     supervised: dict[Need[Any], Mapping[str, Any] | CannotFitError] = field(default_factory=dict)
     """By question id, for the questions that some fold trains on."""
+    seeds: Sequence[int] = ()
+    """Each row's, where the questions are there once for each seed."""
 
     @property
     def groups(self) -> list[str]:
@@ -79,21 +91,28 @@ class EvalSet:
     def prompts(self) -> list[Prompt]:
         return [example.prompt for example in self.examples]
 
+    def repeated(self) -> "EvalSet":
+        """With a row for each of the variant's seeds, which only that seed's folds use."""
+        seeds, rows = self.variant.seeds, range(len(self.examples))
+        return replace(self.take([*rows] * len(seeds)), seeds=[seed for seed in seeds for _ in rows]) if seeds else self
+
     def rows(self, fold: int, *splits: Split) -> list[int]:
-        return [row for row, group in enumerate(self.groups) if self.variant.splits[fold][group] in splits]
+        of_group, seed = self.variant.splits[fold], self.variant.seed_of(fold)
+        rows = (row for row, group in enumerate(self.groups) if of_group[group] in splits)
+        return [row for row in rows if not self.seeds or self.seeds[row] == seed]
 
     def reported(self, fold: int) -> list[int]:
         """The rows whose confidence in a result comes from this fold. A single split gives them all."""
-        return self.rows(fold, "test") if len(self.variant.splits) > 1 else list(range(len(self.examples)))
+        return self.rows(fold, "test") if self.variant.folds > 1 else self.rows(fold, "train", "validation", "test")
 
     def take(self, rows: Sequence[int]) -> "EvalSet":
-        return replace(self, examples=[self.examples[row] for row in rows], labels=self.labels[list(rows)])
+        seeds = [self.seeds[row] for row in rows] if self.seeds else ()
+        return replace(self, examples=[self.examples[row] for row in rows], labels=self.labels[list(rows)], seeds=seeds)
 
     def view(self, needs: Iterable[Need[Any]] = ()) -> Answers:
         """The evidence that one method declared, and no other. Features are read from the store now."""
-        return Answers(
-            [each.question for each in self.examples], {need: self.values(need) for need in (GREEDY, *needs)}
-        )
+        evidence = {need: self.values(need) for need in (GREEDY, *needs)}
+        return Answers([each.question for each in self.examples], evidence, [each.id for each in self.examples])
 
     def values(self, need: Need[Value]) -> list[Value]:
         if not self.variant.serves(need):
@@ -131,35 +150,46 @@ def read_values(
     return [with_answers(collector.read(example.prompt, need), partial(extract, example)) for example in examples]
 
 
-def answer_and_label(variants: Sequence[TaskVariant], methods: Sequence[Method], collector: Collector) -> list[EvalSet]:
-    """All the frozen model's work, before any method is fitted. It is loaded once for all the variants."""
+def wanted(variants: Sequence[TaskVariant], methods: Sequence[Method], collector: Collector) -> Missing:
+    """All the evidence that the frozen model is to give, stored or not."""
     declared = with_dependencies(need for method in methods for need in method.needs())
-    supervised = [need for need in declared if isinstance(need, Supervised)]
-    needs = [GREEDY, *(need for need in declared if not need.train_only and "fine_tuning" not in need.requires)]
-    clean = [variant for variant in variants if variant.perturbation is None]
-    served = [(variant, [*filter(variant.serves, needs)]) for variant in variants]
-    wants = {example.prompt: list(own) for variant, own in served for example in variant.task.examples}
+    needs, wants = _frozen(declared), Missing()
+    for variant in variants:
+        own = [*filter(variant.serves, needs)]
+        wants |= {example.prompt: list(own) for example in variant.task.examples}
     # Attention maps, for the answers' quality, cost next to nothing once the answers are read again.
     mapped = any(need.requires & {"states", "attention"} for need in needs) and not collector.refusal(AttentionMap())
-    for variant in clean:
+    for variant in (each for each in variants if each.perturbation is None and not collector.backends.stored_only):
         trained = variant.in_some_fold("train")
         for example in variant.task.examples:
             wants[example.prompt] += [AttentionMap()] if mapped and can_be_grounded(example) else []
-            for need in supervised if example.group in trained else ():
-                wants[example.prompt] += need.prefetch(example)
+            for need in declared if example.group in trained else ():
+                wants[example.prompt] += need.prefetch(example) if isinstance(need, Supervised) else []
+    return wants
+
+
+def _frozen(declared: Iterable[Need[Any]]) -> list[Need[Any]]:
+    return [GREEDY, *(need for need in declared if not need.train_only and "fine_tuning" not in need.requires)]
+
+
+def answer_and_label(variants: Sequence[TaskVariant], methods: Sequence[Method], collector: Collector) -> list[EvalSet]:
+    """All the frozen model's work, before any method is fitted. It is loaded once for all the variants."""
+    declared = with_dependencies(need for method in methods for need in method.needs())
+    supervised, needs = [need for need in declared if isinstance(need, Supervised)], _frozen(declared)
+    clean = [variant for variant in variants if variant.perturbation is None]
     if any("fine_tuning" in need.requires for need in declared):
         collector.backend.expect_fine_tuning()
     collected = collector.collected_for(needs)
     costed = dict.fromkeys(need for method in methods for need in costed_needs(method, collector) if need in collected)
     timed = [([example.prompt for example in variant.task.examples], need) for variant in clean for need in costed]
-    errors = collector.collect(wants, timed, "Evidence")
-    eval_sets = [_labelled(variant, collector, own, errors) for variant, own in served]
+    errors = collector.collect(wanted(variants, methods, collector), timed, "Evidence")
+    eval_sets = [_labelled(variant, collector, [*filter(variant.serves, needs)], errors) for variant in variants]
     for eval_set in eval_sets:
         log_failures(eval_set.failures)
         if eval_set.variant.perturbation is None:
             eval_set.supervised.update({need: _from_labels(need, eval_set) for need in supervised})
     collector.backends.release()
-    return eval_sets
+    return [eval_set.repeated() for eval_set in eval_sets]
 
 
 def log_failures(failures: Iterable[Failure], outcome: str = "Failed") -> None:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, variance
@@ -14,8 +15,10 @@ from harness.core.errors import CannotFitError
 from harness.core.method import Answers, Labelled, Method, Pick, Scores, require_trainable
 from harness.core.result import Cost, Fit
 from harness.core.tuning import Adapter, FineTuneJob, TrainingExample, Tuned, tuned_among
+from harness.data.splits import take_groups
 from harness.evaluate.dataset import EvalSet, costed_needs
-from harness.metrics import tune_threshold
+from harness.evaluate.outside import Outside
+from harness.metrics import abstention_accuracy, auroc, tune_threshold
 
 BOUND_THRESHOLD = 0.5
 BOUNDS: dict[str, Callable[[Scores], Scores]] = {
@@ -54,7 +57,12 @@ class MethodScores:
     """[layers, questions]: each layer's confidence."""
 
 
-def fit_method(method: Method, eval_set: EvalSet, fold: int = 0) -> Fitted:
+def fit_method(method: Method, eval_set: EvalSet, fold: int = 0, train_size: float | None = None) -> Fitted:
+    """With `train_size`, it has only so many of the labels, or that share of them."""
+    if (seed := eval_set.variant.seed_of(fold)) is not None:
+        method = method.model_copy(update={"seed": seed})
+    if train_size:
+        eval_set = eval_set.take(_fewer_labels(eval_set, fold, train_size, method.seed))
     train, validation = (eval_set.take(eval_set.rows(fold, split)) for split in ("train", "validation"))
     to_learn = Labelled(train.view(method.needs_on(train=True)), train.labels, train.groups)
     adapters = _adapters(method, train, validation)
@@ -74,6 +82,28 @@ def fit_method(method: Method, eval_set: EvalSet, fold: int = 0) -> Fitted:
     return Fitted(fitted, adapters, fit, seconds)
 
 
+def validation_merit(fitted: Fitted, eval_set: EvalSet, fold: int) -> tuple[float, float]:
+    """What a sweep chooses by: the A-Acc on validation, and then the AUROC. Higher is better."""
+    if not (validation := eval_set.take(eval_set.rows(fold, "validation"))).examples:
+        raise CannotFitError("the validation split is empty, so no setting can be chosen; raise --limit")
+    answers = fitted.view(validation)
+    own, confidence = _own_labels(fitted.method, answers, validation), fitted.method.confidences(answers)
+    labels = validation.labels if own is None else own
+    return round(abstention_accuracy(confidence, labels, fitted.fit.threshold), 12), auroc(confidence, labels) or 0.5
+
+
+def _fewer_labels(eval_set: EvalSet, fold: int, size: float, seed: int) -> list[int]:
+    """Rows of train and validation, in their proportion and in whole groups. A larger size holds a smaller one."""
+    parts, groups, kept = [eval_set.rows(fold, split) for split in ("train", "validation")], eval_set.groups, []
+    if size > (total := sum(map(len, parts))):
+        raise CannotFitError(f"--train_size {size} is more than the {total:,} labels that there are to fit on")
+    for rows in parts:
+        limit = max(int((size if size < 1 else size / total) * len(rows)), 1)
+        taken = set(take_groups(Counter(groups[row] for row in rows), limit, seed))
+        kept += [row for row in rows if groups[row] in taken]
+    return kept
+
+
 def score_folds(fits: Sequence[Fitted], eval_set: EvalSet) -> MethodScores:
     count = len(eval_set.labels)
     scores = MethodScores(
@@ -86,7 +116,8 @@ def score_folds(fits: Sequence[Fitted], eval_set: EvalSet) -> MethodScores:
         answers, start = fitted.view(held_out), time.perf_counter()
         scores.confidence[rows] = method.confidences(answers)
         scores.seconds += time.perf_counter() - start
-        scores.answered[rows] = scores.confidence[rows] >= fitted.fit.threshold
+        decided = method.decisions(answers) if isinstance(method, Outside) else None
+        scores.answered[rows] = scores.confidence[rows] >= fitted.fit.threshold if decided is None else decided
         if (labels := _own_labels(method, answers, held_out)) is not None:
             scores.labels[rows], scores.own_answers = labels, True
         if (picks := method.picks(answers)) is not None:

@@ -1,72 +1,93 @@
 """The main job: each method is fitted on each task, and tested there, on its perturbed questions and on other tasks."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from functools import partial
+from itertools import chain, product
 
-from harness.core.errors import CannotFitError, unknown_name
-from harness.core.example import Failure
+from harness.core.errors import CannotFitError, HarnessError, located, unknown_name
 from harness.core.files import check_writable
+from harness.core.hashing import code_hash
 from harness.core.method import Method
 from harness.core.perturbation import Perturbation
 from harness.core.progress import log, progress_bar
-from harness.core.result import Result
 from harness.core.tuning import tuned_among
 from harness.data.perturbations import find_perturbations
 from harness.evaluate.bundle import exporting, open_bundle
 from harness.evaluate.config import LEAVE_ONE_OUT, RunConfig, RunContext, open_run
 from harness.evaluate.dataset import EvalSet, TaskVariant, answer_and_label
-from harness.evaluate.fit import Fitted, cost_of, fit_method, score_folds
-from harness.evaluate.results import FittedOn, ResultTable
-from harness.evaluate.samples import log_samples
+from harness.evaluate.finished import Answered, Run, Skipped
+from harness.evaluate.fit import Fitted, cost_of, fit_method, score_folds, validation_merit
+from harness.evaluate.outside import Outside, outside_method
+from harness.evaluate.planning import describe_plan, from_store
+from harness.evaluate.results import Anonymizer, FittedOn, ResultTable
+from harness.evaluate.samples import log_predictions, log_samples
+from harness.evaluate.settings import MethodSpec, Setting, Swept
 from harness.evaluate.transfer import pooled, unseen_by
-
-
-@dataclass(frozen=True)
-class Skipped:
-    task: str
-    method: str
-    """Or a perturbation."""
-    reason: str
-    by_name: bool
-
-
-@dataclass
-class Run:
-    results: list[Result] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-    failures: dict[str, list[Failure]] = field(default_factory=dict)
-    """By task."""
-
-    @property
-    def complete(self) -> bool:
-        """Whether every question, and every method that was asked for by name, is in the results."""
-        return not any(self.failures.values()) and not any(skipped.by_name for skipped in self.skipped)
+from harness.llm import UnpaidError
 
 
 def evaluate(config: RunConfig) -> Run:
     """Every name, setting and dataset is checked before any model loads."""
-    with ExitStack() as stack:
-        context = stack.enter_context(open_bundle(config, config.bundle)) if config.bundle else open_run(config)
-        stack.enter_context(closing(context.collector.backends))
-        perturbations = _perturbations(context.config)
+    if not config.dry_run:
         check_writable(config.output_path)
+    try:
+        context = open_bundle(config, config.bundle) if config.bundle else open_run(config)
+    except HarnessError as error:
+        if config.dry_run and isinstance(error.__cause__, UnpaidError):
+            return Run(notes=[f"Paid calls: {error}. The rest of the plan depends on their replies."])
+        raise
+    with ExitStack() as stack:
+        stack.enter_context(closing(context.collector.backends))
+        context, done = _with_outside(context), Run()
         if config.export:
             context = stack.enter_context(exporting(context, config.export))
-        return _run(context, perturbations)
+        variants = _variants(context, done)
+        if config.dry_run:
+            return replace(done, notes=[describe_plan(context, [*chain(*variants.values())])])
+        context = from_store(context, [*chain(*variants.values())]) if config.stored_only else context
+        for clean, *_ in variants.values():
+            done.skipped += [Skipped(clean.task.name, *reason, by_name=False) for reason in context.refused.items()]
+        return _predict(context, done) if config.predict_only else _run(context, variants, done)
 
 
-def _run(context: RunContext, perturbations: Sequence[Perturbation]) -> Run:
-    done, variants = Run(), {}
+def _with_outside(context: RunContext) -> RunContext:
+    if not (config := context.config).confidences:
+        return context
+    if len(context.tasks) > 1 or config.perturb:
+        raise HarnessError("--confidences are about one task's clean questions; name one task, and leave out --perturb")
+    [task] = (variant.task for variant in context.tasks.values())
+    hashed = Anonymizer(task).hashed
+    ids = {hashed(each.id): each.id for each in task.examples} | {each.id: each.id for each in task.examples}
+    outside = [MethodSpec(outside_method(name, path, ids), True) for name, path in config.confidences.items()]
+    return replace(context, methods=[*outside, *context.methods])
+
+
+def _variants(context: RunContext, done: Run) -> dict[str, list[TaskVariant]]:
+    """Each task's clean questions, and then those under each perturbation."""
+    variants, perturbations = {}, _perturbations(context.config)
     for name, clean in context.tasks.items():
         _announce_task(clean)
         changed = {each.name: _perturbed(clean, each, context) for each in perturbations}
         variants[name] = [clean, *(each for each in changed.values() if isinstance(each, TaskVariant))]
-        reasons = [*context.refused.items(), *((key, why) for key, why in changed.items() if isinstance(why, str))]
-        done.skipped += [Skipped(clean.task.name, *reason, by_name=False) for reason in reasons]
+        done.skipped += [
+            Skipped(clean.task.name, key, why, False) for key, why in changed.items() if isinstance(why, str)
+        ]
     _announce_fine_tuning(context)
-    methods = [spec.method for spec in context.methods]
+    return variants
+
+
+def _predict(context: RunContext, done: Run) -> Run:
+    for task in (variant.task for variant in context.tasks.values()):
+        path, done.failures[task.name] = log_predictions(task, context.collector, context.config.output_path)
+        done.notes.append(f"The replies to {task.name} are in {path}")
+    return done
+
+
+def _run(context: RunContext, variants: Mapping[str, Sequence[TaskVariant]], done: Run) -> Run:
+    seeds = context.config.seeds or [context.config.seed]
+    methods = [spec.method.model_copy(update={"seed": seed}) for spec in context.methods for seed in seeds]
     found = iter(answer_and_label([*chain(*variants.values())], methods, context.collector))
     eval_sets = {name: [next(found) for _ in own] for name, own in variants.items()}
     clean_sets, sources = {name: own[0] for name, own in eval_sets.items()}, {}
@@ -77,6 +98,7 @@ def _run(context: RunContext, perturbations: Sequence[Perturbation]) -> Run:
         for other in (other for other in eval_sets if context.config.cross is True and other != name):
             tables.append(ResultTable(_narrowed(context, name, other), unseen_by(clean_set, clean_sets[other]), source))
         _compare(context, clean_set, tables, done)
+        done.answered[in_domain.task.name] = Answered(clean_set, in_domain.results)
         done.failures.setdefault(in_domain.task.name, []).extend(chain(*(each.failures for each in eval_sets[name])))
     for name in clean_sets if context.config.cross == LEAVE_ONE_OUT else ():
         others = pooled([each for other, each in clean_sets.items() if other != name])
@@ -87,31 +109,79 @@ def _run(context: RunContext, perturbations: Sequence[Perturbation]) -> Run:
 
 def _compare(context: RunContext, fitted_on: EvalSet, tables: Sequence[ResultTable], done: Run) -> None:
     """Each method is fitted once, and tested unchanged on every table's questions."""
-    with progress_bar("Fitting methods", len(context.methods), "method") as bar:
-        for method, by_name in context.methods:
-            bar.set_postfix_str(method.name, refresh=False)
-            skipped = dict(_add_results(method, fitted_on, tables))
-            done.skipped += [Skipped(task, method.name, reason, by_name) for task, reason in skipped.items()]
+    sizes: list[float | None] = [None, *context.config.train_size]
+    best: dict[Swept, _Best] = {}
+
+    def add(setting: Setting, fit: Callable[[], Sequence[Fitted]], by_name: bool) -> None:
+        skipped = dict(_add_results(setting, fit, fitted_on, tables))
+        done.skipped += [Skipped(task, setting.method.name, reason, by_name) for task, reason in skipped.items()]
+
+    def fit(spec: MethodSpec, size: float | None) -> list[Fitted]:
+        fits = [fit_method(spec.method, fitted_on, fold, size) for fold in range(len(fitted_on.variant.splits))]
+        for swept in () if size else spec.sweeps:
+            best.setdefault(swept, _Best(swept)).consider(fits, fitted_on)
+        return fits
+
+    with progress_bar("Fitting methods", len(context.methods) * len(sizes), "method") as bar:
+        for spec, size in product(context.methods, sizes):
+            bar.set_postfix_str(spec.method.name, refresh=False)
+            if not (size and isinstance(spec.method, Outside)):
+                add(Setting(spec.method, size), partial(fit, spec, size), spec.by_name and not size)
             bar.update()
+    for own in (own for own in best.values() if own.fits):
+        method = own.fits[0].method.model_copy(update={"seed": context.config.seed})
+        add(Setting(method, chosen=own.swept.values), own.fits.copy, by_name=False)
     for table in tables:
         if context.config.log_samples:
             log_samples(table.eval_set, table.results, context.config.output_path)
         done.results += table.results
 
 
-def _add_results(method: Method, fitted_on: EvalSet, tables: Sequence[ResultTable]) -> Iterator[tuple[str, str]]:
+@dataclass
+class _Best:
+    """For each fold, the fit of a sweep that has done best on validation so far."""
+
+    swept: Swept
+    fits: list[Fitted] = field(default_factory=list)
+    merits: list[tuple[float, float]] = field(default_factory=list)
+
+    def consider(self, fits: Sequence[Fitted], eval_set: EvalSet) -> None:
+        merits = [validation_merit(fitted, eval_set, fold) for fold, fitted in enumerate(fits)]
+        self.fits, self.merits = self.fits or list(fits), self.merits or [(-1, -1)] * len(fits)
+        for fold, (fitted, merit) in enumerate(zip(fits, merits, strict=True)):
+            if merit > self.merits[fold]:
+                chosen = {"chosen": {key: fitted.method.parameters()[key] for key in self.swept.values}}
+                record = fitted.fit.model_copy(update={"diagnostics": fitted.fit.diagnostics | chosen})
+                self.fits[fold], self.merits[fold] = replace(fitted, fit=record), merit
+
+
+def _add_results(
+    setting: Setting, fit: Callable[[], Sequence[Fitted]], fitted_on: EvalSet, tables: Sequence[ResultTable]
+) -> Iterator[tuple[str, str]]:
     """Yields each task that gets none, and why. If the first table gets none, so do the others."""
-    fits: list[Fitted] = []
+    fits: Sequence[Fitted] = []
     for table in tables:
         try:
-            fits = fits or [fit_method(method, fitted_on, fold) for fold in range(len(fitted_on.variant.splits))]
-            scores = score_folds(fits, table.eval_set)
-            table.add(method, scores, None if table.source else cost_of(fits, fitted_on, scores.seconds))
+            with _own_faults(setting.method):
+                scores = score_folds(fits := fits or fit(), table.eval_set)
+            table.add(setting, scores, None if table.source else cost_of(fits, fitted_on, scores.seconds))
         except CannotFitError as error:
             crossed = table.source and not table.perturbation
             yield table.task.name + (f", fitted on {table.source.name}" if table.source and crossed else ""), str(error)
             if table is tables[0]:
                 return
+
+
+@contextmanager
+def _own_faults(method: Method) -> Iterator[None]:
+    """A bug in a user's method costs the others nothing, and is told with its file and line."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, HarnessError) or code_hash(type(method)) is None:
+            raise
+        log.debug("%s failed", method.name, exc_info=True)
+        raise CannotFitError(f"it raised {located(error)}") from error
 
 
 def _narrowed(context: RunContext, *tasks: str) -> RunConfig:
@@ -139,10 +209,10 @@ def _announce_fine_tuning(context: RunContext) -> None:
         for splits in variant.splits
     ]
     if context.config.cross == LEAVE_ONE_OUT:
-        count = context.config.folds
+        count = context.config.folds * max(len(context.config.seeds), 1)
         folds = [trains[fold::count] for fold in range(count)]
         trains += [[*chain(*own[:at], *own[at + 1 :])] for own in folds for at in range(len(own))]
-    for method, _ in context.methods:
+    for method, *_ in context.methods:
         for need in tuned_among(method.needs()):
             log.info(
                 "%s fine-tunes %d adapter(s) unless they are stored: up to about %d steps, "

@@ -15,13 +15,15 @@ from harness.core.calls import Features
 from harness.core.evidence import AttentionMap
 from harness.core.example import Failure
 from harness.core.hashing import code_hash, digest
-from harness.core.method import Method, Pick
+from harness.core.method import Pick
 from harness.core.registry import summary
 from harness.core.result import Code, Cost, Estimates, Fingerprints, Identity, Interval, Part, Questions, Result
 from harness.data import TaskData
 from harness.evaluate.config import RunConfig
 from harness.evaluate.dataset import BOX_FRAME, EvalSet, can_be_grounded
 from harness.evaluate.fit import BOUND_THRESHOLD, BOUNDS, MethodScores
+from harness.evaluate.outside import Outside
+from harness.evaluate.settings import Setting
 from harness.metrics import Outcomes, abstention_accuracy, estimate, grounding_iou, mean_estimate, paired_difference
 from harness.report.loading import outcomes_of, with_metrics
 from harness.scoring import token_f1
@@ -59,6 +61,7 @@ class ResultTable:
         # A perturbed question keeps its clean one's id and group.
         self.clean = source.table if source and self.perturbation else None
         self.anonymizer: Anonymizer = self.clean.anonymizer if self.clean else Anonymizer(self.task)
+        self.repeats = max(len(eval_set.variant.seeds), 1)
         self.failures: list[Failure] = self.anonymizer.failures(eval_set.failures)
         self.columns = _columns(eval_set, self.anonymizer)
         self.tested = [row for row, split in enumerate(self.columns["split"]) if split == "test"]
@@ -77,18 +80,18 @@ class ResultTable:
         settings = self.task_settings | {"examples": self.fingerprints.examples}
         return FittedOn(self.task.name, settings, [each.id for each in self.failures], self)
 
-    def add(self, method: Method, scores: MethodScores, cost: Cost | None = None) -> None:
+    def add(self, setting: Setting, scores: MethodScores, cost: Cost | None = None) -> None:
         """The source's table must have the method already."""
-        changed = method.changed_parameters()
+        method = setting.method
         self._add(
             method.name,
-            method.parameters(),
+            setting.parameters(),
             scores,
             code=Code(version=method.version, hash=code_hash(type(method))),
             role="control" if method.control else "method",
             description=summary(type(method)),
-            cost=cost,
-            config=self._repeat(method.name) | ({"method_args": {method.name: changed}} if changed else {}),
+            cost=None if isinstance(method, Outside) else cost,
+            config=self._repeat(method.name) | setting.flags(),
             **(self._for_figures(scores) if self.tested and not self.source else {}),
         )
 
@@ -109,7 +112,7 @@ class ResultTable:
             fits=scores.fits,
             failures=self.failures,
             source_failures=self.source.failures if self.source else [],
-            truncated=sum(eval_set.collector.replies[prompt].truncated for prompt in eval_set.prompts),
+            truncated=sum(eval_set.collector.replies[prompt].truncated for prompt in eval_set.prompts) // self.repeats,
             versions=versions(),
             questions=Questions(
                 **self.columns,
@@ -139,13 +142,15 @@ class ResultTable:
             parameters=parameters,
             group_by=self.task.group_by,
             **self.config.model_dump(include={"folds", "seed", "limit"}),
+            seeds=list(self.eval_set.variant.seeds) or None,
         )
 
     def _repeat(self, name: str) -> dict[str, Any]:
         """The settings that give this method's result again."""
         crossed = {"cross": self.config.cross} if self.source else {}
         shift = {"perturb": [self.perturbation.name]} if self.perturbation else crossed
-        return self.config.shareable() | self.eval_set.collector.backend.flags() | shift | {"methods": [name]}
+        model = {} if self.config.answers else self.eval_set.collector.backend.flags()
+        return self.config.shareable() | model | shift | {"methods": [name]}
 
     def _for_figures(self, scores: MethodScores) -> dict[str, Any]:
         rows = self.tested
@@ -168,7 +173,9 @@ class ResultTable:
         for value, rows in sorted(rows_of.items()):
             tested = [row for row in rows if self.columns["split"][row] == "test"]
             accuracy, a_acc = scores.labels[rows].mean(), rightly_decided[tested].mean() if tested else None
-            parts[value] = Part(questions=len(rows), accuracy=accuracy, tested=len(tested), a_acc=a_acc)
+            parts[value] = Part(
+                questions=len(rows) // self.repeats, accuracy=accuracy, tested=len(tested) // self.repeats, a_acc=a_acc
+            )
         return parts
 
 
@@ -182,6 +189,7 @@ def _columns(eval_set: EvalSet, anonymizer: "Anonymizer") -> dict[str, Any]:
         "field": [anonymizer.fields[example.id] for example in examples],
         "split": [splits[scored_by[row]][example.group] for row, example in enumerate(examples)],
         "fold": [scored_by[row] for row in range(len(examples))],
+        **({"seed": list(eval_set.seeds)} if eval_set.seeds else {}),
     }
 
 
@@ -200,7 +208,8 @@ def _auroc_with_clean(result: Result, clean: Sequence[Result]) -> Interval:
     """When nearly every perturbed answer is wrong, only this shows whether a method notices."""
     twin = next(each for each in reversed(clean) if each.identity.method == result.identity.method)
     both = zip(vars(outcomes_of(result)).values(), vars(outcomes_of(twin)).values(), strict=True)
-    return estimate(Outcomes(*(own + other for own, other in both)), result.identity.seed, ["auroc"])["auroc"]
+    columns: list[Any] = [None if own is None else own + other for own, other in both]
+    return estimate(Outcomes(*columns), result.identity.seed, ["auroc"])["auroc"]
 
 
 @cache
@@ -262,10 +271,10 @@ def _picked_quality(tested: EvalSet, picks: Sequence[Pick], folds: list[int], se
     """How well the base model's confidence fits its answers, and all about the method's answers."""
     answers, maps = [pick.reply.answer for pick in picks], [getattr(pick.reply, "attention", None) for pick in picks]
     picked = replace(tested, labels=tested.judge(list(zip(tested.examples, answers, strict=True))))
-    answered = np.ones(len(picks), bool)
+    answered, seeds = np.ones(len(picks), bool), tested.seeds or None
     sure = [pick.base_confidence for pick in picks]
-    before = Outcomes([each or 0.0 for each in sure], tested.labels, answered, tested.groups, folds)
-    after = Outcomes([pick.confidence for pick in picks], picked.labels, answered, tested.groups, folds)
+    before = Outcomes([each or 0.0 for each in sure], tested.labels, answered, tested.groups, folds, None, seeds)
+    after = Outcomes([pick.confidence for pick in picks], picked.labels, answered, tested.groups, folds, None, seeds)
     base = {} if None in sure else estimate(before, seed, CONFIDENCE_QUALITY)
     own = estimate(after, seed, CONFIDENCE_QUALITY)
     gain = paired_difference(after, before, "accuracy", seed)

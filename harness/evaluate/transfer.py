@@ -14,6 +14,7 @@ from harness.core.progress import progress_bar
 from harness.data.near_duplicates import SIDE, any_alike, signature
 from harness.evaluate.dataset import EvalSet, TaskVariant
 from harness.evidence import Store
+from harness.evidence.store import NO_MODEL, EntrySource
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,13 @@ def pooled(sources: Sequence[EvalSet]) -> EvalSet:
         replace(each, id=f"{at}/{each.id}", group=f"{at}/{each.group}") for at, own in numbered for each in own.examples
     ]
     splits = [_joined(fold) for fold in zip(*(own.variant.splits for own in sources), strict=True)]
-    variant = _Pooled(replace(first.variant.task, examples=examples), first.variant.labeller, splits, origins=origins)
+    task = replace(first.variant.task, examples=examples)
+    variant = _Pooled(task, first.variant.labeller, splits, seeds=first.variant.seeds, origins=origins)
     extracted = {(f"{at}/{key}", text): answer for at, own in numbered for (key, text), answer in own.extracted.items()}
     supervised = {need: _supervised([own.supervised[need] for own in sources]) for need in first.supervised}
     labels = np.concatenate([own.labels for own in sources])
-    return EvalSet(variant, first.collector, examples, labels, [], extracted, {}, supervised)
+    seeds = [seed for own in sources for seed in own.seeds]
+    return EvalSet(variant, first.collector, examples, labels, [], extracted, {}, supervised, seeds)
 
 
 def _joined(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -67,7 +70,8 @@ def unseen_by(source: EvalSet, target: EvalSet) -> EvalSet:
         copies = alike | np.array([target.examples[row].media.sha256 in files for row in rows], bool)
         kept += [row for row, copy in zip(rows, copies, strict=True) if not copy]
         tested += len(rows)
-    return replace(target.take(sorted(kept)), variant=replace(target.variant, left_out=tested - len(kept)))
+    left_out = -((len(kept) - tested) // max(len(target.variant.seeds), 1))
+    return replace(target.take(sorted(kept)), variant=replace(target.variant, left_out=left_out))
 
 
 def _signatures(examples: Sequence[Example], store: Store) -> Features:
@@ -77,7 +81,9 @@ def _signatures(examples: Sequence[Example], store: Store) -> Features:
     with progress_bar("Comparing images", len(files), "image") as bar:
         for sha256, media in files.items():
             if (entry := store.get(key := digest("signature", SIDE, sha256))) is None:
-                store.put(key, entry := {"features": signature(media).astype(np.float32)})
+                store.put(
+                    key, entry := {"features": signature(media).astype(np.float32)}, EntrySource(NO_MODEL, "signature")
+                )
             found[sha256] = entry["features"]
             bar.update()
     return np.array([found[example.media.sha256] for example in examples], np.float32).reshape(-1, SIDE**2)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness.core.errors import blaming
+from harness.core.errors import CannotFitError, blaming
 from harness.core.hashing import digest
 from harness.core.needs import GREEDY, Need, Variant
+from harness.evidence.store import NO_MODEL
 from harness.evidence.workers import OnRay
 from harness.models import Backend, ImageRequests, ModelConfig, Outcome, find_backend
 
@@ -15,7 +16,7 @@ from harness.models import Backend, ImageRequests, ModelConfig, Outcome, find_ba
 class NoModel(Backend):
     """Makes the evidence that requires nothing of a model, so that every model shares it."""
 
-    kind, name, device, capabilities = "python", "no model", "cpu", ()
+    kind, name, device, capabilities = "python", NO_MODEL, "cpu", ()
 
     def __init__(self) -> None:
         pass
@@ -43,6 +44,8 @@ class Backends:
     def __init__(self, main: Backend, config: ModelConfig, cache_dir: Path, include_path: Sequence[Path] = ()) -> None:
         self.main, self.config, self.cache_dir, self.include_path = main, config, cache_dir, include_path
         self.keep_loaded = False
+        self.stored_only = False
+        """Whether no model may be asked."""
         self.sized = False
         """Whether the run has said what its models will need."""
         self.others: dict[str, Backend] = {}
@@ -95,6 +98,8 @@ class Backends:
     def use(self, stage: Backend) -> Backend:
         """What runs the stage, here or on Ray, once any other has given back its memory."""
         runner = self._runners[stage]
+        if self.stored_only and runner is not self._no_model:
+            raise CannotFitError(f"some evidence of {stage.name} is not in the store, and --stored_only asks no model")
         if runner is not self._loaded and runner is not self._no_model and not self.keep_loaded:
             self.release()
             self._loaded = runner

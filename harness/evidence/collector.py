@@ -12,19 +12,23 @@ from filelock import FileLock
 from harness.core.errors import QuestionError
 from harness.core.evidence import Samples
 from harness.core.example import Prompt
+from harness.core.hashing import digest
 from harness.core.media import Media
-from harness.core.needs import GREEDY, Need, Variant, encode_json, with_dependencies
+from harness.core.needs import GREEDY, Need, Variant, decode_json, encode_json, with_dependencies
 from harness.core.progress import log, progress_bar
 from harness.core.tuning import Adapter, FineTuneJob
 from harness.evidence import keys
 from harness.evidence.backends import Backends
 from harness.evidence.keys import Evidence
 from harness.evidence.resources import check_resources
-from harness.evidence.store import MemoryStore, Store
+from harness.evidence.store import NO_MODEL, EntrySource, MemoryStore, Store
 from harness.models import Backend, ImageRequests, Outcome, Request
 from harness.models.base import VARIANTS
 from harness.models.registry import collect_from
 from harness.models.requests import Measurement
+
+PACED_IMAGES = 50
+"""Fewer take too little time beside the model's loading."""
 
 Wants = Mapping[Prompt, Iterable[Need[Any]]]
 Timed = Iterable[tuple[Sequence[Prompt], Need[Any]]]
@@ -51,7 +55,7 @@ class Collector(Evidence):
     def stream(self, wants: Wants, timed: Timed = (), title: str | None = None) -> Iterator[Prompt]:
         """Each prompt, as soon as it has all its evidence or has failed."""
         self.errors = {}
-        missing = self._missing(wants)
+        missing = self.missing(wants)
         if title and wants:
             log.info("%s: %d of %d questions are in the store", title, len(wants) - len(missing), len(wants))
         self._check_resources(missing, always=bool(title))
@@ -69,7 +73,7 @@ class Collector(Evidence):
             with FileLock(checkpoints.with_suffix(".lock")):
                 if not (tensors := self.store.get(key)):
                     tensors = self.backends.use(self._stage(job.need)).fine_tune(job, checkpoints).encode()
-                    self.store.put(key, tensors)
+                    self.store.put(key, tensors, EntrySource(self.backend.name, "adapter"))
                     shutil.rmtree(checkpoints)
         return Adapter.decode(tensors)
 
@@ -92,18 +96,18 @@ class Collector(Evidence):
     def _stage(self, need: Need[Any]) -> Backend:
         return self.backends.stage(self.backend, need)
 
-    def _stages_for(self, needs: Iterable[Need[Any]]) -> Iterator[Backend]:
+    def stages_for(self, needs: Iterable[Need[Any]]) -> Iterator[Backend]:
         for need in needs:
             if isinstance(need, Variant):
-                yield from self._asked_by(need)._stages_for(with_dependencies([need.need]))
+                yield from self._asked_by(need).stages_for(with_dependencies([need.need]))
             else:
                 yield self._stage(need)
 
     def _check_resources(self, missing: Missing, *, always: bool = False) -> None:
         """Once in a run: before its first model loads, or else for its main pass."""
-        if not missing or self.quiet or not self.can_collect or self.backends.sized:
+        if not missing or self.quiet or self.backends.stored_only or not self.can_collect or self.backends.sized:
             return
-        stages = dict.fromkeys(self._stages_for(dict.fromkeys(need for needs in missing.values() for need in needs)))
+        stages = dict.fromkeys(self.stages_for(dict.fromkeys(need for needs in missing.values() for need in needs)))
         models = {stage: footprint for stage in stages if (footprint := stage.footprint())}
         self.backends.sized = bool(models)
         if models or always:
@@ -114,7 +118,7 @@ class Collector(Evidence):
         other.quiet = self.quiet
         return other
 
-    def _missing(self, wants: Wants) -> Missing:
+    def missing(self, wants: Wants) -> Missing:
         missing, damaged = {}, len(self.store.damaged)
         with progress_bar("Checking the store", len(wants), "question", quiet=self.quiet) as bar:
             for prompt, wanted in wants.items():
@@ -183,12 +187,24 @@ class Collector(Evidence):
             return
         images = (ImageRequests(media, [*map(request, prompts)]) for media, prompts in by_media.items())
         title = f"Collecting evidence ({stage.identity()['backend']})"
+        start = time.perf_counter()
         with progress_bar(title, len(wanted), "question", quiet=self.quiet) as bar:
             for outcomes in collect_from(self.backends.use(stage), images):
                 for outcome in outcomes:
                     self._keep(outcome)
                 bar.update(len(outcomes))
                 yield from ((outcome.request.prompt, outcome.request.needs) for outcome in outcomes)
+        if len(by_media) >= PACED_IMAGES and not self.quiet and stage.name != NO_MODEL:
+            pace = {"record": encode_json((time.perf_counter() - start) / len(by_media))}
+            self.store.put(self._pace_key(stage), pace, EntrySource(stage.name, "cost"))
+
+    def pace(self, stage: Backend) -> float | None:
+        """The seconds an image that it took on this hardware the last time, if that is known."""
+        stored = self.store.get(self._pace_key(stage))
+        return None if stored is None else float(decode_json(stored["record"]))
+
+    def _pace_key(self, stage: Backend) -> str:
+        return digest("pace", stage.identity(), stage.hardware())
 
     def _vary(self, variant: Variant[Any], prompts: Sequence[Prompt], timing: Timing) -> Iterator[Prompt]:
         """Its own need is collected as any other is, so that it too is made once."""
@@ -218,7 +234,7 @@ class Collector(Evidence):
         if isinstance(need, Variant) and not need.after:
             return self._asked_by(need)._time_alone(need.changed(prompt, {}), need.need)
         stage = self._stage(max(with_dependencies([need]), key=lambda each: bool(each.requires and each.stored)))
-        if not self._missing({prompt: [need]}) and not self.backends.is_ready(stage):
+        if not self.missing({prompt: [need]}) and not self.backends.is_ready(stage):
             return None
         scratch = Collector(self.backends, MemoryStore(), self.seed, self.backend)
         scratch.quiet = True
@@ -241,6 +257,13 @@ class Collector(Evidence):
         if GREEDY in outcome.values:
             self.replies[prompt] = outcome.values[GREEDY]
         for need, cost in outcome.costs.items():
-            self.store.put(self.cost_key(prompt, need), {"record": encode_json(cost)})
+            self.store.put(self.cost_key(prompt, need), {"record": encode_json(cost)}, self._source(need, "cost"))
         for need, value in outcome.values.items():
-            self.store.put(self.key(prompt, need), need.encode(value))
+            self.store.put(self.key(prompt, need), need.encode(value), self._source(need, need.kind))
+
+    def _source(self, need: Need[Any], kind: str) -> EntrySource:
+        if isinstance(need, Variant):
+            return EntrySource(self._asked_by(need).backend.name, kind)
+        return EntrySource(
+            self.backend.name if any(each.requires for each in with_dependencies([need])) else NO_MODEL, kind
+        )

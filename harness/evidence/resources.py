@@ -24,8 +24,8 @@ NO_MODEL = Footprint(0, 0, on_gpu=False, available=None)
 
 def check_resources(
     models: Mapping[Backend, Footprint], missing: Mapping[Prompt, Sequence[Need[Any]]], store: Path
-) -> None:
-    """Models hold memory one at a time, and those of one name share their files."""
+) -> str:
+    """It returns what it has logged. Models hold memory one at a time, and those of one name share their files."""
     largest = max(models.values(), key=lambda each: each.weights or 0, default=NO_MODEL)
     download = sum({model.name: each.download for model, each in models.items()}.values())
     to_store = _evidence_bytes(missing, max(models.values(), key=lambda each: each.width, default=NO_MODEL))
@@ -41,6 +41,7 @@ def check_resources(
         _check_memory(model.name, each)
     _check_disk(hub, download, download, "the weights need", "set HF_HOME")
     _check_disk(store, beside + SURE_SHARE * to_store, beside + to_store, "the run needs", "choose another --cache_dir")
+    return "; ".join(parts)
 
 
 def size_text(size: float) -> str:

@@ -1,7 +1,10 @@
 """Content-addressed evidence on disk. Each value is one file: a checksum line, then safetensors."""
 
 import hashlib
+import json
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -11,6 +14,15 @@ from harness.core.files import write_atomic
 from harness.core.needs import Tensors
 
 ENTRY_FORMAT = 1
+NO_MODEL = "no model"
+_MADE_BY = "made_by"
+
+
+class EntrySource(NamedTuple):
+    """What `harness cache` knows an entry by."""
+
+    model: str
+    kind: str
 
 
 class Store:
@@ -47,8 +59,9 @@ class Store:
         self._note(key)
         return tensors
 
-    def put(self, key: str, tensors: Tensors) -> None:
-        body = safetensors.numpy.save({name: np.asarray(each, order="C") for name, each in tensors.items()})
+    def put(self, key: str, tensors: Tensors, source: EntrySource | None = None) -> None:
+        arrays = {name: np.asarray(each, order="C") for name, each in tensors.items()}
+        body = safetensors.numpy.save(arrays, source and {_MADE_BY: json.dumps(source)})
         self.write_bytes(key, _header(key, body) + b"\n" + body)
         self.damaged.discard(key)
         self._note(key)
@@ -78,6 +91,15 @@ class MemoryStore(Store):
 
     def write_bytes(self, key: str, content: bytes) -> None:
         self._entries[key] = content
+
+
+def source_of(path: Path) -> EntrySource | None:
+    """`None` if the entry is damaged, or from a release that did not say."""
+    with suppress(ValueError, KeyError, TypeError), path.open("rb") as file:
+        file.readline(200)
+        header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 2**24)))
+        return EntrySource(*json.loads(header["__metadata__"][_MADE_BY]))
+    return None
 
 
 def _header(key: str, body: bytes) -> bytes:

@@ -20,7 +20,7 @@ from harness.gate.decisions import Decision
 from harness.gate.drift import Drift
 from harness.gate.inputs import Document, document_of, find_documents
 from harness.gate.questions import OTHER, Question
-from harness.gate.reader import Job, Reader
+from harness.gate.reader import DocumentJob, GateReader
 from harness.gate.storage import SEEN_DIGITS, GateRecord, open_gate
 from harness.gate.values import TEXT
 
@@ -48,7 +48,7 @@ class Gate:
         """Why it accepts nothing, with the command that fits it again. `None` while its certificate holds."""
         self.audit_share = AUDIT_SHARE
         self.drift = Drift(self.record.reference)
-        self.reader = Reader(backends, method, record.familiarity, may_fail=bool(void))
+        self.reader = GateReader(backends, method, record.familiarity, may_fail=bool(void))
         self._identities = {own: record.identity(void=bool(void), separate_pages=own) for own in (False, True)}
         self._seen = frozenset(record.seen)
         self._named = {
@@ -123,17 +123,19 @@ class Gate:
             Asked(each, each.text or "", None if each.everywhere else NOT_EVERYWHERE) for each in own
         ]
 
-    def job(self, document: Document, asked: Sequence[Asked], *, separate_pages: bool = False) -> Job:
+    def job(self, document: Document, asked: Sequence[Asked], *, separate_pages: bool = False) -> DocumentJob:
         """A table's row may bring a question in place of those that are `asked`."""
         identity = self.identity(separate_pages=separate_pages)
         if not (asked := [self._asked(document.question, document.field)] if document.question else asked):
             unasked = Decision.unanswered(document, OTHER, "", identity)
-            return Job(document._replace(media=NO_QUESTION), [(self.record.questions[0], unasked)])
+            return DocumentJob(document._replace(media=NO_QUESTION), [(self.record.questions[0], unasked)])
         blanks = (Decision.unanswered(document, each.kind.field, each.text, identity) for each in asked)
         pairs = zip(asked, blanks, strict=True)
-        return Job(document, [(each.kind, replace(own, cause=each.cause, type=each.kind.type)) for each, own in pairs])
+        return DocumentJob(
+            document, [(each.kind, replace(own, cause=each.cause, type=each.kind.type)) for each, own in pairs]
+        )
 
-    def decide(self, jobs: Iterable[Job]) -> Iterator[list[Decision]]:
+    def decide(self, jobs: Iterable[DocumentJob]) -> Iterator[list[Decision]]:
         """The decisions of each job that asks anything, in order."""
         return ([*map(self._judged, decisions)] for decisions in self.reader.read(jobs))
 

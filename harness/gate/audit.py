@@ -33,7 +33,7 @@ Checked = Sequence[bool | None]
 
 
 @dataclass(frozen=True)
-class Finding:
+class AuditFinding:
     claim: Claim
     verdict: Literal["holds", "broken", "undecided"]
     checked: int
@@ -63,7 +63,7 @@ class Finding:
 
 def audit_gate(
     gate: Path | str, decisions: Iterable[Path | str] | Path | str, *, include_path: Iterable[Path | str] = ()
-) -> list[Finding]:
+) -> list[AuditFinding]:
     """One finding for each claim of the certificate. `decisions` are all the files that the gate has written."""
     record, _ = read_record(Path(gate).expanduser())
     identities = {record.identity(separate_pages=own) for own in (False, True)}
@@ -79,7 +79,7 @@ def audit_gate(
     return findings
 
 
-def judge(claim: Claim, documents: Sequence[Checked], delta: float, *, advise: bool = True) -> Finding:
+def judge(claim: Claim, documents: Sequence[Checked], delta: float, *, advise: bool = True) -> AuditFinding:
     """The documents are in the order of their decisions.
 
     An answer that was passed over counts against whichever verdict is being tested, so skipping cannot sway one.
@@ -95,7 +95,7 @@ def judge(claim: Claim, documents: Sequence[Checked], delta: float, *, advise: b
     more = further_documents(at_best, at_worst, target, delta) if advise and verdict == "undecided" else None
     totals = (answers - unchecked, errors, counts[:, 2], unchecked)
     checked, wrong, waiting, passed_over = (int(own.sum()) for own in totals)
-    return Finding(claim, verdict, checked, wrong, waiting, passed_over, more)
+    return AuditFinding(claim, verdict, checked, wrong, waiting, passed_over, more)
 
 
 def _drawn(paths: Sequence[Path], identities: set[str], labeller: Labeller) -> list[tuple[Decision, bool | None]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from harness.gate.apply import Gate
 from harness.gate.decisions import Decision
-from harness.gate.reader import Job
+from harness.gate.reader import DocumentJob
 
 LINGER_SECONDS = 0.02
 """A batch waits so long for each further request."""
@@ -17,7 +17,7 @@ MOST_REQUESTS = 16
 
 
 class _Waiting(NamedTuple):
-    jobs: Sequence[Job]
+    jobs: Sequence[DocumentJob]
     result: Future[list[Decision]]
 
 
@@ -28,7 +28,7 @@ class RequestBatcher:
         self._thread = Thread(target=self._work, name="harness-gate", daemon=True)
         self._thread.start()
 
-    def submit(self, jobs: Sequence[Job]) -> Future[list[Decision]]:
+    def submit(self, jobs: Sequence[DocumentJob]) -> Future[list[Decision]]:
         """A request that is cancelled before its batch starts costs nothing."""
         self._queue.put(waiting := _Waiting(jobs, Future()))
         return waiting.result

@@ -22,7 +22,7 @@ Rows = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredAnswers:
     """Answers on documents that the method was not fitted on, one entry each."""
 
     confidence: Scores
@@ -62,7 +62,7 @@ class Claim(Settings):
 class Planner:
     """It sees no calibration answer."""
 
-    selection: Scored
+    selection: ScoredAnswers
     ratio: float
     """Calibration documents for each one of the selection."""
 
@@ -103,7 +103,9 @@ class Planner:
         return int((accepted & ~self.selection.wrong).sum()), growth
 
 
-def find_thresholds(claims: Sequence[Claim], selection: Scored, calibration: Scored) -> dict[Claim, float]:
+def find_thresholds(
+    claims: Sequence[Claim], selection: ScoredAnswers, calibration: ScoredAnswers
+) -> dict[Claim, float]:
     """Of the claims that are certified. They share the chance of failure, so that all hold together."""
     found = {}
     for claim in claims:

@@ -28,8 +28,8 @@ from harness.gate.decisions import Decision, read_decisions
 from harness.gate.fit import GateConfig
 from harness.gate.inputs import Document, find_documents
 from harness.gate.questions import Question
-from harness.gate.reader import Job, Reader
-from harness.gate.review import Review
+from harness.gate.reader import DocumentJob, GateReader
+from harness.gate.review import FieldReview
 from harness.models import ModelConfig, find_backend
 
 DRAFT = "draft"
@@ -46,7 +46,7 @@ class DraftConfig(ModelConfig):
     include_path: list[Folder] = []
 
 
-class Draft(Review):
+class Draft(FieldReview):
     """The documents come in a random order, so that the labelled ones are a fair sample wherever one stops."""
 
     def __init__(self, **settings: Any) -> None:
@@ -55,7 +55,7 @@ class Draft(Review):
         self.kinds = _kinds(config.fields)
         self.more = True
         self.next_step = f"Now run harness gate fit --tasks {self.table}, with the same model flags as here."
-        self._jobs: list[Job] = []
+        self._jobs: list[DocumentJob] = []
 
     def load(self) -> None:
         """The suggestions that an earlier start left."""
@@ -68,7 +68,7 @@ class Draft(Review):
             for earlier in (known[own.key] for _, own in asked if own.key in known):
                 self.add(replace(earlier, file=document.file, document=document.name))
             if place < (self.config.limit or len(documents)):
-                self._jobs.append(Job(document, asked).without(lambda decision: decision.key in known))
+                self._jobs.append(DocumentJob(document, asked).without(lambda decision: decision.key in known))
 
     def suggest(self) -> None:
         """Asks the model. Its evidence is stored as `gate fit` will want it, so that is not asked for again."""
@@ -77,7 +77,7 @@ class Draft(Review):
             backend = find_backend(config, config.cache_dir, config.include_path)
             backends, methods = Backends(backend, config, config.cache_dir, config.include_path), find_methods()
             with (
-                closing(Reader(backends, methods["ocr_agreement"](seed=config.seed), None)) as reader,
+                closing(GateReader(backends, methods["ocr_agreement"](seed=config.seed), None)) as reader,
                 output.DecisionFile(self.decisions, "jsonl", DRAFT).open() as file,
                 progress_bar("Suggesting", len(jobs), "document") as bar,
             ):

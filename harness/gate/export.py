@@ -18,7 +18,7 @@ from harness.core.progress import log
 from harness.gate.corrections import encode_table
 from harness.gate.decisions import Decision, as_cell, read_decisions, replaced_beside
 from harness.gate.values import TEXT, kind_of, parse_value
-from harness.gate.verdicts import Journal, Verdict
+from harness.gate.verdicts import FieldVerdict, Journal
 
 Status = Literal["accepted", "reviewed", "review", "failed"]
 FIRST, LAST = ("document", "status", "to_review"), ("time", "sha256", "gate")
@@ -56,7 +56,7 @@ def export_files(files: Sequence[Path], path: Path) -> None:
     export_documents((decision for file in files for decision, _ in read_decisions(file)), verdicts, path)
 
 
-def export_documents(decisions: Iterable[Decision], verdicts: Mapping[str, Verdict], path: Path) -> None:
+def export_documents(decisions: Iterable[Decision], verdicts: Mapping[str, FieldVerdict], path: Path) -> None:
     check_export(path)
     by_document: dict[tuple[str, str | None], dict[str, Decision]] = defaultdict(dict)
     for decision in decisions:
@@ -70,7 +70,7 @@ def export_documents(decisions: Iterable[Decision], verdicts: Mapping[str, Verdi
 
 
 def _row(
-    decisions: Sequence[Decision], verdicts: Mapping[str, Verdict], kinds: dict[str, str]
+    decisions: Sequence[Decision], verdicts: Mapping[str, FieldVerdict], kinds: dict[str, str]
 ) -> dict[str, str | None]:
     """A value is given only once it is accepted or checked. `kinds` gains the columns that it uses."""
     first, waiting = decisions[0], []

@@ -15,14 +15,15 @@ from harness.core.progress import log
 from harness.core.tables import column_name
 from harness.data import find_selected
 from harness.data.selection import Folder
-from harness.evaluate.config import GROUPS, DataConfig, PluginConfig, RunConfig, RunContext, fine_tunes, open_run
+from harness.evaluate.config import DataConfig, PluginConfig, RunConfig, RunContext, open_run
 from harness.evaluate.dataset import answer_and_label, log_failures
 from harness.evaluate.fit import BOUNDS, fit_method
 from harness.evaluate.results import versions
+from harness.evaluate.settings import GROUPS, fine_tunes
 from harness.evidence import Collector
 from harness.gate import storage
 from harness.gate.certificate import Certificate, Counts, NotCertifiedError
-from harness.gate.claims import DELTA, Claim, Planner, Rows, Scored, find_thresholds
+from harness.gate.claims import DELTA, Claim, Planner, Rows, ScoredAnswers, find_thresholds
 from harness.gate.corrections import Correction, holds_corrections, read_corrections
 from harness.gate.drift import quantiles
 from harness.gate.forecast import Forecast, make_forecast, obstacle
@@ -57,8 +58,8 @@ class GateConfig(DataConfig, ModelConfig, PluginConfig):
     def _check(self) -> Self:
         if "extract" in (self.gemini or ()):
             raise ValueError("a gate extracts its answers by rules; leave extract out of --gemini")
-        if self.sampler:
-            raise ValueError("a gate has no setting 'sampler'; leave it out")
+        if stray := [name for name in ("sampler", "own_splits", "predict_only") if getattr(self, name)]:
+            raise ValueError(f"a gate has no setting {stray[0]!r}; leave it out")
         return self
 
     def repeating(self) -> dict[str, Any]:
@@ -87,7 +88,7 @@ def fit_gate(**settings: Any) -> Certificate:
     storage.check_place(config.output_path)
     check_writable(config.output_path.parent)
     context, corrections = _open(config)
-    [clean], [(method, _)], backends = context.tasks.values(), context.methods, context.collector.backends
+    [clean], [(method, *_)], backends = context.tasks.values(), context.methods, context.collector.backends
     with closing(backends):
         basis = storage.evidence_basis(method, backends) | (inputs := storage.input_basis(backends))
         collector = Collector(backends, storage.evidence_store(config.cache_dir, inputs), config.seed)
@@ -135,9 +136,11 @@ def _open(config: GateConfig) -> tuple[RunContext, list[Correction]]:
         raise HarnessError("a gate is for one task and one method, and any tables of corrections")
     own = {"tasks": tasks, "methods": [config.method], "sampler": storage.sampler_for(config.model)}
     context = open_run(RunConfig(**config.model_dump(include=set(RunConfig.model_fields)) | own))
-    [clean], [(method, _)] = context.tasks.values(), context.methods
+    [clean], [(method, *_)] = context.tasks.values(), context.methods
     if fine_tunes(method) or type(method).own_answers is not Method.own_answers:
         raise HarnessError(f"a gate cannot use {method.name}, which fine-tunes the model or gives other answers")
+    if clean.task.grader:
+        raise HarnessError("a gate cannot use the scoring of an lmms-eval task; name one with --scorer")
     if any(example.media.video for example in clean.task.examples):
         raise HarnessError("a gate is for images, and this task has videos")
     return context, [each for name in tables for each in read_corrections(Path(name).expanduser(), clean.task.group_by)]
@@ -145,7 +148,7 @@ def _open(config: GateConfig) -> tuple[RunContext, list[Correction]]:
 
 def _answer(data: GateData, context: RunContext, collector: Collector, config: GateConfig) -> Trial:
     """All the model's work."""
-    [clean], [(method, _)] = context.tasks.values(), context.methods
+    [clean], [(method, *_)] = context.tasks.values(), context.methods
     declared = _by_field(config.field_types, data.fields, "--field_types")
     splits = Splits.of(data.questions, config.calibration_share, config.seed)
     examples = [example for each in data.questions for example in each.examples()]
@@ -178,7 +181,7 @@ def _refusal(planner: Planner, claims: Sequence[Claim], forecast: Forecast) -> N
 
 
 def _certificate(
-    certified: Mapping[Claim, float], calibration: Scored, trial: Trial, forecast: Forecast, config: GateConfig
+    certified: Mapping[Claim, float], calibration: ScoredAnswers, trial: Trial, forecast: Forecast, config: GateConfig
 ) -> Certificate:
     found = {field: least for claim, least in certified.items() for field in claim.fields}
     thresholds = {kind.field: found.get(kind.field) for kind in trial.kinds}

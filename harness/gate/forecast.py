@@ -8,7 +8,7 @@ import numpy as np
 from tabulate import tabulate
 
 from harness.core.schema import Settings
-from harness.gate.claims import DELTA, Claim, Planner, Rows, Scored
+from harness.gate.claims import DELTA, Claim, Planner, Rows, ScoredAnswers
 from harness.metrics.risk import Documents, documents_needed, lowest_target
 from harness.report.escaping import for_terminal
 
@@ -101,7 +101,7 @@ def _shares(columns: Sequence[Rows]) -> Outlook:
     return Outlook(right=right, accepted=accepted, expected=expected)
 
 
-def _in_hindsight(scored: Scored, rows: Rows, rates: Sequence[float] = RATES) -> list[Rows]:
+def _in_hindsight(scored: ScoredAnswers, rows: Rows, rates: Sequence[float] = RATES) -> list[Rows]:
     """For each rate, what the loosest threshold that meets it on these rows would accept."""
     own = scored.documents(rows)
     return [rows & (scored.cause == "") & (scored.confidence >= _loosest(own, rate)) for rate in rates]

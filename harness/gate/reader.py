@@ -28,17 +28,17 @@ QUESTIONS_AT_ONCE = 256
 """About so many have their evidence in memory at one time, counting each page."""
 
 
-class Job(NamedTuple):
+class DocumentJob(NamedTuple):
     document: Document
     asked: Sequence[tuple[Question, Decision]]
     """Each decision is unanswered, with any cause that is known before the model is asked."""
 
-    def without(self, skip: Callable[[Decision], bool]) -> "Job":
+    def without(self, skip: Callable[[Decision], bool]) -> "DocumentJob":
         return self._replace(asked=[(kind, decision) for kind, decision in self.asked if not skip(decision)])
 
 
 class _Plan(NamedTuple):
-    job: Job
+    job: DocumentJob
     pages: Sequence[Page]
     examples: Sequence[Sequence[Example]]
     """For each question, one on each page."""
@@ -49,7 +49,7 @@ class _Plan(NamedTuple):
         return [example.prompt for own in self.examples for example in own]
 
 
-class Reader:
+class GateReader:
     def __init__(
         self, backends: Backends, method: Method | None, familiarity: Familiarity | None, *, may_fail: bool = False
     ) -> None:
@@ -67,7 +67,7 @@ class Reader:
         """Those that the model can serve."""
         self.needs += [need for need in needs if need not in self.needs and not self._collector().refusal(need)]
 
-    def read(self, jobs: Iterable[Job]) -> Iterator[list[Decision]]:
+    def read(self, jobs: Iterable[DocumentJob]) -> Iterator[list[Decision]]:
         """A job's decisions come once it and all before it have their evidence. None is accepted yet.
 
         Threads take turns by the document, and none holds the model while its caller is busy.
@@ -90,7 +90,7 @@ class Reader:
         collector.quiet = True
         return collector
 
-    def _read(self, batch: Sequence[Job]) -> Iterator[list[Decision]]:
+    def _read(self, batch: Sequence[DocumentJob]) -> Iterator[list[Decision]]:
         collector, done = self._collector(), set[Prompt | None]()
         documents = read_documents(collector, (own for job in batch if isinstance(own := job.document.media, Media)))
         waiting = deque(self._plan(job, documents) for job in batch)
@@ -99,7 +99,7 @@ class Reader:
             while waiting and done.issuperset(waiting[0].prompts):
                 yield self._decisions(waiting.popleft(), collector)
 
-    def _plan(self, job: Job, documents: Mapping[Media, list[Page] | str]) -> _Plan:
+    def _plan(self, job: DocumentJob, documents: Mapping[Media, list[Page] | str]) -> _Plan:
         media, check = job.document.media, self.familiarity
         if isinstance(pages := media if isinstance(media, str) else documents[media], str):
             return _Plan(job, (), [()] * len(job.asked), pages)
@@ -137,7 +137,7 @@ class Reader:
         return [Pick(reply, 0.0) for reply in answers.replies]
 
 
-def _batches(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+def _batches(jobs: Iterable[DocumentJob]) -> Iterator[list[DocumentJob]]:
     """They start small, so that decisions come soon, and grow, so that the model seldom waits for the next."""
     batch, questions, documents = [], 0, FIRST_DOCUMENTS
     for job in jobs:

@@ -18,7 +18,7 @@ from harness.gate import corrections
 from harness.gate.decisions import Decision, read_decisions
 from harness.gate.pages import Turn
 from harness.gate.values import kind_of, parse_value
-from harness.gate.verdicts import Journal, Verdict
+from harness.gate.verdicts import FieldVerdict, Journal
 
 DRAWN = "It was accepted, and drawn at random for the audit."
 UNSURE = "The gate is not sure enough of it."
@@ -39,7 +39,7 @@ class Item:
         form = {"date": " Write it as 2031-02-03.", "amount": " Write it with no thousands mark."}.get(kind, "")
         return f"“{text}” is not a clear {kind}, so its field still waits.{form}"
 
-    def shown(self, verdict: Verdict | None) -> dict[str, Any]:
+    def shown(self, verdict: FieldVerdict | None) -> dict[str, Any]:
         """As the page takes it."""
         own = self.decision
         why = DRAWN if own.audit else f"It is here because {own.cause}." if own.cause else UNSURE * own.certified
@@ -61,7 +61,7 @@ class Item:
         }
 
 
-class Review:
+class FieldReview:
     """Its methods may be called from any thread."""
 
     next_step = "To learn from the corrections, add their table to the --tasks of `harness gate fit`."
@@ -122,7 +122,7 @@ class Review:
             own = (item := self.items[key]).decision
             place = {"file": _relative(item.path, self.journal.path), "sha256": item.media.sha256, "page": own.own_page}
             time = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-            verdict = Verdict(key=key, text=text, **place, field=own.field, question=own.question, time=time)
+            verdict = FieldVerdict(key=key, text=text, **place, field=own.field, question=own.question, time=time)
             self.journal.add(verdict.model_dump())
             try:
                 self.write_table()

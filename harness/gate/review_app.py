@@ -20,7 +20,7 @@ from harness.core.errors import HarnessError
 from harness.core.media import load_image
 from harness.core.schema import Settings
 from harness.gate.pages import TURNS, Turn
-from harness.gate.review import Review
+from harness.gate.review import FieldReview
 from harness.gate.web import LOOPBACK_NAMES, address_of, http_server, read_body
 from harness.review import render_review
 
@@ -35,7 +35,7 @@ class Posted(Settings):
 
 
 @contextmanager
-def serving(review: Review, listener: socket.socket) -> Iterator[str]:
+def serving(review: FieldReview, listener: socket.socket) -> Iterator[str]:
     """Gives the page's address. The server runs in a thread, until the block ends."""
     routes = _Routes(review)
     own = [
@@ -55,7 +55,7 @@ def serving(review: Review, listener: socket.socket) -> Iterator[str]:
 
 
 class _Routes:
-    def __init__(self, review: Review) -> None:
+    def __init__(self, review: FieldReview) -> None:
         self.review = review
 
     def page(self, request: Request) -> Response:

@@ -30,7 +30,7 @@ from harness.gate.export import Status, status_of
 from harness.gate.inputs import document_of
 from harness.gate.pages import MOST_PAGES
 from harness.gate.questions import Question
-from harness.gate.reader import Job
+from harness.gate.reader import DocumentJob
 from harness.gate.web import LOOPBACK, http_server, is_loopback, listen, read_body
 
 TOKEN = "HARNESS_GATE_TOKEN"
@@ -191,7 +191,7 @@ class _Service:
         if self.waiting >= self.config.max_queue or self.held + size > self.config.max_queue * self.most_bytes:
             raise HTTPException(503, f"the queue of {self.config.max_queue} uploads is full", {"Retry-After": "1"})
 
-    def _jobs(self, name: str, content: bytes, asking: Asking) -> list[Job]:
+    def _jobs(self, name: str, content: bytes, asking: Asking) -> list[DocumentJob]:
         gate, document = self.batcher.gate, document_of(content, name[:MOST_CHARACTERS])
         if isinstance(document.media, str):
             raise HTTPException(422, document.media)
@@ -206,7 +206,7 @@ class _Service:
         documents = document.separated() if asking.separate_pages else [document]
         return [gate.job(each, asked, separate_pages=asking.separate_pages) for each in documents]
 
-    async def _unless_abandoned(self, request: Request, jobs: Sequence[Job]) -> list[Decision]:
+    async def _unless_abandoned(self, request: Request, jobs: Sequence[DocumentJob]) -> list[Decision]:
         answer, gone = asyncio.wrap_future(self.batcher.submit(jobs)), asyncio.ensure_future(request.receive())
         try:
             either: list[asyncio.Future[Any]] = [answer, gone]
@@ -230,7 +230,7 @@ class _Service:
         raise HTTPException(502, "the model failed; the server's log says why")
 
 
-def _check_pages(jobs: Sequence[Job]) -> None:
+def _check_pages(jobs: Sequence[DocumentJob]) -> None:
     """A file whose header is sound may still be cut short."""
     try:
         for page in (page.media for job in jobs for page in job.document.separated()):

@@ -17,7 +17,7 @@ from harness.evaluate.dataset import EvalSet
 from harness.evaluate.fit import Fitted, fit_method
 from harness.gate.answers import Answer, best_of, on_page, pages_to_ask, picks_of
 from harness.gate.certificate import NotCertifiedError
-from harness.gate.claims import Scored
+from harness.gate.claims import ScoredAnswers
 from harness.gate.familiarity import UNFAMILIAR, Familiarity
 from harness.gate.labelled import BLANK, GateData, LabelledQuestion, WhollyRight, labelled_pages
 from harness.gate.pages import Page
@@ -28,7 +28,7 @@ from harness.methods._spans import likeness
 FOLDS = 4
 VALIDATION = 6
 """Of the documents that a fit has, one in so many is for the method's own choices."""
-LEAST_DOCUMENTS = 10
+LEAST_DOCUMENTS = 2 * FOLDS
 NEAR = 0.85
 
 
@@ -100,13 +100,13 @@ class Trial:
         """Of the answers so far that `apply` would have given."""
         return [*self._unscored.values()]
 
-    def selection(self, method: Method) -> Scored:
+    def selection(self, method: Method) -> ScoredAnswers:
         folds = counted(range(FOLDS), "Fitting on each fold", "fit")
         return self._scored(
             [pair for fold in folds for pair in self._answers(fit_method(method, self.eval_set, fold), fold)]
         )
 
-    def calibration(self, fitted: Fitted) -> Scored:
+    def calibration(self, fitted: Fitted) -> ScoredAnswers:
         return self._scored(self._answers(fitted, FOLDS))
 
     def _place(self, question: LabelledQuestion) -> int:
@@ -134,7 +134,7 @@ class Trial:
             return answer.value is not None
         return not has_full_marks or same_value(answer.printed, golds, self.types[question.kind.field]) is False
 
-    def _scored(self, answered: Sequence[tuple[LabelledQuestion, Answer]]) -> Scored:
+    def _scored(self, answered: Sequence[tuple[LabelledQuestion, Answer]]) -> ScoredAnswers:
         """A question that is repeated on the very same document counts once, as wrong if any is."""
         judge = WhollyRight(self.eval_set.variant.task, self.eval_set.variant.labeller, (), unscored=self._unscored)
         labels = judge.label([(each.example, answer.printed) for each, answer in answered])
@@ -143,7 +143,7 @@ class Trial:
         ]
         worst = {answered[row][0].example.prompt: row for row in sorted(range(len(wrong)), key=wrong.__getitem__)}
         kept, files = [answered[row] for row in sorted(worst.values())], dict[object, int]()
-        return Scored(
+        return ScoredAnswers(
             confidence=np.array([answer.confidence for _, answer in kept], np.float64),
             wrong=np.array(wrong, bool)[sorted(worst.values())],
             group=np.array([self._place(each) for each, _ in kept], np.intp),

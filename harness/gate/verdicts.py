@@ -17,7 +17,7 @@ from harness.core.schema import Settings
 JOURNAL_FORMAT = 1
 
 
-class Verdict(Settings):
+class FieldVerdict(Settings):
     key: str
     """Its decision's."""
     text: str
@@ -37,7 +37,7 @@ class Journal:
 
     def __init__(self, decisions: Path) -> None:
         self.path = decisions.parent / f"{decisions.stem}.review.jsonl"
-        self.verdicts: dict[str, Verdict] = {}
+        self.verdicts: dict[str, FieldVerdict] = {}
         """The latest for each key."""
         self.tables: set[str] = set()
         self.token = ""
@@ -99,4 +99,4 @@ class Journal:
         elif "table" in entry:
             self.tables.add(entry["table"])
         elif entry:
-            self.verdicts[entry["key"]] = Verdict.model_validate(entry)
+            self.verdicts[entry["key"]] = FieldVerdict.model_validate(entry)

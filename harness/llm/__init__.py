@@ -15,7 +15,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel, field_validator
 
-from harness.core.errors import QuestionError
+from harness.core.errors import HarnessError, QuestionError
 from harness.core.files import check_writable
 from harness.core.hashing import digest
 from harness.core.media import Media, load_image
@@ -56,9 +56,13 @@ class Call:
         return encoded.getvalue()
 
 
+class UnpaidError(HarnessError):
+    """A call would have to be paid for, in a run that spends nothing."""
+
+
 class Gemini:
-    def __init__(self, model: str, cache_dir: Path) -> None:
-        self.model = model
+    def __init__(self, model: str, cache_dir: Path, *, pays: bool = True) -> None:
+        self.model, self.pays = model, pays
         self.versions: set[str] = set()
         """The model versions behind the usable replies so far, cached ones included."""
         self._cache = ReplyCache(cache_dir)
@@ -75,6 +79,8 @@ class Gemini:
             key: reply for key in distinct if (reply := self._cache.get(key))
         }
         if missing := {key: call for key, call in distinct.items() if key not in replies}:
+            if not self.pays:
+                raise UnpaidError(f"{purpose} takes {len(missing):,} paid calls to {self.model}")
             replies |= self._send(missing, schema, purpose.capitalize(), cached=len(replies))
         values = self._read(replies, schema)
         return [values[key] for key in keys]
@@ -149,7 +155,11 @@ class GeminiChoice(Settings):
     def gemini_for(self, role: Role, *, public: bool, cache_dir: Path) -> Gemini | None:
         """A client, or `None` where the role falls to its local stand-in."""
         wanted = public and bool(find_key()) if self.gemini is None else role in self.gemini
-        return Gemini(self.gemini_model, cache_dir) if wanted else None
+        return Gemini(self.gemini_model, cache_dir, pays=self.pays) if wanted else None
+
+    @property
+    def pays(self) -> bool:
+        return True
 
     @field_validator("gemini", mode="before")
     @classmethod

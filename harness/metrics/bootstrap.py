@@ -3,6 +3,8 @@
 Resamples hold only what was seen, so five right answers of five would give [1, 1]. Each resample therefore makes room
 for one more group: the worst possible for the low end, and the best for the high end. For a share of independent
 answers this comes close to the Clopper-Pearson interval, and its effect fades as 1 / groups.
+
+Where the splits and the fitting were repeated with several seeds, each resample draws seeds as well as groups.
 """
 
 import math
@@ -21,6 +23,7 @@ from harness.metrics.outcomes import Floats, Outcomes, Resamples, Rows
 TAIL = 0.025
 _TOO_FEW = 3  # groups to tell how much one can differ
 RESAMPLES = 1000
+_LEAST_TAIL = 10  # resamples
 _MANY_ROWS = 10_000  # fewer are resampled too soon to show progress
 _WEIGHTS_AT_ONCE = 2**17  # a megabyte: bounds the memory, and stays in the processor's cache
 
@@ -60,30 +63,89 @@ def estimate_plugins(
     return found, errors
 
 
+class Difference(NamedTuple):
+    """Of a metric between two methods on the same questions."""
+
+    values: Floats
+    """On the data itself, then on each resample."""
+    groups: int
+    differing: float
+    """The share of the groups on which the two differ at all."""
+    most: float | None
+    """That it can be, if it has a limit."""
+
+    @classmethod
+    def of(cls, a: Outcomes, b: Outcomes, metric: str | Metric, seed: int = 0) -> "Difference":
+        """`metric` of `a` minus that of `b`. Both get the same resamples."""
+        metric = _known(metric)
+        if sorted(map(str, a.groups)) != sorted(map(str, b.groups)):
+            raise ValueError("a paired difference needs the same questions on both sides")
+        if not len(a):
+            return cls(np.array([np.nan]), 0, 0.0, None)
+        first, second = Rows.of(a), Rows.of(b)
+        [values] = _resampled([metric], first, seed) - _resampled([metric], second, seed)
+        groups = min(_informative_groups(metric.name, rows) for rows in (first, second))
+        differing = _share_differing(_group_sums(first, metric), _group_sums(second, metric))
+        return cls(values, groups, differing, metric.limits and (a is not b) * (metric.limits[1] - metric.limits[0]))
+
+    @classmethod
+    def mean(cls, parts: Sequence["Difference"], groups: int) -> "Difference":
+        """Unweighted, over tables that have so many `groups` in all."""
+        differing = np.average([each.differing for each in parts], weights=[each.groups + 1e-9 for each in parts])
+        return cls(np.mean([each.values for each in parts], axis=0), groups, float(differing), parts[0].most)
+
+    def interval(self) -> Interval:
+        return interval(self._rounded(), self.groups, self._limits())
+
+    def p_value(self) -> float | None:
+        """Two-sided, and under 0.05 just when the interval leaves out 0.
+
+        Where too few resamples reach 0 to count, a normal curve stands in for their tail.
+        """
+        if self.interval().low is None:
+            return None
+        low, high = _with_further_group(self._rounded(), self.groups, self._limits())
+        near = low if self.values[0] > 0 else -high
+        counted = float(np.mean(near <= 0))
+        if counted * near.size < _LEAST_TAIL:
+            normal = math.erfc(near.mean() / max(near.std(), 1e-12) / math.sqrt(2)) / 2
+            return 2 * min(max(counted, normal), _LEAST_TAIL / near.size)
+        found, (_, least, most) = min(2 * counted, 1.0), self.interval()
+        return max(found, 2 * TAIL) if least <= 0 <= most else min(found, 2 * TAIL - 1e-4)  # type: ignore[operator]
+
+    def _rounded(self) -> Floats:
+        """Two sides add up in different orders, and noise is no difference."""
+        return self.values.round(12) + 0.0
+
+    def _limits(self) -> Limits | None:
+        """The further group differs by as much as those that differ at all, or by the `most` if none does.
+
+        A steady lead is thus beyond chance about when a sign test over the groups says so.
+        """
+        if self.most is None or np.isnan((values := self._rounded())[0]):
+            return None
+        mean_square = np.nanvar(values) * self.groups + values[0] ** 2  # of one group's difference
+        usual = math.sqrt(mean_square / self.differing) if self.differing and mean_square else self.most
+        size = min(max(usual, self.most * (_TOO_FEW / self.groups) ** 2), self.most)
+        return -size, size
+
+
 def paired_difference(a: Outcomes, b: Outcomes, metric: str | Metric, seed: int = 0) -> Interval:
-    """`metric` of `a` minus that of `b`, which hold the same questions. Both get the same resamples."""
-    metric = _known(metric)
-    if sorted(map(str, a.groups)) != sorted(map(str, b.groups)):
-        raise ValueError("a paired difference needs the same questions on both sides")
-    if not len(a):
-        return _UNDEFINED
-    first, second = Rows.of(a), Rows.of(b)
-    [differences] = _resampled([metric], first, seed) - _resampled([metric], second, seed)
-    groups = min(_informative_groups(metric.name, rows) for rows in (first, second))
-    if metric.limits is None:
-        return interval(differences.round(12) + 0.0, groups, None)
-    differing = _share_differing(_group_sums(first, metric), _group_sums(second, metric))
-    return _difference_interval(differences, groups, differing, 0 if a is b else metric.limits[1] - metric.limits[0])
+    """`metric` of `a` minus that of `b`, which hold the same questions."""
+    return Difference.of(a, b, metric, seed).interval()
 
 
 @one_thread()
 def resampled_a_acc(methods: Sequence[Outcomes], seed: int = 0) -> list[Resampled]:
     """For methods on the same questions. One product serves them all."""
     rows = [Rows.of(outcomes) for outcomes in methods]
-    earned = np.stack([np.bincount(own.group, np.where(own.answered, own.labels, 1 - own.labels)) for own in rows])
-    sizes = np.bincount(rows[0].group)
-    values = np.hstack([earned @ counts.T / (counts @ sizes) for counts in _group_counts(rows[0], seed)])
-    return [*map(Resampled, values, earned)]
+    cells = math.prod(shape := rows[0].shape)
+    earned = np.stack(
+        [np.bincount(own.cell, np.where(own.answered, own.labels, 1 - own.labels), cells) for own in rows]
+    )
+    sizes = np.bincount(rows[0].cell, minlength=cells)
+    values = np.hstack([earned @ counts.T / (counts @ sizes) for counts in _cell_counts(rows[0], seed)])
+    return [*map(Resampled, values, earned.reshape(-1, *shape).sum(axis=2))]
 
 
 def mean_over_tables(tables: Sequence[Resampled]) -> Resampled:
@@ -95,7 +157,7 @@ def gaps_to_first(methods: Sequence[Resampled], groups: int) -> list[Interval]:
 
     def gap(own: Resampled, first: Resampled) -> Interval:
         differing = _share_differing(own.earned, first.earned)
-        return _difference_interval(own.values - first.values, groups, differing, 0 if own is first else 1)
+        return Difference(own.values - first.values, groups, differing, 0 if own is first else 1).interval()
 
     return [gap(own, methods[0]) for own in methods]
 
@@ -116,13 +178,17 @@ def interval(values: Floats, groups: int, limits: Limits | None = (0, 1)) -> Int
         return _UNDEFINED
     if not resampled.size or (limits is None and np.allclose(resampled, value, rtol=1e-12, atol=0)):
         return Interval(value, None, None)
-    unseen = 1 - np.linspace(0, 1, resampled.size) ** (1 / groups)  # the further group's share: Beta(1, groups)
-    low, high = (
-        float(np.quantile(resampled if limit is None else resampled + unseen * (limit - resampled), tail))
-        for limit, tail in zip(limits or (None, None), (TAIL, 1 - TAIL), strict=True)
-    )
+    ends = zip(_with_further_group(values, groups, limits), (TAIL, 1 - TAIL), strict=True)
+    low, high = (float(np.quantile(own, tail)) for own, tail in ends)
     # Resampling inflates ECE, at times so far that the percentiles miss the value itself.
     return Interval(value, min(low, value), max(high, value))
+
+
+def _with_further_group(values: Floats, groups: int, limits: Limits | None) -> list[Floats]:
+    """The resamples, with the worst such group and with the best."""
+    resampled = values[1:][~np.isnan(values[1:])]
+    unseen = 1 - np.linspace(0, 1, resampled.size) ** (1 / groups)  # its share: Beta(1, groups)
+    return [resampled + unseen * (limit - resampled) for limit in limits] if limits else [resampled] * 2
 
 
 def _known(metric: str | Metric) -> Metric:
@@ -139,25 +205,30 @@ def _resampled(metrics: Sequence[Metric], rows: Rows, seed: int) -> Floats:
     """[metrics, 1 + resamples]: first on the data itself."""
     measures, values = [metric.on(rows) for metric in metrics], []
     with progress_bar("Resampling", 1 + RESAMPLES, "sample", quiet=len(rows) < _MANY_ROWS) as bar:
-        for counts in _group_counts(rows, seed):
-            drawn = Resamples(rows, counts.take(rows.group, axis=1))
+        for counts in _cell_counts(rows, seed):
+            drawn = Resamples(rows, counts.take(rows.cell, axis=1))
             values.append([measure(drawn) for measure in measures])
             bar.update(len(counts))
     return np.hstack(values)
 
 
-def _group_counts(rows: Rows, seed: int) -> Iterator[Floats]:
-    """How often each group is drawn: first in the data itself, then in batches of resamples."""
-    groups = int(rows.group.max()) + 1
-    yield np.ones((1, groups))
+def _cell_counts(rows: Rows, seed: int) -> Iterator[Floats]:
+    """How often each pair of a group and a seed is drawn: first in the data itself, then in batches of resamples."""
+    groups, seeds = rows.shape
+    yield np.ones((1, groups * seeds))
     if groups == 1:
         return
     random = np.random.default_rng(seed % 2**64)  # numpy takes no negative seed
     step = max(1, _WEIGHTS_AT_ONCE // len(rows))
     for start in range(0, RESAMPLES, step):
-        size = min(step, RESAMPLES - start)
-        cells = random.integers(groups, size=(size, groups)) + groups * np.arange(size)[:, None]
-        yield np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape).astype(np.float64)
+        counts = _drawn(groups, size := min(step, RESAMPLES - start), random)
+        yield counts if seeds == 1 else (counts[:, :, None] * _drawn(seeds, size, random)[:, None]).reshape(size, -1)
+
+
+def _drawn(items: int, size: int, random: np.random.Generator) -> Floats:
+    """[size, items]: counts, with replacement."""
+    cells = random.integers(items, size=(size, items)) + items * np.arange(size)[:, None]
+    return np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape).astype(np.float64)
 
 
 def _metric_interval(metric: Metric, rows: Rows, values: Floats) -> Interval:
@@ -165,23 +236,13 @@ def _metric_interval(metric: Metric, rows: Rows, values: Floats) -> Interval:
     always_or_never = rows.confidence[0] == rows.confidence[-1] and rows.confidence[0] in (0, 1)
     certain = always_or_never and name in ("coverage", "auroc", "auroc_within")
     found = interval(values, _informative_groups(name, rows), (values[0],) * 2 if certain else metric.limits)
-    if name in ERROR_TARGETS and found.low and found.low * len(rows) < math.log(TAIL, 1 - ERROR_TARGETS[name]):
+    if (
+        name in ERROR_TARGETS
+        and found.low
+        and found.low * len(rows) / rows.shape[1] < math.log(TAIL, 1 - ERROR_TARGETS[name])
+    ):
         return found._replace(low=0.0)  # so few answers could not show so low an error, even if all were right
     return found
-
-
-def _difference_interval(differences: Floats, groups: int, differing: float, most: float) -> Interval:
-    """The further group differs by as much as those that differ at all, or by the `most` that it can if none does.
-
-    A steady lead is thus beyond chance about when a sign test over the groups says so.
-    """
-    differences = differences.round(12) + 0.0  # two sides add up in different orders, and noise is no difference
-    if np.isnan(differences[0]):
-        return _UNDEFINED
-    mean_square = np.nanvar(differences) * groups + differences[0] ** 2  # of one group's difference
-    usual = math.sqrt(mean_square / differing) if differing and mean_square else most
-    size = min(max(usual, most * (_TOO_FEW / groups) ** 2), most)
-    return interval(differences, groups, (-size, size))
 
 
 def _group_sums(rows: Rows, metric: Metric) -> Floats:

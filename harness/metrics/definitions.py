@@ -281,7 +281,8 @@ def _detection_f1(rows: Rows) -> Measure:
     def measure(drawn: Resamples) -> Floats:
         hits = np.stack([drawn.weights @ kind for kind in kinds])
         mistakes = drawn.total - hits.sum(axis=0)
-        return np.asarray(np.nanmean(_ratio(2 * hits, 2 * hits + mistakes), axis=0))
+        scores = _ratio(2 * hits, 2 * hits + mistakes)
+        return _ratio(np.nansum(scores, axis=0), np.isfinite(scores).sum(axis=0))
 
     return measure
 

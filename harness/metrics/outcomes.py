@@ -28,16 +28,22 @@ class Outcomes:
     """Which fit gave each confidence, if there were several. Confidences are ranked within one fit only."""
     fields: Sequence[str | None] | NDArray[Any] | None = None
     """The field or kind of each question, if known. `auroc_within` compares answers of the same one."""
+    seeds: Sequence[int] | NDArray[Any] | None = None
+    """Which repeat of the splits and the fitting each is from, if there were several. They are resampled too."""
 
     def __post_init__(self) -> None:
         confidence, _ = as_columns(self.confidence, self.labels)
         if any(column is not None and len(column) != len(confidence) for column in vars(self).values()):
-            raise ValueError("confidence, labels, answered, groups, folds and fields must be equally long")
+            raise ValueError("confidence, labels, answered, groups, folds, fields and seeds must be equally long")
         if ((confidence < 0) | (confidence > 1)).any():
             raise ValueError("confidences must be in [0, 1]")
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def repeats(self) -> int:
+        return 1 if self.seeds is None else max(len(set(self.seeds)), 1)
 
 
 class Strata(NamedTuple):
@@ -92,6 +98,8 @@ class Rows:
     """Numbered from 0, in the order of the groups' names."""
     fold: Integers
     field: NDArray[np.object_] | None
+    seed: Integers
+    """Numbered from 0."""
 
     @classmethod
     def of(cls, outcomes: Outcomes) -> Self:
@@ -101,10 +109,21 @@ class Rows:
         fold = np.zeros_like(group) if outcomes.folds is None else np.asarray(outcomes.folds, dtype=np.intp)
         order = np.lexsort((group, answered, labels, -confidence))
         field = None if outcomes.fields is None else np.asarray(outcomes.fields, dtype=object)[order]
-        return cls(confidence[order], labels[order], answered[order], group[order], fold[order], field)
+        seed = np.zeros_like(group) if outcomes.seeds is None else _numbered(outcomes.seeds)
+        return cls(confidence[order], labels[order], answered[order], group[order], fold[order], field, seed[order])
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        """The number of groups, and of seeds."""
+        return int(self.group.max()) + 1, int(self.seed.max()) + 1
+
+    @cached_property
+    def cell(self) -> Integers:
+        """Each row's place in a flat array of that shape."""
+        return self.group * self.shape[1] + self.seed
 
     @cached_property
     def right(self) -> NDArray[np.bool_]:

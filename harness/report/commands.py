@@ -14,9 +14,9 @@ from harness.report.ranking import Ranking
 
 Config = dict[str, Any]
 
-_SWITCHES = ("cross", "per_field")
+_SWITCHES = ("cross", "per_field", "own_splits")
 _SINGLE = (
-    *("model", "sampler", "device", "output_path"),
+    *("model", "sampler", "device", "output_path", "answers"),
     *("data_name", "limit", "folds", "group_by", "seed", "scorer", "date_order", "questions", "gemini_model"),
     *("method", "max_error", "blanks", "calibration_share"),
 )
@@ -36,7 +36,9 @@ def repeat(results: Iterable[Result]) -> list[str]:
     for result in results:
         if isinstance(tasks := result.config.get("tasks"), list):
             shared = _shared(result.config) | {"tasks": sorted(map(str, tasks))}
-            own = result.config | {"methods": [] if result.role == "bound" else [result.identity.method]}
+            own: dict[str, Any] = result.config | {
+                "methods": [] if result.role == "bound" else result.config.get("methods", [])
+            }
             runs.setdefault(json.dumps(shared, sort_keys=True), []).append(own)
     return [command(config) for configs in runs.values() for config in _joined(configs)]
 
@@ -90,11 +92,13 @@ def _values(key: str, value: Any) -> list[str]:
     match key, value:
         case (("tasks" | "methods" | "perturb" | "gemini"), list()) if all(_is_name(name) for name in value):
             return [",".join(value) or "none"]
+        case (("seeds" | "train_size"), list()):
+            return [",".join(map(str, value))]
         case "include_path", list():
             return [*map(str, value)]
         case "data_dir", str() if not re.match(r"[\w.-]+=", value):
             return [value]
-        case (("data_dir" | "model_args" | "gen_kwargs"), dict()):
+        case (("data_dir" | "model_args" | "gen_kwargs" | "confidences"), dict()):
             return _pairs({name: _setting(name, each) for name, each in value.items()})
         case (("max_error" | "field_types"), dict()):
             usual = [str(value["*"])] if "*" in value else []

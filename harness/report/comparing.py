@@ -97,7 +97,8 @@ def grouped(rankings: Iterable[Ranking], key: Callable[[Result], Key]) -> dict[K
 
 def protocol(result: Result) -> str:
     """The model and the way of testing, which all the tables of one study share."""
-    shared = result.identity.model_dump(mode="json", include={"model", "model_settings", "folds", "seed", "limit"})
+    names = {"model", "model_settings", "folds", "seed", "seeds", "limit"}
+    shared = result.identity.model_dump(mode="json", include=names)
     return json.dumps([shared, result.config.get("group_by")], sort_keys=True)
 
 
@@ -162,9 +163,7 @@ def _results(rankings: Iterable[Ranking]) -> list[Result]:
 
 def overalls(rankings: Sequence[Ranking]) -> list[Overall]:
     """Over all models and for each, with real and synthetic data apart. A model and task count once."""
-    in_domain = [each for each in rankings if each.is_in_domain]
-    ranked = [each for each in in_domain if each.contenders and not each.unranked_because]
-    counted = newest((each for each in ranked if not _is_corrected(each, in_domain)), _model_and_task).values()
+    ranked, counted = [*filter(_may_count, rankings)], counted_once(rankings)
     draws = {each.title: _resampled(each) for each in counted} if len(counted) > 1 else {}
     scopes: list[tuple[str | None, list[Ranking]]] = []
     for _, tables in sorted(grouped(counted, lambda result: result.synthetic).items()):
@@ -176,6 +175,17 @@ def overalls(rankings: Sequence[Ranking]) -> list[Overall]:
         notes = passed_over(own, sum(len(rivals[_model_and_task(each.first)]) for each in own))
         found.append(Overall(model, own, *_overall_scores(own, draws), notes))
     return found
+
+
+def counted_once(rankings: Sequence[Ranking]) -> list[Ranking]:
+    """The table that stands for each model and task."""
+    in_domain = [each for each in rankings if each.is_in_domain]
+    current = (each for each in in_domain if _may_count(each) and not _is_corrected(each, in_domain))
+    return [*newest(current, _model_and_task).values()]
+
+
+def _may_count(ranking: Ranking) -> bool:
+    return ranking.is_in_domain and bool(ranking.contenders) and not ranking.unranked_because
 
 
 def _is_corrected(ranking: Ranking, others: Iterable[Ranking]) -> bool:
@@ -206,7 +216,7 @@ def _overall_scores(
     values = {name: round(float(own.values[0]), 12) for name, own in means.items()}
     lines.sort(key=lambda line: (-values.get(line.name, -1), line.name))
     order = [line.name for line in lines if all(row and row.rank for row in line.cells)]
-    groups = sum(map(len, set(map(_tested_groups, rankings))))
+    groups = sum(map(len, set(map(tested_groups, rankings))))
     scores = {name: OverallScore(interval(own.values, groups)) for name, own in means.items()}
     gaps = gaps_to_first([means[name] for name in order], groups)
     for name, (_, low, high) in zip(order, gaps, strict=True):
@@ -217,11 +227,11 @@ def _overall_scores(
 
 def _resampled(ranking: Ranking) -> dict[str, Resampled]:
     """By the row's name. Tables on the same groups draw alike, as two models' do."""
-    draws = resampled_a_acc([row.outcomes for row in ranking.rows], derive_seed(_tested_groups(ranking)))
+    draws = resampled_a_acc([row.outcomes for row in ranking.rows], derive_seed(tested_groups(ranking)))
     return {row.name: own for row, own in zip(ranking.rows, draws, strict=True)}
 
 
-def _tested_groups(ranking: Ranking) -> tuple[str, ...]:
+def tested_groups(ranking: Ranking) -> tuple[str, ...]:
     return tuple(sorted(set(map(str, ranking.rows[0].outcomes.groups))))
 
 
@@ -229,12 +239,12 @@ def matrices(rankings: Sequence[Ranking]) -> list[Matrix]:
     """One for each model and protocol that has results across tasks."""
     clean = (each for each in rankings if each.first.identity.perturbation is None)
     studies = [own for own in grouped(clean, protocol).values() if any(each.is_crossed for each in own)]
-    titles = table_titles([_without_task(own[0].first) for own in studies])
+    titles = table_titles([without_task(own[0].first, "Transfer between tasks") for own in studies])
     return [_matrix(title, own) for title, own in zip(titles, studies, strict=True)]
 
 
-def _without_task(result: Result) -> Result:
-    name = "Transfer between tasks"
+def without_task(result: Result, name: str) -> Result:
+    """For the title of a table of several tasks."""
     group_by = result.config.get("group_by")
     retitled = _with_identity(result, task=name, fitted_on=name, task_settings={}, group_by=group_by)
     return retitled.model_copy(update={"synthetic": False})

@@ -6,42 +6,107 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from pydantic import Field
 from tabulate import tabulate
 
-from harness.core.errors import unknown_name
+from harness.core.errors import HarnessError, unknown_name
 from harness.core.progress import log
 from harness.core.result import Result
-from harness.metrics import Interval, Outcomes, estimate, find_metrics
+from harness.metrics import METRICS, Interval, Metric, Outcomes, estimate, find_metrics
 from harness.metrics.bootstrap import estimate_plugins
+from harness.report.choosing import Chosen, Names, chosen_metrics
 from harness.report.comparing import matrices
-from harness.report.escaping import for_latex, for_markdown, for_spreadsheet, for_terminal
+from harness.report.escaping import for_markdown, for_spreadsheet, for_terminal
+from harness.report.latex import as_latex
 from harness.report.ranking import Ranking, ResultRow, method_name, rank
 from harness.report.tables import (
     Grid,
     TextReport,
     accuracy_by_field,
+    chosen_report,
     matrix_report,
     metric_errors,
     number,
     ranking_report,
+    task_reports,
 )
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 FORMATS = ("table", "md", "latex", "csv", "json")
+CONFIDENCES = "confidences"
+"""A format for a single row."""
 
 
-def render(results: Iterable[Result], format: str = "table", include_path: Iterable[Path | str] = ()) -> str:
-    """One table per set of comparable results, then any transfer matrix, with no line break at the end."""
-    if format not in FORMATS:
-        raise unknown_name("format", format, FORMATS)
-    rankings = rank(results, include_path)
-    if format in ("json", "csv"):
-        log_metric_errors(rankings)
-        return as_csv(rankings) if format == "csv" else json.dumps(_records(rankings), indent=2, allow_nan=False)
-    reports = [ranking_report(ranking, narrow=format == "table") for ranking in rankings]
-    write = {"table": _as_terminal, "md": _as_markdown, "latex": as_latex}[format]
-    return "\n\n".join(map(write, [*reports, *map(matrix_report, matrices(rankings))]))
+class _Asked(Chosen):
+    metrics: Names = []
+    layout: Literal["metrics", "tasks"] = "metrics"
+    label: str | None = Field(None, pattern=r"^[A-Za-z0-9:._-]+$")
+
+
+def render(
+    results: Iterable[Result], format: str = "table", include_path: Iterable[Path | str] = (), **chosen: Any
+) -> str:
+    """One table per set of comparable results, then any transfer matrix, with no line break at the end.
+
+    `chosen` takes `methods`, `tasks`, `metrics`, `layout` and `label`.
+    """
+    if format not in (*FORMATS, CONFIDENCES):
+        raise unknown_name("format", format, (*FORMATS, CONFIDENCES))
+    asked = _Asked.parse(chosen, "report")
+    rankings = rank(asked.among(results), include_path)
+    metrics = chosen_metrics(asked.metrics, find_metrics(include_path))
+    if format in ("table", "md", "latex"):
+        reports = _reports(rankings, metrics, asked.layout, narrow=format == "table")
+        if format == "latex":
+            return as_latex(reports, asked.label)
+        return "\n\n".join(map(_as_terminal if format == "table" else _as_markdown, reports))
+    if asked.layout == "tasks":
+        raise HarnessError(f"--format {format} has no layouts; leave out --layout, or use table, md or latex")
+    if format == CONFIDENCES:
+        return _confidences(rankings, asked.methods)
+    log_metric_errors(rankings)
+    if format == "csv":
+        return as_csv(rankings, metrics)
+    return json.dumps(_records(rankings, metrics), indent=2, allow_nan=False)
+
+
+def to_pandas(results: Iterable[Result], include_path: Iterable[Path | str] = ()) -> "DataFrame":
+    """A row for each result, with the columns of the CSV."""
+    from pandas import DataFrame
+
+    log_metric_errors(rankings := rank(results, include_path))
+    return DataFrame([*map(_flat, _records(rankings))])
+
+
+def _reports(rankings: Sequence[Ranking], metrics: Sequence[Metric], layout: str, *, narrow: bool) -> list[TextReport]:
+    if layout == "tasks":
+        return task_reports(rankings, metrics or [METRICS["a_acc"]])
+    own = [chosen_report(each, metrics) if metrics else ranking_report(each, narrow=narrow) for each in rankings]
+    return [*own, *map(matrix_report, matrices(rankings))]
+
+
+def _confidences(rankings: Sequence[Ranking], names: Sequence[str]) -> str:
+    """Of one row, as `--confidences` takes them. Its decisions come too, unless a tuned threshold made them."""
+    rows = {f"{row.name} in {each.title}": row for each in rankings for row in each.rows}
+    rows = {name: row for name, row in rows.items() if row.name in names} or rows
+    if len(rows) != 1:
+        raise HarnessError(
+            f"choose one row, with --methods and --tasks, of: {for_terminal('; '.join(rows)):.400}"
+        )
+    result = next(iter(rows.values())).result
+    own, thresholds = result.questions, [fit.threshold for fit in result.fits]
+    found = [*dict.fromkeys(zip(own.id, own.confidence, strict=True))]
+    if len(found) != len(set(own.id)):
+        raise HarnessError("each seed gave this method other confidences; run it without --seeds to export them")
+    decided = (confidence >= thresholds[fold] for confidence, fold in zip(own.confidence, own.fold, strict=True))
+    if thresholds and [*decided] == own.answered and (not result.cost or result.cost.labels):
+        return _csv(found, ["id", "confidence"])
+    answered = dict(zip(own.id, own.answered, strict=True))
+    return _csv(((*row, answered[row[0]]) for row in found), ["id", "confidence", "answered"])
 
 
 def render_metrics(outcomes: Outcomes, as_json: bool = False, include_path: Iterable[Path | str] = ()) -> str:
@@ -80,36 +145,7 @@ def _as_markdown(report: TextReport) -> str:
 def _tabulated(grid: Grid, escape: Callable[[str], str], style: str) -> str:
     rows = [[escape(str(cell)) for cell in row] for row in grid.rows]
     header = [escape(column.label) for column in grid.columns]
-    return tabulate(rows, header, style, colalign=_sides(grid) if rows else None, disable_numparse=True)
-
-
-def _sides(grid: Grid) -> list[str]:
-    """Names and figures with an interval stand on the left."""
-    left = {*range(grid.named_by + 1), *(at for row in grid.rows for at, cell in enumerate(row) if cell.interval)}
-    return ["left" if at in left else "right" for at in range(len(grid.columns))]
-
-
-def as_latex(report: TextReport) -> str:
-    caption = for_latex(" ".join([f"{report.title}.", *report.summary, *report.notes]))
-    opening = [r"% Needs \usepackage{booktabs,graphicx}", r"\begin{table*}", rf"\caption{{{caption}}}"]
-    main = [r"\resizebox{\linewidth}{!}{%", _tabular(report.grid) + "}"]
-    extras = (line for grid in report.extras for line in (r"\par\medskip", _tabular(grid)))
-    return "\n".join([*opening, *main, *extras, r"\end{table*}"])
-
-
-def _tabular(grid: Grid) -> str:
-    def line(cells: Iterable[object]) -> str:
-        """The braces keep a row's opening `[` or `*` from the command before it."""
-        return "{}" + " & ".join(for_latex(str(cell)) for cell in cells) + r" \\"
-
-    opening = rf"\begin{{tabular}}{{{''.join(side[0] for side in _sides(grid))}}}"
-    header = line(column.label for column in grid.columns)
-    body = [text for block in grid.blocks.values() if block for text in (r"\midrule", *map(line, block))]
-    return "\n".join([opening, r"\toprule", header, *body, r"\bottomrule", r"\end{tabular}"])
-
-
-def grids_as_latex(title: str, grids: Iterable[Grid], notes: Sequence[str]) -> str:
-    return "\n\n".join(as_latex(TextReport(title, [f"{grid.caption}."], grid, notes)) for grid in grids)
+    return tabulate(rows, header, style, colalign=grid.sides if rows else None, disable_numparse=True)
 
 
 def grids_as_csv(grids: Iterable[Grid]) -> str:
@@ -124,8 +160,8 @@ def grids_as_csv(grids: Iterable[Grid]) -> str:
     return _csv(rows, ["table", "row", "kind", "column", "value", "low", "high"])
 
 
-def as_csv(rankings: Sequence[Ranking]) -> str:
-    records = [*map(_flat, _records(rankings))]
+def as_csv(rankings: Sequence[Ranking], metrics: Sequence[Metric] = ()) -> str:
+    records = [*map(_flat, _records(rankings, metrics))]
     columns = [*dict.fromkeys(chain(*records))]
     return _csv((map(record.get, columns) for record in records), columns)
 
@@ -136,8 +172,11 @@ def _csv(rows: Iterable[Iterable[object]], columns: Sequence[str]) -> str:
     return text.getvalue().removesuffix("\n")
 
 
-def _records(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
-    return [_record(ranking, row) for ranking in rankings for row in ranking.rows]
+def _records(rankings: Sequence[Ranking], metrics: Sequence[Metric] = ()) -> list[dict[str, Any]]:
+    records = [_record(ranking, row) for ranking in rankings for row in ranking.rows]
+    for record in records if metrics else ():
+        record["metrics"] = {each.name: record["metrics"][each.name] for each in metrics}
+    return records
 
 
 def _record(ranking: Ranking, row: ResultRow) -> dict[str, Any]:

@@ -74,8 +74,8 @@ def outcomes_of(result: Result) -> Outcomes:
     def column(name: str) -> Any:
         return getattr(questions, name) if every else [*compress(getattr(questions, name), tested)]
 
-    fields = None if questions.field is None else column("field")
-    return Outcomes(column("confidence"), column("label"), column("answered"), column("group"), column("fold"), fields)
+    optional = (None if getattr(questions, name) is None else column(name) for name in ("field", "seed"))
+    return Outcomes(*map(column, ("confidence", "label", "answered", "group", "fold")), *optional)
 
 
 def _json_files(folder: Path) -> Iterator[Path]:
@@ -135,7 +135,7 @@ def read_confidences(path: Path | str, threshold: float) -> Outcomes:
     table = read_table(path, required=("confidence", "correct"))
     if not table.rows:
         raise HarnessError(f"{path} has a header but no rows; add one row per question")
-    readers: dict[str, Any] = {"confidence": _unit, "correct": _unit, "field": _name, "group": _name}
+    readers: dict[str, Any] = {"confidence": read_unit, "correct": read_unit, "field": _name, "group": _name}
     rows = [
         tuple([read(row, column, path) for column, read in readers.items()])
         for row in counted(table.rows, "Reading", "row")
@@ -150,18 +150,18 @@ def read_confidences(path: Path | str, threshold: float) -> Outcomes:
     return Outcomes(confidence, labels, answered, groups, fields=fields if "field" in table.columns else None)
 
 
-def _unit(row: Row, column: str, path: Path) -> float:
+def read_unit(row: Row, column: str, path: Path) -> float:
     """No number in [0, 1] has a thousands separator, so a comma can only be a decimal one."""
     if _PLAIN.fullmatch(cell := row.cells[column]):
         return float(cell)
     text = unicodedata.normalize("NFKC", cell).strip().casefold().replace(",", ".")
-    if column == "correct" and text in _VERDICTS:
+    if column != "confidence" and text in _VERDICTS:
         return _VERDICTS[text]
     if number := _NUMBER.fullmatch(text):
         value = float(Decimal(number[1]) / 100 if number[2] else number[1])
         if 0 <= value <= 1:
             return value
-    expected = "a number from 0 to 1" + (", or true or false" if column == "correct" else "")
+    expected = "a number from 0 to 1" + (", or true or false" if column != "confidence" else "")
     found = repr(cell[:40]) if cell else "empty"
     raise HarnessError(f"{path}, line {row.line}: {column} is {found}; write {expected}, or remove the row")
 

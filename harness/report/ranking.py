@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError
 from harness.core.progress import counted
-from harness.core.result import Code, Result
+from harness.core.result import CHOSEN, TRAIN_SIZE, Code, Result
 from harness.metrics import RIGHT, Interval, Metric, Outcomes, find_metrics
 from harness.metrics.bootstrap import estimate_plugins, gaps_to_first, resampled_a_acc
 from harness.report.loading import outcomes_of, with_metrics
@@ -98,7 +99,9 @@ class Ranking:
 
     @property
     def n(self) -> int:
-        return self.first.n
+        """Questions tested, under any seed."""
+        own = self.first.questions
+        return self.first.n if own.seed is None else len({*compress(own.id, (split == "test" for split in own.split))})
 
     @property
     def failures(self) -> int:
@@ -203,13 +206,13 @@ def _require_same_questions(title: str, rows: list[ResultRow]) -> None:
 
 def _obstacle(outcomes: Outcomes) -> str | None:
     """Why these questions cannot rank anything, if they cannot."""
-    count = len(outcomes)
+    count = len(outcomes) // outcomes.repeats
     if count < MIN_QUESTIONS or len(set(outcomes.groups)) < MIN_GROUPS:
         return (
             f"the test split is too small (ranking needs {MIN_QUESTIONS} questions in {MIN_GROUPS} groups); "
             "test more with a larger --limit or with --folds"
         )
-    right = sum(label >= RIGHT for label in outcomes.labels)
+    right = sum(label >= RIGHT for label in outcomes.labels) // outcomes.repeats
     least, most = MIN_RARER_COUNT
     needed = min(max(math.ceil(MIN_RARER_SHARE * count), least), most)
     if min(right, count - right) >= needed:
@@ -251,6 +254,8 @@ def row_names(results: Sequence[Result]) -> list[str]:
 def method_name(result: Result) -> str:
     method = result.identity.method
     changed = _flatten(result.config.get("method_args", {}).get(method, {}))
+    changed |= dict.fromkeys(result.config.get("sweep", {}).get(method, ()), CHOSEN)
+    changed |= {TRAIN_SIZE: str(sizes[0])} if (sizes := result.config.get(TRAIN_SIZE)) else {}
     return f"{method} ({', '.join(f'{key}={value}' for key, value in sorted(changed.items()))})" if changed else method
 
 
@@ -267,7 +272,9 @@ def _title(result: Result) -> str:
         parts.append(f"grouped by {identity.group_by}")
     if identity.limit is not None:
         parts.append(f"limit {identity.limit}")
-    return ", ".join([*parts, f"seed {identity.seed}"])
+    if identity.seeds:
+        parts.append(f"seeds {','.join(map(str, identity.seeds))}")
+    return ", ".join([*parts, *([f"seed {identity.seed}"] if identity.seed or not identity.seeds else [])])
 
 
 def _origin(result: Result) -> dict[str, str]:

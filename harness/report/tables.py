@@ -2,14 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple, TypeVar
 
+from harness.core.errors import HarnessError
 from harness.core.result import Cost, Result
 from harness.metrics import METRICS, Interval, Metric
-from harness.report.comparing import MEANS, Matrix, MethodRow, outdated_note
-from harness.report.ranking import Ranking, ResultRow
+from harness.report.comparing import (
+    MEANS,
+    Matrix,
+    MethodRow,
+    grouped,
+    newest,
+    outdated_note,
+    passed_over,
+    protocol,
+    side_by_side,
+    without_task,
+)
+from harness.report.ranking import Ranking, ResultRow, table_titles
 
 MAX_FIELDS = 40
 OWN_ANSWERS = "Scored on its own answers, not ranked"
@@ -68,6 +80,12 @@ class Grid(NamedTuple):
     @property
     def rows(self) -> list[Sequence[Cell]]:
         return [row for block in self.blocks.values() for row in block]
+
+    @property
+    def sides(self) -> list[str]:
+        """Names and figures with an interval stand on the left."""
+        left = {*range(self.named_by + 1), *(at for row in self.rows for at, cell in enumerate(row) if cell.interval)}
+        return ["left" if at in left else "right" for at in range(len(self.columns))]
 
 
 class TextReport(NamedTuple):
@@ -173,6 +191,44 @@ def ranking_report(ranking: Ranking, *, narrow: bool = False) -> TextReport:
         _pooled_grid(ranking),
     ]
     return TextReport(ranking.title, _summary(ranking), grid, _notes(ranking), [each for each in extras if each.rows])
+
+
+def chosen_report(ranking: Ranking, metrics: Sequence[Metric]) -> TextReport:
+    """With these metrics alone, each with its interval."""
+    grid = ranking_grid(ranking, [replace(each, column="interval") for each in metrics])
+    notes = [*_mark_notes(ranking), *metric_errors(ranking), _interval_note(ranking)]
+    return TextReport(ranking.title, _summary(ranking), grid, notes)
+
+
+def task_reports(rankings: Sequence[Ranking], metrics: Sequence[Metric]) -> list[TextReport]:
+    """Methods against tasks, for each metric and each model with its way of testing."""
+    if not (studies := grouped((each for each in rankings if each.is_in_domain), protocol).values()):
+        raise HarnessError("--layout tasks needs results on the tasks that the methods were fitted on")
+    titles = table_titles([without_task(own[0].first, "All tasks") for own in studies])
+    return [_task_report(title, own, metric) for title, own in zip(titles, studies, strict=True) for metric in metrics]
+
+
+def _task_report(title: str, rankings: Sequence[Ranking], metric: Metric) -> TextReport:
+    tables = [*newest(rankings, lambda result: result.identity.task).values()]
+    averaged = [at for at, each in enumerate(tables) if not each.first.synthetic] or [*range(len(tables))]
+    names, sign = (
+        [*map(task_name, tables), *["Mean"] * (len(averaged) > 1)],
+        1 if metric.higher_is_better is False else -1,
+    )
+
+    def cells(line: MethodRow) -> list[Cell]:
+        own = [interval_cell(row.result.metrics[metric.name] if row else None) for row in line.cells]
+        return [method_cell(line), *[*own, number_cell(line.mean(metric.name, averaged))][: len(names)]]
+
+    means = ((line.mean(metric.name, averaged), line) for line in side_by_side(tables))
+    lines = [line for mean, line in sorted(means, key=lambda pair: (pair[0] is None, sign * (pair[0] or 0)))]
+    grid = Grid(
+        title, [METHOD, *(metric_column(metric)._replace(label=name) for name in names)], in_blocks(lines, cells)
+    )
+    notes = [f"{task_name(each)} is not ranked: {each.unranked_because}." for each in tables if each.unranked_because]
+    notes += ["The mean is unweighted, and leaves out synthetic tasks where there are real ones."] * ("Mean" in names)
+    notes += [*passed_over(tables, len(rankings)), _interval_note(tables[0])]
+    return TextReport(f"{metric.heading}: {title}", [], grid, notes)
 
 
 def ranking_grid(ranking: Ranking, metrics: Sequence[Metric], *, whole: bool = False) -> Grid:
@@ -281,8 +337,8 @@ def _summary(ranking: Ranking) -> list[str]:
     return [*lines, f"Not ranked: {ranking.unranked_because}."] if ranking.unranked_because else lines
 
 
-def _notes(ranking: Ranking) -> list[str]:
-    notes = [*_accuracy_notes(ranking.shared or ranking.first), *outdated_note(ranking.set_aside)]
+def _mark_notes(ranking: Ranking) -> list[str]:
+    notes = outdated_note(ranking.set_aside)
     if any(row.tie for row in ranking.contenders):
         notes.append("*: the best A-Acc, or cannot be told apart from it (the paired interval includes 0).")
     if inverted := ", ".join(row.name for row in ranking.rows if row.worse_than_chance):
@@ -290,8 +346,15 @@ def _notes(ranking: Ranking) -> list[str]:
     for row in ranking.own_answers:
         accuracy = number(row.result.metrics["accuracy"].value)
         notes.append(f"own: {row.name} is scored on its own answers (accuracy {accuracy}), so has no rank.")
-    if ranking.bounds:
-        notes.append("bound: a floor or the ceiling, never ranked.")
+    return [*notes, "bound: a floor or the ceiling, never ranked."] if ranking.bounds else notes
+
+
+def _interval_note(ranking: Ranking) -> str:
+    return f"In brackets: 95% intervals over {resampled_over(ranking)}."
+
+
+def _notes(ranking: Ranking) -> list[str]:
+    notes = [*_accuracy_notes(ranking.shared or ranking.first), *_mark_notes(ranking)]
     if truncated := max(row.result.truncated for row in ranking.rows):
         notes.append(f"Cut off at max_new_tokens, and scored as written: {_count(truncated, 'answer')} in all splits.")
     plugins = [f"{each.heading}: {each.description}" for each in ranking.metrics.values() if each.name not in METRICS]
@@ -301,8 +364,12 @@ def _notes(ranking: Ranking) -> list[str]:
         *metric_errors(ranking),
         *plugins,
         "AUROC-within: over pairs from one field. Cov@5%: the most that a threshold answers with at most 5% error.",
-        f"In brackets: 95% intervals over groups. Lower is better for {', '.join(lower)} and {last}.",
+        f"{_interval_note(ranking)} Lower is better for {', '.join(lower)} and {last}.",
     ]
+
+
+def resampled_over(ranking: Ranking) -> str:
+    return "groups and seeds" if ranking.first.repeats > 1 else "groups"
 
 
 def metric_errors(ranking: Ranking) -> list[str]:
@@ -320,7 +387,7 @@ def accuracy_by_field(result: Result) -> dict[str, Accuracy]:
     labels = defaultdict(list)
     for field, label in zip(result.questions.field, result.questions.label, strict=True):
         labels[field].append(label)
-    return {field: Accuracy(fmean(own), len(own)) for field, own in sorted(labels.items())}
+    return {field: Accuracy(fmean(own), len(own) // result.repeats) for field, own in sorted(labels.items())}
 
 
 def _accuracy_by_tag(result: Result) -> dict[str, dict[str, Accuracy]]:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, StrictBool
 
 from harness.core.errors import HarnessError, QuestionError, blaming
-from harness.core.example import Example, Failure
+from harness.core.example import Example, Failure, Grader
 from harness.core.golds import DATE_ORDER, READS_CONVENTIONS, Gold, conventions, parse_date_order
 from harness.core.hashing import code_hash
 from harness.core.tables import read_json_lines
@@ -148,6 +148,9 @@ class Labeller(Labels):
         scoring = f"judged by {judge}" if self.scorer.name == JUDGE else f"scored by {self.scorer.name}"
         return f"answers extracted by {extractor}, {scoring}"
 
+    def gemini_roles(self) -> list[str]:
+        return [role for role, client in (("extract", self._extractor), ("judge", self._judge)) if client]
+
     def _label_locally(self, example: Example, answer: str) -> float | QuestionError | None:
         """`None` leaves it to Gemini."""
         try:
@@ -172,6 +175,34 @@ class Labeller(Labels):
         if math.isnan(score):
             raise QuestionError(f"the scorer {self.scorer.name} gave no number")
         return min(max(score, 0.0), 1.0)
+
+
+class OwnLabels(Labels):
+    """Those of a task that scores the whole reply itself, so nothing is extracted from it."""
+
+    def __init__(self, grader: Grader) -> None:
+        self.grader = grader
+
+    def extract(self, replies: Sequence[tuple[Example, str]]) -> list[str | Failure]:
+        return [reply.strip() for _, reply in replies]
+
+    def label(self, answers: Sequence[tuple[Example, str]]) -> list[float | Failure]:
+        return [self._label(*pair) for pair in answers]
+
+    def reads_boxes(self, example: Example) -> bool:
+        return False
+
+    def identity(self) -> dict[str, object]:
+        return dict(self.grader.identity)
+
+    def describe(self) -> str:
+        return "whole replies scored by the task's own lmms-eval code"
+
+    def _label(self, example: Example, answer: str) -> float | Failure:
+        try:
+            return self.grader.grade(example.id, answer)
+        except QuestionError as error:
+            return Failure(example.id, "judge", str(error))
 
 
 def _declines(example: Example, answer: str) -> bool:

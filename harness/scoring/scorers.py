@@ -8,16 +8,13 @@ from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
 
-from rapidfuzz.distance import Levenshtein
-
 from harness.core.errors import HarnessError, QuestionError, unknown_name
 from harness.core.registry import plugin_modules
-from harness.core.text import answer_start, is_refusal, normalize
+from harness.core.text import anls, answer_start, is_refusal, normalize
 from harness.scoring import ocrbench
 from harness.scoring.fields import same_field
 
 MAX_CHARACTERS = 100_000
-ANLS_FLOOR = 0.5
 
 Columns = Mapping[str, Any]
 Rule = Callable[[str, Sequence[str], Columns], float]
@@ -80,13 +77,6 @@ def _best_over_golds(compare: Callable[[str, str, Columns], float]) -> Rule:
 
 def _exact(prediction: str, gold: str, _columns: Columns) -> bool:
     return normalize(prediction) == normalize(gold)
-
-
-def _anls(prediction: str, gold: str, _columns: Columns) -> float:
-    """As in DocVQA's script, the distance is between the tidied texts but the length is of the raw ones."""
-    distance = Levenshtein.distance(" ".join(prediction.lower().split()), " ".join(gold.lower().split()))
-    similarity = 1 - distance / max(len(prediction.upper()), len(gold.upper()), 1)
-    return similarity if similarity >= ANLS_FLOOR else 0.0
 
 
 def _choice(prediction: str, answers: Sequence[str], columns: Columns) -> float:
@@ -174,7 +164,7 @@ def _words(text: str) -> Counter[str]:
 SCORERS = {
     scorer.name: scorer
     for scorer in (
-        Scorer("anls", 1, _best_over_golds(_anls), plain_golds=True),
+        Scorer("anls", 1, _best_over_golds(lambda prediction, gold, _: anls(prediction, gold)), plain_golds=True),
         Scorer("choice", 2, _choice),
         Scorer("exact", 2, _best_over_golds(_exact), plain_golds=True),
         Scorer("field", 2, _best_over_golds(same_field), plain_golds=True),

@@ -43,7 +43,7 @@ def test_missing_and_broken_images_are_named_and_the_rest_is_shown(project, cli)
         (["-t", "sroei"], "did you mean 'sroie'"),
         (["-t", "sroie", "--data_dir", "absent"], "--data_dir absent is not a folder"),
         (["-t", "sroie", "--data_name", "mine"], "needs --data_dir"),
-        (["-t", "sroie", "--limit", "0"], "greater than or equal to 1"),
+        (["-t", "sroie", "--limit", "0"], "a whole number from 1 up"),
         (["-t", "sroie", "--gen_kwargs", "temperature=1"], "always greedy"),
         (["-t", "sroie", "--gen_kwargs", "max_tokens=1"], "did you mean 'max_new_tokens'"),
         (["-t", "sroie", "--gen_kwargs", "until"], "expected key=value"),

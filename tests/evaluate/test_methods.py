@@ -8,7 +8,7 @@ import pytest
 import harness
 from harness.core.candidates import ForcedState, WordDistances
 from harness.evaluate import RunConfig
-from harness.evaluate.config import select_methods
+from harness.evaluate.config import methods_of
 from harness.metrics import grounding_iou
 from harness.models.hf import Tuner, lora
 from tests.projects import by_method, timeless
@@ -18,7 +18,7 @@ BRIEF = {"vlm_judge": {"max_steps": 2}}
 
 
 def lined_up(file=None, **flags):
-    return [spec.method for spec in select_methods(RunConfig.from_flags(flags, file))]
+    return [spec.method for spec in methods_of(RunConfig.from_flags(flags, file))]
 
 
 def test_fast_neither_fine_tunes_nor_reads_again_and_all_lacks_only_an_unnamed_second_model():
@@ -39,7 +39,7 @@ def test_each_setting_of_a_sweep_is_a_row_of_its_own(project, cli):
     )
     done = cli(*flags, "--sweep", "svar.layers=[0,1],[1,2]", "--method_args", "svar.search=[0,0.5]")
     assert done.status == 0
-    assert len(harness.load_results(project.folder / "runs")) == 3 + 4 + 2
+    assert len(harness.load_results(project.folder / "runs")) == 3 + (4 + 1) + (2 + 1)
     for name in (
         "self_consistency (samples=2) ",
         "(samples=1, temperature=0.5)",

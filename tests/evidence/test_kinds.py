@@ -179,7 +179,7 @@ def test_a_gate_keeps_both_models_loaded_and_stores_nothing(lab, asked, tmp_path
     files = set(tmp_path.rglob("*"))
     asked.clear()
     with lab.gate() as gate:
-        assert all(gate.ask(lab.folder / f"{index}.png", QUESTIONS[0]).accepted for index in range(3))
+        assert all(gate.ask(lab.folder / f"{index}.png", QUESTIONS[0]).accepted for index in (1, 2, 3))
     assert (asked.count(None), len(asked)) == (2, 2 + 2 * 3)
     assert set(tmp_path.rglob("*")) == files
 

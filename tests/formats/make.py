@@ -21,7 +21,7 @@ from harness.core.result import RESULT_FORMAT
 from harness.data.question_file import FORMAT_VERSION
 from harness.evaluate.bundle import BUNDLE_FORMAT
 from harness.evidence.store import ENTRY_FORMAT
-from harness.gate.review import Review
+from harness.gate.review import FieldReview
 from harness.gate.storage import GATE_FORMAT
 from harness.gate.verdicts import JOURNAL_FORMAT
 from tests.pictures import sign
@@ -75,7 +75,7 @@ def decisions():
 def write_review():
     """Decisions, with a verdict on each that is doubtful or drawn."""
     command(["gate", "apply", "gate", "scans/0.png", "-o", "answers.csv", "--audit_share=1", "--device=cpu"])
-    with Review(Path("answers.csv"), Path("corrections.csv")).open() as review:
+    with FieldReview(Path("answers.csv"), Path("corrections.csv")).open() as review:
         for key, item in review.items.items():
             review.decide(key, item.decision.answer if item.decision.audit else "")
 

@@ -12,7 +12,7 @@ from benchmarks.gate_simulation import first_broken
 from harness.gate import output
 from harness.gate.audit import judge
 from harness.gate.claims import Claim
-from harness.gate.review import Review
+from harness.gate.review import FieldReview
 
 CLAIM = Claim(fields=("total",), max_error=0.1)
 
@@ -83,7 +83,7 @@ def test_a_labelled_document_is_never_drawn(desk):
 
 def test_verdicts_from_the_review_are_judged_as_the_certificate_would(decided, desk, cli):
     assert "needs about" in cli("gate", "audit", "gate", "answers.csv").out
-    with Review(Path("answers.csv"), Path("out.csv")).open() as review:
+    with FieldReview(Path("answers.csv"), Path("out.csv")).open() as review:
         drawn = [item.decision for item in review.items.values() if item.decision.audit]
         for each in drawn:
             review.decide(each.key, f"${each.answer}.00")

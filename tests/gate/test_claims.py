@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from benchmarks.gate_simulation import POPULATIONS, Population, certified, trial
-from harness.gate.claims import Claim, Planner, Scored
+from harness.gate.claims import Claim, Planner, ScoredAnswers
 from harness.gate.forecast import make_forecast, obstacle
 
 
 def scored(group, wrong, confidence, field="total", **marks):
     marks = {"blank": False, "near": False, "cause": ""} | marks
     wide = {name: np.broadcast_to(each, len(wrong)) for name, each in (marks | {"field": field}).items()}
-    return Scored(confidence=confidence, wrong=wrong, group=group, file=group, **wide)
+    return ScoredAnswers(confidence=confidence, wrong=wrong, group=group, file=group, **wide)
 
 
 def forecast_of(selection, target=0.05, alone=()):
@@ -36,7 +36,7 @@ def test_a_hopeless_field_changes_nothing_for_another(per_field):
     population, random = Population(accuracy=(0.92, 0.3, 0.0), separation=(2.5, -1, 0)), np.random.default_rng(0)
     for _ in range(10):
         halves = [population.draw(250, random) for _ in range(2)]
-        alone = [Scored(**{name: own[half.field == "0"] for name, own in vars(half).items()}) for half in halves]
+        alone = [ScoredAnswers(**{name: own[half.field == "0"] for name, own in vars(half).items()}) for half in halves]
         assert certified(*halves, 0.1, per_field) == certified(*alone, 0.1, per_field) != {}
 
 

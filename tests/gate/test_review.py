@@ -17,7 +17,7 @@ from harness.gate import Decision, corrections, output
 from harness.gate.decisions import read_decisions
 from harness.gate.draft import Draft
 from harness.gate.export import export_documents
-from harness.gate.review import Review
+from harness.gate.review import FieldReview
 from harness.gate.verdicts import Journal
 from tests.gate.conftest import said
 from tests.gate.test_promise import PLUGIN
@@ -35,7 +35,7 @@ def review(desk, cli):
     desk.reply = lambda number, _: said(str(number), 0.1 if number <= 5 else 0.9)
     cli(*desk.command(*map(desk.scan, range(1, 8)), "-o", "answers.csv", "--audit_share=0"))
     Path("scans/5.png").unlink()
-    with Review(Path("answers.csv"), Path("out/corrections.csv")).open() as opened:
+    with FieldReview(Path("answers.csv"), Path("out/corrections.csv")).open() as opened:
         yield opened
 
 
@@ -127,7 +127,7 @@ def test_a_page_that_is_a_document_of_its_own_is_corrected_as_one(desk, cli):
     desk.reply = lambda number, _: said(str(number), 0.1)
     Image.open(desk.scan(1)).save("two.tif", save_all=True, append_images=[Image.open(desk.scan(2))])
     cli(*desk.command("two.tif", "--separate_pages", "-o", "answers.jsonl"))
-    with Review(Path("answers.jsonl"), Path("fixed.csv")).open() as review:
+    with FieldReview(Path("answers.jsonl"), Path("fixed.csv")).open() as review:
         assert [item["pages"] for item in review.shown()["items"]] == [[1, 1], [2, 2]]
         review.decide([*review.items][1], "2")
     assert [each.media.page for each in corrections.read_corrections(Path("fixed.csv"), None)] == [2]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.evaluate import RunConfig, evaluate
-from harness.evaluate.config import select_methods
+from harness.evaluate.config import methods_of
 from tests.benchmarks.layouts import invented
 from tests.documents.tiny import save
 from tests.synthesis.conftest import write_copy
@@ -26,15 +26,13 @@ def run(name, folders, model, tmp_path, **changes):
     # So few rows teach some methods nothing, which is the only reason for one to be missing.
     unfitted = {each.method: each.reason for each in done.skipped if each.by_name}
     assert all("fitted" in reason or "validation split" in reason for reason in unfitted.values())
-    assert {each.method.name for each in select_methods(config)} <= {
-        each.method for each in identities
-    } | unfitted.keys()
+    assert {each.method.name for each in methods_of(config)} <= {each.method for each in identities} | unfitted.keys()
     return identities
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.rglob("*.yaml")), ids=lambda path: path.stem)
 def test_each_names_real_methods_and_parameters(path):
-    assert len(select_methods(RunConfig.from_flags({}, path))) > 1
+    assert len(methods_of(RunConfig.from_flags({}, path))) > 1
 
 
 @pytest.mark.parametrize("family", ["qwen2_5_vl", "gemma3"])

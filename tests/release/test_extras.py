@@ -18,7 +18,7 @@ from tests.synthesis.conftest import write_copy
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-FOR_LIBRARIES = {"accelerate", "num2words", "onnxruntime", "torchvision"}
+FOR_LIBRARIES = {"accelerate", "loguru", "num2words", "onnxruntime", "python-multipart", "torchvision"}
 IMPORTED_BY_NAME = {"ray"}
 DISTRIBUTIONS = {"google": ["google-genai"], "vllm": ["vllm"]}
 """A shared namespace, and what may not be installed."""
@@ -88,13 +88,16 @@ def test_a_missing_extra_is_one_line_before_any_model_loads(extra, tiny_model, s
         "ocrbench": lambda: ["--tasks=ocrbench_v2", f"--data_dir={tmp_path}", f"--model={tiny_model()}"],
         "openai": lambda: ["--tasks=demo", "--model=openai", f"--model_args=pretrained=m,base_url={server.url}"],
         "ray": lambda: ["--tasks=demo", "--workers=2", f"--model={tiny_model()}"],
+        "serve": list,
         "smolvlm2": lambda: ["--tasks=demo", f"--model={tiny_model('smolvlm')}"],
         "video": lambda: [f"--tasks={video_table(tmp_path)}", f"--model={tiny_model()}"],
         "vllm": lambda: ["--tasks=demo", "--sampler=vllm", f"--model={tiny_model()}"],
     }[extra]()
-    done = run_without(EXTRAS[extra], ["run", *flags, "--device=cpu", f"--output_path={tmp_path / 'runs'}"])
+    run = ["run", *flags, "--device=cpu", f"--output_path={tmp_path / 'runs'}"]
+    modules = [name.replace("-", "_") for name in EXTRAS[extra]]
+    done = run_without(modules, ["gate", "serve", "gate"] if extra == "serve" else run)
     assert (done.returncode, done.stdout) == (2, "")
-    assert done.stderr.endswith(f'needs {", ".join(EXTRAS[extra])}; run `pip install ".[{extra}]"` in your clone\n')
+    assert done.stderr.endswith(f'needs {", ".join(modules)}; run `pip install ".[{extra}]"` in your clone\n')
     assert "Traceback" not in done.stderr
     assert "Loading" not in done.stderr
 
@@ -141,4 +144,4 @@ for module in pkgutil.walk_packages(harness.__path__, "harness."):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert set(done.stdout.split()) <= {"openai", "ray", "vllm"}
+    assert set(done.stdout.split()) <= {"fastapi", "openai", "ray", "vllm"}

@@ -28,7 +28,10 @@ def test_an_edited_plugin_and_the_samples_of_a_users_own_files(project, tmp_path
     runs = project.folder / "runs"
     (runs / "report.json").write_text(harness.render(harness.load_results(runs), "json"))
     (row,) = (row for row in json.loads((runs / "report.json").read_text()) if row["method"] == "mine")
-    assert (row["name"], row["set_aside"]) == ("mine (level=0.4)", ["mine", "mine (level=0.4)"])
+    assert (row["name"], row["set_aside"]) == (
+        "mine (level=0.4)",
+        ["mine", "mine (level=0.4)", "mine (level=chosen on validation)"],
+    )
 
     site = harness.build_leaderboard(runs, tmp_path / "site", samples=True).parent
     published = b"".join(path.name.encode() + path.read_bytes() for path in site.rglob("*") if path.is_file())

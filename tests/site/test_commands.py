@@ -8,7 +8,7 @@ import yaml
 from harness.cli import Parser
 from harness.cli.options import add_run_arguments
 from harness.evaluate import RunConfig
-from harness.evaluate.config import select_methods
+from harness.evaluate.config import methods_of
 from harness.models.openai.arguments import OpenAIArguments
 from harness.report.commands import command, repeat
 
@@ -21,6 +21,9 @@ MACHINE_SETTINGS = {
     "workers",
     "ray_address",
     "export",
+    "dry_run",
+    "stored_only",
+    "predict_only",
 }
 EVERY_SETTING = {
     "tasks": ["sroie", "my tasks/it's $HOME.yaml"],
@@ -39,6 +42,10 @@ EVERY_SETTING = {
     "model_args": {"pretrained": "acme/reader", "longest_edge": "512"},
     "sampler": "hf",
     "folds": 5,
+    "seeds": [0, 2],
+    "train_size": [0.5, 20],
+    "own_splits": True,
+    "confidences": {"mine": "my file.csv"},
     "cross": True,
     "perturb": ["blur", "noise"],
     "include_path": ["one", "two,three"],
@@ -56,7 +63,7 @@ def parsed(text):
 
 
 def meaning(config):
-    return config.model_dump(exclude={"method_args"}), [each.method.model_dump() for each in select_methods(config)]
+    return config.model_dump(exclude={"method_args"}), [each.method.model_dump() for each in methods_of(config)]
 
 
 @pytest.mark.parametrize("changes", [{}, {"data_dir": "./a,b", "gemini": ["judge", "extract"]}])
@@ -65,7 +72,7 @@ def test_the_parser_gives_back_every_setting(changes, tmp_path, monkeypatch):
     for name in EVERY_SETTING["include_path"]:
         (tmp_path / name).mkdir()
     config = EVERY_SETTING | changes
-    assert config.keys() >= RunConfig.model_fields.keys() - MACHINE_SETTINGS - {"sweep", "bundle"}
+    assert config.keys() >= RunConfig.model_fields.keys() - MACHINE_SETTINGS - {"sweep", "bundle", "answers"}
     assert meaning(parsed(command(config))) == meaning(RunConfig.from_flags(config))
 
 
@@ -101,7 +108,7 @@ def test_the_commands_of_a_study_cover_its_results(results):
             and identity.perturbation in (None, *config.perturb)
             and any(
                 (each.method.name, each.method.changed_parameters()) == (identity.method, identity.parameters)
-                for each in select_methods(config)
+                for each in methods_of(config)
             )
             for config in configs
         )

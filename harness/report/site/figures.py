@@ -1,18 +1,21 @@
 """The site's figures: what each chart holds, and where each value falls. templates/charts.html draws them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, Self
+from statistics import fmean
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from harness.metrics import RIGHT, Outcomes
+from harness.core.result import TRAIN_SIZE
+from harness.metrics import RIGHT, Interval, Outcomes
 from harness.metrics.definitions import ECE_BINS
 from harness.metrics.outcomes import Floats, as_columns
 from harness.report.comparing import Matrix, PerturbationStudy, side_by_side
-from harness.report.ranking import Ranking, ResultRow
+from harness.report.ranking import Ranking, ResultRow, method_name
 from harness.report.tables import Listed, method_cell, number
 
 SERIES = [f"s{number}" for number in range(7)]
@@ -70,8 +73,8 @@ class Chart:
         self.width, self.height = SIZES[size]
         self.left = round(8 + 6.2 * max(map(len, y.ticks.values()), default=0) + (16 if y.label else 0), 1)
         self.right, self.top, self.bottom = self.width - 12, 10, self.height - 36
-        self.shapes: list[dict[str, object]] = []
-        """In the order of drawing, each with its `kind` and its `points` in pixels."""
+        self.shapes: list[dict[str, Any]] = []
+        """In the order of drawing, each with its `kind`, its `values`, and those as `points` in pixels."""
 
     def line(self, points: Iterable[Point], style: str) -> None:
         self._add("line", points, style=style)
@@ -92,7 +95,9 @@ class Chart:
         return round(self.bottom - self.y.share(value) * (self.bottom - self.top), 1)
 
     def _add(self, kind: str, points: Iterable[Point], **traits: object) -> None:
-        self.shapes.append({"kind": kind, "points": [(self.across(x), self.down(y)) for x, y in points], **traits})
+        values = list(points)
+        pixels = [(self.across(x), self.down(y)) for x, y in values]
+        self.shapes.append({"kind": kind, "values": values, "points": pixels, **traits})
 
 
 class Figure(NamedTuple):
@@ -174,6 +179,35 @@ def layers(rows: Sequence[ResultRow]) -> Figure:
         layer, score = max(points, key=lambda point: point[1])
         legend.append((f"{row.name}: highest at layer {layer}, {number(score)}", style))
     return Figure([chart], [*legend, ("the better floor", "floor")])
+
+
+def train_size(row: ResultRow) -> float | None:
+    size: float | None = row.result.identity.parameters.get(TRAIN_SIZE)
+    return size
+
+
+def learning_curves(rows: Sequence[ResultRow]) -> Figure:
+    """A-Acc against the questions that were fitted on, with its interval. Empty without `--train_size`."""
+    curves: dict[str, list[tuple[float, Interval]]] = defaultdict(list)
+    for row in (row for row in rows if row.result.metrics["a_acc"].value is not None):
+        whole = row.result.model_copy(update={"config": {**row.result.config, TRAIN_SIZE: ()}})
+        curves[method_name(whole)].append(
+            (fmean(fit.train + fit.validation for fit in row.result.fits), row.result.metrics["a_acc"])
+        )
+    curves = {name: sorted(own, key=lambda point: point[0]) for name, own in curves.items() if len(own) > 1}
+    if not curves or not any(map(train_size, rows)):
+        return Figure([])
+    floor = max(accuracy := rows[0].result.metrics["accuracy"].value or 0, 1 - accuracy)
+    ends = [end for own in curves.values() for _, score in own for end in score if end is not None]
+    x = Axis.around("Labelled questions", [0, *(size for own in curves.values() for size, _ in own)], least_step=1)
+    chart = Chart("A-Acc against the number of labelled questions", x, Axis.around("A-Acc", [floor, *ends]))
+    chart.line([(x.low, floor), (x.high, floor)], "floor")
+    for (name, own), style in zip(curves.items(), SERIES, strict=False):
+        chart.line(points := [(size, score.value or 0) for size, score in own], style)
+        chart.marks(points, style, name)
+        for size, score in own:
+            chart.line([(size, end) for end in score[1:] if end is not None], style)
+    return Figure([chart], [*zip(curves, SERIES, strict=False), ("the better floor", "floor")])
 
 
 def costs(rows: Sequence[ResultRow]) -> Figure:

@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from harness.core.hashing import digest
 from harness.core.progress import counted
 from harness.metrics import METRICS
-from harness.report import commands, comparing, formats, tables
+from harness.report import commands, comparing, formats, latex, tables
 from harness.report.comparing import MethodRow, Overall, PerturbationStudy, Source
 from harness.report.ranking import Ranking, age_order
 from harness.report.site import figures, reuse, samples
@@ -99,7 +99,7 @@ def _environment() -> Environment:
     environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.add_extension("jinja2.ext.do")
-    modules = (commands, comparing, figures, formats, samples, tables)
+    modules = (commands, comparing, figures, formats, latex, samples, tables)
     functions = (slug, table_slug, table_path, conditions, made, overall_grid, listing, heat_map, perturbed_grid)
     environment.globals |= {each.__name__.rpartition(".")[2]: each for each in (*modules, *functions)}
     return environment

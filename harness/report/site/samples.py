@@ -24,6 +24,7 @@ class LoggedSample(BaseModel):
     reply: str
     image: str | None
     correct: float | None = None
+    seed: int | None = None
 
 
 class Card(NamedTuple):
@@ -35,8 +36,8 @@ class Card(NamedTuple):
     methods: dict[str, float]
 
 
-Log = dict[str, tuple[LoggedSample, Path]]
-"""By id, each with the file that holds it. They are in the order of the results' questions, whose ids are salted."""
+Log = dict[tuple[str, int | None], tuple[LoggedSample, Path]]
+"""By id and seed, each with its file. They are in the order of the results' questions, whose ids are salted."""
 
 
 def read_logs(folder: Path, rankings: Sequence[Ranking]) -> dict[str, Log]:
@@ -47,7 +48,7 @@ def read_logs(folder: Path, rankings: Sequence[Ranking]) -> dict[str, Log]:
     for path in sorted(root.rglob("samples-*-*.jsonl")):
         hidden = any(part.startswith(".") for part in path.relative_to(root).parts)
         if not hidden and (fingerprint := path.name.split("-")[1]) in wanted:
-            logs.setdefault(fingerprint, {}).update({each.id: (each, path) for each in _read(path)})
+            logs.setdefault(fingerprint, {}).update({(each.id, each.seed): (each, path) for each in _read(path)})
     if not logs:
         raise HarnessError(f"{folder} holds no samples of its results; run with --log_samples, or leave out --samples")
     return logs
@@ -83,7 +84,10 @@ def _cards(ranking: Ranking, samples: Sequence[tuple[LoggedSample, Path]], *, an
         rows = [
             at
             for at, split in enumerate(questions.split)
-            if split == "test" and questions.answered[at] == answered and (questions.label[at] < RIGHT) == answered
+            if split == "test"
+            and samples[at][0].seed == samples[0][0].seed
+            and questions.answered[at] == answered
+            and (questions.label[at] < RIGHT) == answered
         ]
         rows.sort(key=questions.confidence.__getitem__, reverse=answered)
         labels |= {at: questions.label[at] for at in rows[:PER_METHOD]}
