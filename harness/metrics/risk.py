@@ -80,6 +80,7 @@ def passes(excess: Floats, earlier: Floats, target: float, delta: float) -> NDAr
     from scipy.special import ndtri
 
     variances = _variances(np.hstack([earlier, excess]))[:, earlier.shape[1] - 1 : -1]
+    variances = variances.clip(max=target * (1 - target))  # the most that there can be at the target
     spreads = np.sqrt(variances * np.arange(excess.shape[1], 0, -1))
     progress = np.full(len(excess), delta)
     for own, spread in zip(excess.T, spreads.T, strict=True):
