@@ -105,7 +105,7 @@ class Difference(NamedTuple):
         if self.interval().low is None:
             return None
         low, high = _with_further_group(self._rounded(), self.groups, self._limits())
-        near = low if self.values[0] > 0 else -high
+        near = (low if self.values[0] > 0 else -high)[1:]  # the first is the further group alone
         counted = float(np.mean(near <= 0))
         if counted * near.size < _LEAST_TAIL:
             normal = math.erfc(near.mean() / max(near.std(), 1e-12) / math.sqrt(2)) / 2

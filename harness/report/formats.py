@@ -41,7 +41,7 @@ CONFIDENCES = "confidences"
 """A format for a single row."""
 
 
-class _Asked(Chosen):
+class _Reported(Chosen):
     metrics: Names = []
     layout: Literal["metrics", "tasks"] = "metrics"
     label: str | None = Field(None, pattern=r"^[A-Za-z0-9:._-]+$")
@@ -56,7 +56,7 @@ def render(
     """
     if format not in (*FORMATS, CONFIDENCES):
         raise unknown_name("format", format, (*FORMATS, CONFIDENCES))
-    asked = _Asked.parse(chosen, "report")
+    asked = _Reported.parse(chosen, "report")
     rankings = rank(asked.among(results), include_path)
     metrics = chosen_metrics(asked.metrics, find_metrics(include_path))
     if format in ("table", "md", "latex"):

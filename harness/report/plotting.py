@@ -41,7 +41,7 @@ SETTINGS = {"font.size": 8, "lines.markersize": 4, "pdf.fonttype": 42, "text.par
 PIXELS_PER_INCH, PAGE_INCHES = 120, 7
 
 
-class _Asked(Chosen):
+class _Plotted(Chosen):
     charts: Names = list(CHARTS)
     format: Literal["pdf", "svg", "png"] = "pdf"
 
@@ -54,7 +54,7 @@ def plot(
     **chosen: Any,
 ) -> list[Path]:
     """A file for each chart of each table. `chosen` takes `charts`, `format`, `methods` and `tasks`."""
-    asked, folder, written = _Asked.parse(chosen, "plot"), Path(output_path).expanduser(), list[Path]()
+    asked, folder, written = _Plotted.parse(chosen, "plot"), Path(output_path).expanduser(), list[Path]()
     if stray := [name for name in asked.charts if name not in CHARTS]:
         raise unknown_name("chart", stray[0], CHARTS)
     check_writable(folder)

@@ -36,7 +36,7 @@ class Comparison:
     verdict: str
 
 
-class _Asked(Chosen):
+class _Compared(Chosen):
     metrics: Names = Field(["a_acc"], min_length=1)
 
 
@@ -53,7 +53,7 @@ def compare(
     results: Iterable[Result], a: str, b: str, *, include_path: Iterable[Path | str] = (), **chosen: Sequence[str] | str
 ) -> list[Comparison]:
     """Of two rows, on each table that has both. `chosen` takes `metrics` and `tasks`."""
-    asked = _Asked.parse(chosen, "compare")
+    asked = _Compared.parse(chosen, "compare")
     pairs = _pairs(rank(asked.among(results), include_path), a, b)
     metrics = chosen_metrics(asked.metrics, pairs[0].ranking.metrics)
     tests = [(metric, own) for metric in metrics for own in _comparisons(pairs, metric)]

@@ -9,7 +9,7 @@ import pytest
 
 import harness
 from harness.core.errors import HarnessError
-from harness.core.evidence import HiddenStates, TokenLogprobs
+from harness.core.evidence import HiddenStates
 from harness.core.habits import from_lm_eval
 from tests.projects import asked, blank_project, by_method, project, timeless  # noqa: F401
 
@@ -150,7 +150,7 @@ def test_a_dry_run_and_stored_only_load_no_model_and_the_cache_is_tidied_by_kind
     def kinds():
         return {row["kind"]: row["entries"] for row in json.loads(cli("cache", "ls", *cache, "--json").out)}
 
-    before, kind = kinds(), TokenLogprobs().kind
+    before, kind = kinds(), "greedy"
     assert "say what to remove" in cli("cache", "rm", *cache).err
     assert (cli("cache", "rm", *cache, "--older_than=1d").status, kinds()) == (0, before)
     cli("cache", "rm", *cache, "--kind", kind, "--model", project.model.name)

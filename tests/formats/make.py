@@ -14,6 +14,8 @@ from contextlib import chdir, closing
 from dataclasses import asdict
 from pathlib import Path
 
+from PIL import Image
+
 import harness
 from harness.cli import main as command
 from harness.core.method import METHOD_FORMAT
@@ -74,7 +76,8 @@ def decisions():
 
 def write_review():
     """Decisions, with a verdict on each that is doubtful or drawn."""
-    command(["gate", "apply", "gate", "scans/0.png", "-o", "answers.csv", "--audit_share=1", "--device=cpu"])
+    Image.open("scans/0.png").save("new.tif")  # no audit draws a labelled file
+    command(["gate", "apply", "gate", "new.tif", "-o", "answers.csv", "--audit_share=1", "--device=cpu"])
     with FieldReview(Path("answers.csv"), Path("corrections.csv")).open() as review:
         for key, item in review.items.items():
             review.decide(key, item.decision.answer if item.decision.audit else "")

@@ -45,6 +45,7 @@ def test_compare_agrees_with_the_ranking_and_names_the_better_one(cli, tmp_path)
         assert np.array([own.difference for own in tables]) == pytest.approx(np.array(gaps))
         assert overall.difference.value == pytest.approx(np.mean([gap.value for gap in gaps]))
         assert overall.verdict == {"fair": "no clear difference", "poor": "good is better"}[name]
+    assert overall.p < 1e-6
     for result in results:
         result.write(tmp_path)
     found = json.loads(
