@@ -141,6 +141,6 @@ def _typed(cells: Mapping[str, str]) -> dict[str, Any]:
     plain = {name: text[1:] if as_cell(text[1:]) == text else text for name, text in cells.items() if text}
     optional = ("page", "answer", "confidence", "cause", "value", "box", "sha256")
     typed: dict[str, Any] = {name: None for name in optional if name in cells} | plain
-    if confidence := typed.get("confidence"):
+    if (confidence := typed.get("confidence")) and "answer" in cells:
         typed |= {"confidence": confidence.replace(",", "."), "answer": typed.get("answer") or ""}
     return typed | ({"box": box.strip("[]").split(",")} if (box := typed.get("box")) else {})

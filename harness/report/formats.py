@@ -94,9 +94,7 @@ def _confidences(rankings: Sequence[Ranking], names: Sequence[str]) -> str:
     rows = {f"{row.name} in {each.title}": row for each in rankings for row in each.rows}
     rows = {name: row for name, row in rows.items() if row.name in names} or rows
     if len(rows) != 1:
-        raise HarnessError(
-            f"choose one row, with --methods and --tasks, of: {for_terminal('; '.join(rows)):.400}"
-        )
+        raise HarnessError(f"choose one row, with --methods and --tasks, of: {for_terminal('; '.join(rows)):.400}")
     result = next(iter(rows.values())).result
     own, thresholds = result.questions, [fit.threshold for fit in result.fits]
     found = [*dict.fromkeys(zip(own.id, own.confidence, strict=True))]

@@ -86,7 +86,8 @@ def describe_comparisons(found: Sequence[Comparison], a: str, b: str) -> str:
     count = sum(own.p is not None for own in found)
     return (
         f"{for_terminal(f'A is {a}, and B is {b}.')}\n\n{table}\n\n"
-        f"A verdict needs p (Holm) under {LEVEL:g}. That is corrected for these {count} comparisons; no interval is."
+        f"A verdict needs p (Holm) under {LEVEL:g}. That is corrected for these {count} comparisons; no interval is.\n"
+        "Only a table with several --seeds also covers the luck of a method's fitting."
     )
 
 

@@ -34,7 +34,7 @@ def test_holm_steps_down_and_passes_over_what_was_not_tested():
 
 
 def test_equally_good_methods_are_seldom_called_different():
-    assert false_alarms(runs=100, groups=60, tasks=2, seeds=2, random=np.random.default_rng(0)) <= 0.05
+    assert false_alarms(runs=100, groups=60, tasks=2, seeds=2, spread=0.05) <= 0.05
 
 
 def test_compare_agrees_with_the_ranking_and_names_the_better_one(cli, tmp_path):
