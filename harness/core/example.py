@@ -125,6 +125,7 @@ class Grader(NamedTuple):
     grade: Callable[[str, str], float]
     """From a question's id and the whole reply to a label. It may raise `QuestionError`."""
     identity: Mapping[str, object]
+    may_pay: bool
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ import functools
 import hashlib
 import inspect
 import json
-import marshal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 
@@ -38,16 +38,56 @@ def code_hash(item: Any) -> str | None:
     """
     item = inspect.unwrap(item.func if isinstance(item, functools.partial) else item)
     item = item if inspect.isclass(item) or inspect.isroutine(item) else type(item)
-    return None if item.__module__.partition(".")[0] == "harness" else _hash(item)
+    if item.__module__.partition(".")[0] == "harness":
+        return None
+    return _hash(item) if _has_source(item) else digest(_compiled(item, set()))[:16]
+
+
+def _file_of(item: Any) -> Path:
+    return Path(getattr(sys.modules.get(item.__module__), "__file__", None) or "")
+
+
+@functools.cache  # as it was imported
+def _has_source(item: Any) -> bool:
+    return (path := _file_of(item)).suffix == ".py" and path.is_file()
+
+
+def _compiled(item: Any, seen: set[int]) -> list[Any]:
+    """For what was typed in a notebook: its code and the constants and helpers that it names, as they are now."""
+    if id(item) in seen or not (inspect.isclass(item) or inspect.isfunction(item)):
+        return []
+    seen.add(id(item))
+    if inspect.isclass(item):
+        members = (inspect.unwrap(getattr(each, "__func__", each)) for each in vars(item).values() if callable(each))
+        parts, own = [*filter(inspect.isfunction, members), *item.__bases__], []
+    else:
+        codes = list(_nested(item.__code__))
+        parts = [item.__globals__.get(name) for code in codes for name in code.co_names]
+        own = [[code.co_code.hex(), code.co_names, _constants(code.co_consts)] for code in codes]
+        own.append(_constants([*parts, *(item.__defaults__ or ())]))
+    return [own, *(_compiled(part, seen) for part in parts if getattr(part, "__module__", None) == item.__module__)]
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    yield from (inner for each in code.co_consts if isinstance(each, CodeType) for inner in _nested(each))
+
+
+def _constants(values: Iterable[object]) -> list[Any]:
+    return [
+        _constants(each)
+        if isinstance(each, tuple)
+        else sorted(map(repr, each))
+        if isinstance(each, frozenset)
+        else repr(each)
+        for each in values
+        if isinstance(each, int | float | str | bytes | tuple | frozenset)
+    ]
 
 
 @functools.cache  # as it was imported, even if the file is edited later
 def _hash(item: Any) -> str:
-    module = sys.modules.get(item.__module__)
-    path = Path(getattr(module, "__file__", None) or "")
-    if path.suffix != ".py" or not path.is_file():  # typed in a notebook, or compiled
-        parts = map(inspect.unwrap, filter(callable, vars(item).values())) if inspect.isclass(item) else [item]
-        return digest([marshal.dumps(part.__code__, 2).hex() for part in parts if inspect.isfunction(part)])[:16]
+    module, path = sys.modules.get(item.__module__), _file_of(item)
     used = _used_statements(ast.parse(path.read_bytes()).body, item)
     root = path.parents[len(module.__package__.split(".")) if module and module.__package__ else 0]
     files: dict[Path, str] = {}

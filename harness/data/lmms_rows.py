@@ -86,7 +86,7 @@ def load_lmms(task: Task, selection: Selection, where: Where) -> tuple[Task, Dat
     definition = {"task": task.name, "scorer": OWN_SCORER, "generation_kwargs": lmms.decoding(config), **keys}
     task = replace(task, definition=Definition.parse(definition, str(task.path)))
     numbered = rows.add_column(f"_{ID}", pa.array(range(len(rows))), new_fingerprint="numbered")
-    return task, numbered, root, Grader(runner.grade, runner.identity()) if scored else None
+    return task, numbered, root, Grader(runner.grade, runner.identity(), runner.may_pay()) if scored else None
 
 
 def _refuse(faults: list[str]) -> None:
@@ -109,7 +109,7 @@ class _Runner:
         try:
             if (count := len(self._visuals(doc))) != 1 and len(self._visuals(self._row(len(self.rows) - 1))) != 1:
                 faults.append(f"its questions show {count} images, and here each has one")
-            if scored and not PAID_JUDGE.search(self._scoring_source()):
+            if scored and not self.may_pay():
                 self.grade("0", "A")
         except QuestionError as error:
             faults.append(str(error))
@@ -122,7 +122,7 @@ class _Runner:
                 return cell
             case [Image.Image() as image]:
                 content = encode_as_shown(image)
-                if not (path := self.cache_dir / "images" / f"{hashlib.sha256(content).hexdigest()}.png").exists():
+                if not (path := self.cache_dir / "task_images" / f"{hashlib.sha256(content).hexdigest()}.png").exists():
                     write_atomic(path, content)
                 return path
             case [str() as path]:
@@ -156,6 +156,11 @@ class _Runner:
             f"its process_results gives no number from 0 to 1, in any of {', '.join(map(str, results))}"
         )
 
+    def may_pay(self) -> bool:
+        """Whether the file of its scoring code speaks of a paid judge."""
+        function = self.config.get("process_results") and self._function("process_results")
+        return bool(function and PAID_JUDGE.search(Path(inspect.getfile(function)).read_text("utf-8")))
+
     def identity(self) -> dict[str, object]:
         code = code_hash(self._function("process_results")) if self.config.get("process_results") else None
         rules = json.dumps([lmms.metrics_of(self.config), self.config.get("filter_list")], default=str)
@@ -186,10 +191,6 @@ class _Runner:
             with lmms.importable(self.path):
                 self._functions[key] = lmms.resolve(spec)
         return self._functions[key]
-
-    def _scoring_source(self) -> str:
-        spec = self.config.get("process_results")
-        return Path(inspect.getfile(self._function("process_results"))).read_text("utf-8") if spec else ""
 
     def _filtered(self, doc: Doc, reply: str) -> str:
         """By the first of its pipelines of filters."""

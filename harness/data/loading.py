@@ -12,7 +12,7 @@ from harness.core.dates import DateOrder
 from harness.core.errors import HarnessError, QuestionError, blaming
 from harness.core.example import Decoding, Example, Failure, Grader, Split
 from harness.core.golds import READS_CONVENTIONS, as_meant, conventions
-from harness.core.hashing import unit_hash
+from harness.core.hashing import digest, unit_hash
 from harness.core.media import Media, load_image
 from harness.core.progress import progress_bar
 from harness.core.video import load_frames, require_decoder
@@ -92,6 +92,8 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
     read = list(reader.examples(chosen := _choose(indexed, limit, selection.seed), selection.gen_kwargs))
     if any(isinstance(item, Example) and item.media.video for item in read):
         require_decoder()
+    splits = _own_splits(reader, [one for one in chosen if one.answers]) if selection.own_splits else None
+    shaping = {"notes": where.notes, "own_splits": splits and digest(splits)[:12]}
     return TaskData(
         name=f"{task.name}@{selection.data_name or where.data_dir.name}" if where.data_dir else task.name,
         examples=tuple(item for item in read if isinstance(item, Example) and item.answers),
@@ -102,12 +104,12 @@ def _load(task: Task, selection: Selection, where: Where) -> TaskData:
         public=selection.is_public(task),
         group_by=group_by,
         report_by=task.definition.report_by,
-        settings=_settings(task, selection) | ({"notes": where.notes} if where.notes else {}),
+        settings=_settings(task, selection) | {key: own for key, own in shaping.items() if own},
         blanks=tuple(item for item in read if isinstance(item, Example) and not item.answers),
         by_field=by_field,
         date_order=selection.date_order or task.definition.date_order,
         commits=sorted(where.commits),
-        splits=_own_splits(reader, [one for one in chosen if one.answers]) if selection.own_splits else None,
+        splits=splits,
         grader=grader,
     )
 
@@ -187,7 +189,6 @@ def _settings(task: Task, selection: Selection) -> dict[str, Any]:
         "decoding": decoding,
         "definition": definition.digest(),
         **({"date_order": selection.date_order} if selection.date_order else {}),
-        **({"splits": "the data's own"} if selection.own_splits else {}),
     }
 
 

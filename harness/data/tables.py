@@ -140,9 +140,10 @@ class _Layout:
         return cls(sheet, folder, None, fields, group)
 
     def describe(self) -> str:
-        used = {IMAGE, self.question, *self.answers, self.group, "field", "id" if self._has_ids else None}
+        used = {IMAGE, self.question, *self.answers, self.group, "field", "split", "id" if self._has_ids else None}
         unused = ", ".join(repr(name) for name in self.sheet.columns if name not in used)
         asked = "one question per row" if self.question else f"asking for {', '.join(map(repr, self.answers))}"
+        asked += "; 'split' counts only with --own_splits" * ("split" in {*self.sheet.columns} - {*self.answers})
         return asked + (f"; not using {unused}" if unused else "")
 
     def questions(self, row: SheetRow) -> Iterator[TableQuestion]:

@@ -99,7 +99,8 @@ class RunConfig(DataConfig, ModelConfig, MethodsConfig):
     def _check(self) -> Self:
         if not self.methods and not self.confidences:
             raise ValueError("methods: name at least one")
-        if self.answers and (others := sorted(self.model_fields_set & {*ModelConfig.model_fields, "perturb"})):
+        others = sorted(self.model_fields_set & {*ModelConfig.model_fields}) + ["perturb"] * bool(self.perturb)
+        if self.answers and others:
             raise ValueError(f"--answers stands in for the model, so leave out --{others[0]}")
         if self.export and (self.dry_run or self.predict_only):
             raise ValueError("--export needs a whole run, so leave out --dry_run and --predict_only")
@@ -179,6 +180,8 @@ def _select_tasks(config: RunConfig) -> dict[str, Task]:
 
 def _variant(task: TaskData, config: RunConfig) -> TaskVariant:
     client = partial(config.gemini_for, public=task.public, cache_dir=config.cache_dir)
+    if task.grader and task.grader.may_pay and config.stored_only:
+        raise HarnessError(f"--stored_only pays for nothing, and the code of {task.name} may ask a paid judge")
     if task.grader:
         labeller: Labels = OwnLabels(task.grader)
     else:

@@ -79,8 +79,8 @@ class LoggedAnswers(Backend):
     kind = "logged"
 
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, f"answers in {path.stem}"
-        self.logged = dict(_logged(path))
+        self.path, self.logged = path, dict(_logged(path))
+        self.name = f"answers in {path.stem} ({digest(self.logged)[:6]})"  # two models' files may share a name
         self._replies: dict[Prompt, str] = {}
 
     def settings(self) -> dict[str, Any]:

@@ -35,11 +35,12 @@ def describe_plan(context: RunContext, variants: Sequence[TaskVariant]) -> str:
         stored, images = sum(prompt not in missing for prompt in prompts), len({prompt.media for prompt in prompts})
         lines.append(f"{name}: {len(prompts):,} questions on {images:,} images, of which {stored:,} are wholly stored.")
         lines += [f"  To collect: {lacking}."] if lacking else []
-    stages = dict.fromkeys(collector.stages_for(dict.fromkeys(need for own in missing.values() for need in own)))
+    tuned = " and any fine-tuning" if any(map(fine_tunes, methods)) else ""
+    needs = [*(need for own in missing.values() for need in own), *[GREEDY] * bool(tuned)]
+    stages = dict.fromkeys(collector.stages_for(dict.fromkeys(needs)))
     models = {stage: footprint for stage in stages if (footprint := stage.footprint())}
     lines.append(f"Needs: {check_resources(models, missing, collector.store.folder) or 'no model, and no more disk'}.")
     lines.append(f"Paid calls: {'; '.join(_paid_calls(collector, missing, variants)) or 'none'}.")
-    tuned = " and any fine-tuning" if any(map(fine_tunes, methods)) else ""
     return "\n".join([*lines, f"Time: {_time(collector, missing)}, plus the fitting{tuned}."])
 
 
@@ -74,6 +75,8 @@ def _paid_calls(collector: Collector, missing: Missing, variants: Sequence[TaskV
         if roles := variant.labeller.gemini_roles() if isinstance(variant.labeller, Labeller) else []:
             count = len(roles) * len(variant.task.examples)
             calls.append(f"up to {count:,} to Gemini for {variant.task.name}, and more for any samples or own answers")
+        if (grader := variant.task.grader) and grader.may_pay:
+            calls.append(f"{len(variant.task.examples):,} or more, if the code of {variant.task.name} asks a judge")
     return calls
 
 

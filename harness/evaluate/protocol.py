@@ -55,8 +55,12 @@ def evaluate(config: RunConfig) -> Run:
 def _with_outside(context: RunContext) -> RunContext:
     if not (config := context.config).confidences:
         return context
-    if len(context.tasks) > 1 or config.perturb:
-        raise HarnessError("--confidences are about one task's clean questions; name one task, and leave out --perturb")
+    if len(context.tasks) > 1:
+        raise HarnessError(f"--confidences are about one task, and this run has {len(context.tasks)}")
+    if config.seeds or config.folds > 1:
+        log.warning(
+            "This run has several splits, so --confidences are fair only if they were fitted on none of its labels"
+        )
     [task] = (variant.task for variant in context.tasks.values())
     hashed = Anonymizer(task).hashed
     ids = {hashed(each.id): each.id for each in task.examples} | {each.id: each.id for each in task.examples}
@@ -113,7 +117,8 @@ def _compare(context: RunContext, fitted_on: EvalSet, tables: Sequence[ResultTab
     best: dict[Swept, _Best] = {}
 
     def add(setting: Setting, fit: Callable[[], Sequence[Fitted]], by_name: bool) -> None:
-        skipped = dict(_add_results(setting, fit, fitted_on, tables))
+        own = tables[:1] if isinstance(setting.method, Outside) else tables  # its file is about the clean questions
+        skipped = dict(_add_results(setting, fit, fitted_on, own))
         done.skipped += [Skipped(task, setting.method.name, reason, by_name) for task, reason in skipped.items()]
 
     def fit(spec: MethodSpec, size: float | None) -> list[Fitted]:

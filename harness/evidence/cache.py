@@ -1,5 +1,6 @@
 """`harness cache`: what the cache folder holds, by model, kind and age."""
 
+import re
 import shutil
 import time
 from collections import defaultdict
@@ -14,8 +15,15 @@ from harness.evidence.store import NO_MODEL, EntrySource, source_of
 
 UNKNOWN = EntrySource("unknown", "unknown")
 """Evidence that an earlier release stored does not say what it is."""
-FOLDERS = ("datasets", "downloads", "images", "ocr", "training", "gemini")
-"""Beside the evidence. Each is a kind of its own, and `ocr` shares its name with the evidence."""
+FOLDERS = {
+    "datasets": r"[0-9a-f]{16}|.+___.+",
+    "downloads": r"[0-9a-f]{16}",
+    "task_images": r"[0-9a-f]{64}\.png",
+    "ocr": r"[0-9a-f]{64}\.json",
+    "training": r"[0-9a-f]{64}",
+    "gemini": r"v\d+",
+}
+"""Each is a kind of its own, with the names that the harness writes in it. Any other file there is the user's."""
 PAID = "gemini"
 """It is removed only by name."""
 
@@ -79,8 +87,8 @@ def _entries(folder: Path) -> Iterator[CacheEntry]:
         for path in folder.glob(pattern):
             with suppress(FileNotFoundError):
                 yield CacheEntry(source_of(path) or UNKNOWN, path, (status := path.stat()).st_size, status.st_mtime)
-    if (folder / "evidence").is_dir() or (folder / "gates").is_dir():  # or it may be a folder of something else
-        for path in (path for kind in FOLDERS for path in folder.glob(f"{kind}/*")):
+    for path in (path for kind in FOLDERS for path in folder.glob(f"{kind}/*")):
+        if re.fullmatch(FOLDERS[path.parent.name], path.name):
             files = [own.lstat() for own in (path, *path.rglob("*")) if not own.is_dir()] or [path.lstat()]
             size, written = sum(own.st_size for own in files), max(own.st_mtime for own in files)
             yield CacheEntry(EntrySource(NO_MODEL, path.parent.name), path, size, written)

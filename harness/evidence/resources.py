@@ -36,7 +36,8 @@ def check_resources(
     disk = {"weights to download": download, "evidence": to_store, "fine-tuning's encoded images": encodings}
     parts = [_memory(largest)] if models else []
     parts += [f"{size_text(size)} of disk for {use}" for use, size in disk.items() if size]
-    log.info("This run needs about: %s", "; ".join(parts))
+    if parts:
+        log.info("This run needs about: %s", "; ".join(parts))
     for model, each in models.items():
         _check_memory(model.name, each)
     _check_disk(hub, download, download, "the weights need", "set HF_HOME")

@@ -3,18 +3,21 @@
 import csv
 import io
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 from tabulate import tabulate
 
 from harness.core.errors import HarnessError, unknown_name
 from harness.core.progress import log
 from harness.core.result import Result
-from harness.metrics import METRICS, Interval, Metric, Outcomes, estimate, find_metrics
+from harness.metrics import METRICS, Interval, Metric, Outcomes, estimate, find_metrics, tune_threshold
 from harness.metrics.bootstrap import estimate_plugins
 from harness.report.choosing import Chosen, Names, chosen_metrics
 from harness.report.comparing import matrices
@@ -90,21 +93,35 @@ def _reports(rankings: Sequence[Ranking], metrics: Sequence[Metric], layout: str
 
 
 def _confidences(rankings: Sequence[Ranking], names: Sequence[str]) -> str:
-    """Of one row, as `--confidences` takes them. Its decisions come too, unless a tuned threshold made them."""
+    """Of one row, as `--confidences` takes them. Its decisions come too, unless tuning a threshold makes them again."""
     rows = {f"{row.name} in {each.title}": row for each in rankings for row in each.rows}
     rows = {name: row for name, row in rows.items() if row.name in names} or rows
     if len(rows) != 1:
         raise HarnessError(f"choose one row, with --methods and --tasks, of: {for_terminal('; '.join(rows)):.400}")
     result = next(iter(rows.values())).result
-    own, thresholds = result.questions, [fit.threshold for fit in result.fits]
-    found = [*dict.fromkeys(zip(own.id, own.confidence, strict=True))]
-    if len(found) != len(set(own.id)):
+    own = result.questions
+    columns = {
+        "id": own.id,
+        "confidence": own.confidence,
+        **({} if _is_retuned(result) else {"answered": own.answered}),
+    }
+    if len(found := dict.fromkeys(zip(*columns.values(), strict=True))) != len(set(own.id)):
         raise HarnessError("each seed gave this method other confidences; run it without --seeds to export them")
-    decided = (confidence >= thresholds[fold] for confidence, fold in zip(own.confidence, own.fold, strict=True))
-    if thresholds and [*decided] == own.answered and (not result.cost or result.cost.labels):
-        return _csv(found, ["id", "confidence"])
-    answered = dict(zip(own.id, own.answered, strict=True))
-    return _csv(((*row, answered[row[0]]) for row in found), ["id", "confidence", "answered"])
+    return _csv(found, [*columns])
+
+
+def _is_retuned(result: Result) -> bool:
+    """Whether a threshold that is tuned on each fold's other questions makes the same decisions."""
+    own = result.questions
+    confidence, labels, answered, folds = map(np.array, (own.confidence, own.label, own.answered, own.fold))
+    seeds, tested = np.array(own.seed or [0] * len(folds)), np.array(own.split) == "test"
+
+    def agrees(rows: NDArray[np.bool_]) -> bool:
+        others = (seeds == seeds[rows][0]) & ~(rows & tested)
+        threshold = tune_threshold(confidence[others], labels[others]) if others.any() else math.nan
+        return bool(others.any() and np.array_equal(confidence[rows] >= threshold, answered[rows]))
+
+    return all(agrees(folds == fold) for fold in np.unique(folds))
 
 
 def render_metrics(outcomes: Outcomes, as_json: bool = False, include_path: Iterable[Path | str] = ()) -> str:

@@ -80,6 +80,13 @@ def test_a_plain_metric_needs_no_process_results(write, metric, marks):
     assert [grader.grade("0", reply) for reply in ("open!", "open", "shut")] == pytest.approx(marks)
 
 
+def test_a_paid_judge_is_foretold_and_not_asked(write, tiny_model, cli):
+    task = write(SCORED, UTILS.replace("[reply] = results", "raise SystemExit('OPENAI_API_KEY was used')"))
+    flags = ("run", "--tasks", task, "--data_dir", "copy", "--model", tiny_model(), "--methods", "token_prob")
+    assert "Paid calls: 12 or more" in cli(*flags, "--dry_run").out
+    assert "may ask a paid judge" in cli(*flags, "--stored_only").err
+
+
 def test_any_other_task_gets_one_message_with_all_that_stands_in_the_way(write, cli):
     more = "output_type: loglikelihood\nnum_fewshot: 2\nmetric_list: [{metric: submission}]"
     done = cli("show", "--tasks", write(more, "import not_installed\n"), "--data_dir", "copy")

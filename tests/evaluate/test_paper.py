@@ -11,6 +11,7 @@ import harness
 from harness.core.errors import HarnessError
 from harness.core.evidence import HiddenStates
 from harness.core.habits import from_lm_eval
+from harness.core.hashing import code_hash
 from tests.projects import asked, blank_project, by_method, project, timeless  # noqa: F401
 
 # ruff: noqa: F811
@@ -77,12 +78,17 @@ def test_a_sweep_gets_the_row_that_validation_chose_and_a_curve_has_fewer_labels
     assert ("999 is more than the" in run.skipped[0].reason, run.complete) == (True, True)
 
 
-@pytest.mark.parametrize("method", ["token_prob", "fused", "self_consistency", "p_true", "always_answer"])
-def test_exported_confidences_come_back_as_the_same_row(project, cli, method):
-    theirs = by_method(project.run(methods=method))[method]
+@pytest.mark.parametrize(
+    "method", ["token_prob", "fused", "self_consistency", "p_true", "always_answer", "prompt_probe"]
+)
+@pytest.mark.parametrize("folds", [1, 2])
+def test_exported_confidences_come_back_as_the_same_row(project, cli, method, folds):
+    project.write_rows([row | {"answer": "never"} if at % 6 == 0 else row for at, row in enumerate(project.rows())])
+    theirs = by_method(project.run(methods=method, folds=folds))[method]
     path = project.folder / "mine.csv"
     path.write_text(cli("report", project.folder / "runs", "--methods", method, "--format", "confidences").out)
-    assert cli(*project.flags(methods=method, confidences=f"mine={path}")).status == 0
+    assert method != "token_prob" or path.read_text().startswith("id,confidence\n")
+    assert cli(*project.flags(methods=method, folds=folds, confidences=f"mine={path}")).status == 0
     [mine] = [own for own in harness.load_results(project.folder / "runs") if own.identity.method == "mine"]
     assert (mine.metrics, mine.questions, mine.fingerprints) == (theirs.metrics, theirs.questions, theirs.fingerprints)
 
@@ -118,7 +124,8 @@ def test_predictions_and_samples_of_lmms_eval_are_judged_with_no_model(project, 
     asked.clear()
     settings = {key: value for key, value in project.settings().items() if key not in ("model", "device")}
     for file in (path, samples):
-        run = harness.run(**settings, answers=file, methods="fast")
+        run = harness.run(**settings, answers=file, methods="fast", export=project.folder / "all.zip")
+        assert harness.run(bundle=project.folder / "all.zip", methods="fast", output_path=project.folder / "b").complete
         assert (by_method(run)["ocr_agreement"].questions.label, asked) == (labels, [])
         assert "token_prob" in {own.method for own in run.skipped}
 
@@ -128,6 +135,9 @@ def test_own_splits_are_honoured_unless_they_leak(project):
     project.write_rows(rows)
     found = project.run(methods="token_prob", own_splits=True).questions()
     assert set(found[found.split == "test"].id) == {row["id"] for row in rows if row["split"] == "test"}
+    project.write_rows([row | {"split": "test"} for row in rows[:2]] + rows[2:])
+    project.run(methods="token_prob", own_splits=True)
+    assert len([*project.folder.glob("runs/**/token_prob-*")]) == 2
     project.write_rows([rows[0] | {"split": "test"}, *rows[1:]])
     with pytest.raises(HarnessError, match="would leak"):
         project.run(methods="token_prob", own_splits=True)
@@ -155,6 +165,22 @@ def test_a_dry_run_and_stored_only_load_no_model_and_the_cache_is_tidied_by_kind
     assert (cli("cache", "rm", *cache, "--older_than=1d").status, kinds()) == (0, before)
     cli("cache", "rm", *cache, "--kind", kind, "--model", project.model.name)
     assert kinds() | {kind: 80} == before != kinds()
+    (mine := project.folder / "cache" / "datasets" / "labels.csv").touch()
+    assert (cli("cache", "rm", *cache, "--older_than=0d").status, kinds(), mine.exists()) == (0, {}, True)
+    assert [*project.folder.glob("cache/ocr/*")] == []
+
+
+def test_a_method_in_a_notebook_has_other_code_once_its_helper_is_edited():
+    cells = {"harness": harness, "__name__": "notebook"}
+
+    def hash_after(cell):
+        exec(cell, cells)
+        return code_hash(cells["Mine"])
+
+    method = "class Mine(harness.Method):\n    def score(self, answers):\n        return [*map(helper, answers)]\n"
+    first = hash_after(f"SCALE = 1\ndef helper(value): return SCALE\n{method}")
+    assert hash_after(f"\n\n{method}") == first
+    assert len({first, hash_after("SCALE = 2"), hash_after("def helper(value): return -SCALE")}) == 3
 
 
 def test_the_habits_of_lm_eval(cli):

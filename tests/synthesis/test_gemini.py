@@ -68,7 +68,7 @@ def test_the_official_set_uses_a_key_and_says_the_cost_first(server, photos, out
 def test_a_limit_pays_for_its_own_images_and_a_larger_one_contains_it(server, show):
     server.reply, earlier = mixed, {}
     for limit in (4, 7, IMAGES):
-        shown = show(*ASK, "--limit", limit)
+        shown = {name: row | {"key": None} for name, row in show(*ASK, "--limit", limit).items()}
         assert len(server.requests) == limit
         assert earlier.items() <= shown.items()
         earlier = shown
