@@ -19,6 +19,7 @@ from harness.core.progress import log
 from harness.core.result import Result
 from harness.metrics import METRICS, Interval, Metric, Outcomes, estimate, find_metrics, tune_threshold
 from harness.metrics.bootstrap import estimate_plugins
+from harness.report.by_task import task_reports
 from harness.report.choosing import Chosen, Names, chosen_metrics
 from harness.report.comparing import matrices
 from harness.report.escaping import for_markdown, for_spreadsheet, for_terminal
@@ -33,7 +34,6 @@ from harness.report.tables import (
     metric_errors,
     number,
     ranking_report,
-    task_reports,
 )
 
 if TYPE_CHECKING:

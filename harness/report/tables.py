@@ -6,22 +6,15 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple, TypeVar
 
-from harness.core.errors import HarnessError
 from harness.core.result import Cost, Result
 from harness.metrics import METRICS, Interval, Metric
 from harness.report.comparing import (
     MEANS,
     Matrix,
     MethodRow,
-    grouped,
-    newest,
     outdated_note,
-    passed_over,
-    protocol,
-    side_by_side,
-    without_task,
 )
-from harness.report.ranking import Ranking, ResultRow, table_titles
+from harness.report.ranking import Ranking, ResultRow
 
 MAX_FIELDS = 40
 OWN_ANSWERS = "Scored on its own answers, not ranked"
@@ -196,39 +189,8 @@ def ranking_report(ranking: Ranking, *, narrow: bool = False) -> TextReport:
 def chosen_report(ranking: Ranking, metrics: Sequence[Metric]) -> TextReport:
     """With these metrics alone, each with its interval."""
     grid = ranking_grid(ranking, [replace(each, column="interval") for each in metrics])
-    notes = [*_mark_notes(ranking), *metric_errors(ranking), _interval_note(ranking)]
+    notes = [*_mark_notes(ranking), *metric_errors(ranking), interval_note(ranking)]
     return TextReport(ranking.title, _summary(ranking), grid, notes)
-
-
-def task_reports(rankings: Sequence[Ranking], metrics: Sequence[Metric]) -> list[TextReport]:
-    """Methods against tasks, for each metric and each model with its way of testing."""
-    if not (studies := grouped((each for each in rankings if each.is_in_domain), protocol).values()):
-        raise HarnessError("--layout tasks needs results on the tasks that the methods were fitted on")
-    titles = table_titles([without_task(own[0].first, "All tasks") for own in studies])
-    return [_task_report(title, own, metric) for title, own in zip(titles, studies, strict=True) for metric in metrics]
-
-
-def _task_report(title: str, rankings: Sequence[Ranking], metric: Metric) -> TextReport:
-    tables = [*newest(rankings, lambda result: result.identity.task).values()]
-    averaged = [at for at, each in enumerate(tables) if not each.first.synthetic] or [*range(len(tables))]
-    names, sign = (
-        [*map(task_name, tables), *["Mean"] * (len(averaged) > 1)],
-        1 if metric.higher_is_better is False else -1,
-    )
-
-    def cells(line: MethodRow) -> list[Cell]:
-        own = [interval_cell(row.result.metrics[metric.name] if row else None) for row in line.cells]
-        return [method_cell(line), *[*own, number_cell(line.mean(metric.name, averaged))][: len(names)]]
-
-    means = ((line.mean(metric.name, averaged), line) for line in side_by_side(tables))
-    lines = [line for mean, line in sorted(means, key=lambda pair: (pair[0] is None, sign * (pair[0] or 0)))]
-    grid = Grid(
-        title, [METHOD, *(metric_column(metric)._replace(label=name) for name in names)], in_blocks(lines, cells)
-    )
-    notes = [f"{task_name(each)} is not ranked: {each.unranked_because}." for each in tables if each.unranked_because]
-    notes += ["The mean is unweighted, and leaves out synthetic tasks where there are real ones."] * ("Mean" in names)
-    notes += [*passed_over(tables, len(rankings)), _interval_note(tables[0])]
-    return TextReport(f"{metric.heading}: {title}", [], grid, notes)
 
 
 def ranking_grid(ranking: Ranking, metrics: Sequence[Metric], *, whole: bool = False) -> Grid:
@@ -349,7 +311,7 @@ def _mark_notes(ranking: Ranking) -> list[str]:
     return [*notes, "bound: a floor or the ceiling, never ranked."] if ranking.bounds else notes
 
 
-def _interval_note(ranking: Ranking) -> str:
+def interval_note(ranking: Ranking) -> str:
     return f"In brackets: 95% intervals over {resampled_over(ranking)}."
 
 
@@ -364,7 +326,7 @@ def _notes(ranking: Ranking) -> list[str]:
         *metric_errors(ranking),
         *plugins,
         "AUROC-within: over pairs from one field. Cov@5%: the most that a threshold answers with at most 5% error.",
-        f"{_interval_note(ranking)} Lower is better for {', '.join(lower)} and {last}.",
+        f"{interval_note(ranking)} Lower is better for {', '.join(lower)} and {last}.",
     ]
 
 

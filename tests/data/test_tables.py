@@ -120,7 +120,8 @@ def test_bookkeeping_columns_are_not_fields(folder, cli):
     header = ",Unnamed: 0,#,ID,image,image id,group,split,Notes,_checked,price"
     finished = cli("show", "-t", write(folder, f"{header}\n0,0,1,k,scans/a.png,a,g,test,torn,yes,3\n"), "--json")
     assert json.loads(finished.out)["id"] == "k-price"
-    assert "asking for 'price'; not using 'unnamed:_0', '#', 'image_id', 'split', 'notes', '_checked'" in finished.err
+    assert "asking for 'price'; 'split' counts only with --own_splits; not using 'unnamed:_0', '#'" in finished.err
+    assert "'image_id', 'notes', '_checked'" in finished.err
 
 
 @pytest.mark.parametrize(
