@@ -29,7 +29,7 @@ class Faulty(harness.Method):
 def test_the_tutorial_runs(project, monkeypatch, capsys):
     monkeypatch.chdir(project.folder)
     code = "\n".join(re.findall(r"```python\n(.*?)```", TUTORIAL.read_text(), re.DOTALL))
-    Path("tutorial.py").write_text(code.replace('{"tasks": "demo", "limit": 400}', "SETTINGS"))
+    Path("tutorial.py").write_text(code.replace('{"tasks": "demo"}', "SETTINGS"))
     names = runpy.run_path("tutorial.py", {"SETTINGS": project.settings()})
     assert ("80 questions on 40 images" in (out := capsys.readouterr().out), "seeds 0,1,2" in out) == (True, True)
     assert r"\label{tab:main}" in Path("table.tex").read_text()
