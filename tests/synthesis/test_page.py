@@ -13,6 +13,21 @@ from tests.synthesis.conftest import write_copy
 MARKUP = "</script><b>{{7*7}}&lt;"
 
 
+def new_page(context):
+    """Its `goto` and `reload` also wait for the script, which starts a moment after the page has loaded."""
+    page = context.new_page()
+
+    def waiting(navigate):
+        def navigated(*address):
+            navigate(*address)
+            expect(page.locator("#tally:empty")).to_have_count(0)
+
+        return navigated
+
+    page.goto, page.reload = waiting(page.goto), waiting(page.reload)
+    return page
+
+
 @pytest.fixture
 def done(tmp_path, out):
     return harness.synthesize(data_dir=write_copy(tmp_path / "photos", MARKUP), output_path=out, limit=8)
@@ -22,7 +37,7 @@ def done(tmp_path, out):
 def page(browser, done, out):
     problems, requests = [], []
     with browser.new_context() as context:
-        page = context.new_page()
+        page = new_page(context)
         page.on("console", lambda message: problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(error))
         page.on("request", lambda request: requests.append(request.url))
@@ -36,7 +51,7 @@ def page(browser, done, out):
 def second(browser, done):
     """Another person's browser."""
     with browser.new_context() as context:
-        page = context.new_page()
+        page = new_page(context)
         page.goto(done.page_path.as_uri())
         yield page
 

@@ -1,3 +1,10 @@
+/* From disk, Chromium may give a page an empty localStorage if that is read before the browser has answered it once. */
+try {
+  await indexedDB.databases();
+} catch {
+  /* Storage that is blocked is reported on its first use. */
+}
+
 const { header, status, storage, faults, instruction, maxAnswerBytes, questions } = data;
 const FIELDS = ["question", "answer", "twin"];
 const DONE = { accept: "accepted", edit: "edited", reject: "rejected" };
