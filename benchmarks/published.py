@@ -13,8 +13,9 @@ from statistics import fmean
 
 from harness.metrics import Interval
 from harness.report import load_results, rank
-from harness.report.claims import FLOOR, PROBE, SECOND_LOOKS, PaperClaim, claims, row_named, versus
+from harness.report.claims import PROBE, SECOND_LOOKS, PaperClaim, claims, row_named, versus
 from harness.report.comparing import counted_once
+from harness.report.differences import FLOOR
 from harness.report.ranking import Ranking, ResultRow
 
 ROOT = Path(__file__).parents[1]

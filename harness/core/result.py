@@ -7,7 +7,7 @@ from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, PlainSerializer, ValidationError
+from pydantic import AfterValidator, Field, PlainSerializer, ValidationError
 from pydantic_core import from_json
 
 from harness.core.errors import HarnessError, one_line
@@ -134,6 +134,23 @@ class Cost(Settings):
     """Labelled questions that one fold's fitting and threshold use."""
 
 
+class _ReportedConfig(Settings, extra="ignore"):
+    """The settings that reports take apart."""
+
+    tasks: list[str] = []
+    perturb: list[str] = []
+    train_size: list[float] = []
+    data_dir: str | dict[str, str] | None = None
+    model_args: dict[str, Any] = {}
+    method_args: dict[str, dict[str, Any]] = {}
+    sweep: dict[str, dict[str, list[Any]]] = {}
+
+
+def _readable(config: dict[str, Any]) -> dict[str, Any]:
+    _ReportedConfig.model_validate(config)
+    return config
+
+
 class Result(Settings):
     format: int = RESULT_FORMAT
     created: datetime | None = None
@@ -171,7 +188,7 @@ class Result(Settings):
     """For a perturbed or another task: the ids of the questions that failed on `fitted_on`, and so taught nothing."""
     truncated: int = 0
     """Shared replies, over all splits, that ran into `max_new_tokens`. They are scored as they stand."""
-    config: dict[str, Any]
+    config: Annotated[dict[str, Any], AfterValidator(_readable)]
     """The settings that repeat this result, as `--config` takes them."""
     versions: dict[str, str]
     questions: Questions

@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 from harness.core.errors import HarnessError
 from harness.core.files import as_paths, default_cache_dir
-from harness.core.result import TRAIN_SIZE, Result
+from harness.core.result import TRAIN_SIZE, Result, TaskDescription
 from harness.evaluate.bundle import task_names
 from harness.evaluate.bundle_file import BundleFile, bundles_in
 from harness.evaluate.config import RunConfig
@@ -127,16 +127,18 @@ def _difference(stored: Result, computed: Result) -> str:
     """The first that there is. Nearly equal confidences could be in another order, so they are scored too."""
     if stored.created and computed.created and stored.created > computed.created + timedelta(days=1):
         return "its date is in the future"
-    own, theirs = (_checked(each, stored.format) for each in (stored, computed))
+    if stored.format < 4 and stored.about == TaskDescription():  # it was not recorded then
+        computed = computed.model_copy(update={"about": stored.about})
+    own, theirs = map(_checked, (stored, computed))
     if (found := _unequal(own, theirs, "")) or stored.questions.confidence == computed.questions.confidence:
         return found
     scored = estimate(outcomes_of(stored), stored.identity.seed)
     return _unequal(scored, {name: computed.metrics[name] for name in scored}, "by its own confidences, ")
 
 
-def _checked(result: Result, version: int) -> dict[str, Any]:
-    """Without what that version of the format lacks, and the folders in which plugins were found."""
-    fields = result.model_dump(mode="json", exclude=_UNCHECKED | ({"about"} if version < 4 else set()))
+def _checked(result: Result) -> dict[str, Any]:
+    """Without the folders in which plugins were found."""
+    fields = result.model_dump(mode="json", exclude=_UNCHECKED)
     fields["config"].pop("include_path", None)
     return {"metrics": fields.pop("metrics"), **fields, "labels": result.cost and result.cost.labels}
 

@@ -26,15 +26,6 @@ RESAMPLES = 1000
 _LEAST_TAIL = 10  # resamples
 _MANY_ROWS = 10_000  # fewer are resampled too soon to show progress
 _WEIGHTS_AT_ONCE = 2**17  # a megabyte: bounds the memory, and stays in the processor's cache
-
-
-class Resampled(NamedTuple):
-    values: Floats
-    """A method's A-Acc, then that on each resample."""
-    earned: Floats
-    """By each group."""
-
-
 _UNDEFINED = Interval(None, None, None)
 
 
@@ -135,31 +126,34 @@ def paired_difference(a: Outcomes, b: Outcomes, metric: str | Metric, seed: int 
     return Difference.of(a, b, metric, seed).interval()
 
 
+class Resampled(NamedTuple):
+    """One method's A-Acc, from which its `Difference` to any other follows with no more resampling."""
+
+    values: Floats
+    """On the data itself, then on each resample."""
+    sums: Floats
+    """[columns, groups]"""
+
+    @classmethod
+    def mean(cls, tables: Sequence["Resampled"]) -> "Resampled":
+        return cls(np.mean([each.values for each in tables], axis=0), np.hstack([each.sums for each in tables]))
+
+    def minus(self, other: "Resampled", groups: int) -> Interval:
+        differing = _share_differing(self.sums, other.sums)
+        return Difference(self.values - other.values, groups, differing, float(self is not other)).interval()
+
+
 @one_thread()
 def resampled_a_acc(methods: Sequence[Outcomes], seed: int = 0) -> list[Resampled]:
     """For methods on the same questions. One product serves them all."""
     rows = [Rows.of(outcomes) for outcomes in methods]
-    cells = math.prod(shape := rows[0].shape)
+    cells = math.prod(rows[0].shape)
     earned = np.stack(
         [np.bincount(own.cell, np.where(own.answered, own.labels, 1 - own.labels), cells) for own in rows]
     )
     sizes = np.bincount(rows[0].cell, minlength=cells)
     values = np.hstack([earned @ counts.T / (counts @ sizes) for counts in _cell_counts(rows[0], seed)])
-    return [*map(Resampled, values, earned.reshape(-1, *shape).sum(axis=2))]
-
-
-def mean_over_tables(tables: Sequence[Resampled]) -> Resampled:
-    return Resampled(np.mean([each.values for each in tables], axis=0), np.hstack([each.earned for each in tables]))
-
-
-def gaps_to_first(methods: Sequence[Resampled], groups: int) -> list[Interval]:
-    """The paired difference in A-Acc between each and the first."""
-
-    def gap(own: Resampled, first: Resampled) -> Interval:
-        differing = _share_differing(own.earned, first.earned)
-        return Difference(own.values - first.values, groups, differing, 0 if own is first else 1).interval()
-
-    return [gap(own, methods[0]) for own in methods]
+    return [*map(Resampled, values, (_group_sums(own, METRICS["a_acc"]) for own in rows))]
 
 
 def mean_estimate(values: ArrayLike, groups: Sequence[str], seed: int = 0) -> Interval:
@@ -252,7 +246,7 @@ def _group_sums(rows: Rows, metric: Metric) -> Floats:
 
 
 def _share_differing(one: Floats, other: Floats) -> float:
-    return float(np.atleast_2d(~np.isclose(one, other)).any(axis=0).mean())
+    return float((~np.isclose(one, other)).any(axis=0).mean())
 
 
 def _informative_groups(name: str, rows: Rows) -> int:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.core.hashing import derive_seed
 from harness.core.result import Result
 from harness.metrics import METRICS, Interval, Outcomes
 from harness.metrics.bootstrap import Difference
-from harness.report.comparing import counted_once, grouped, newest, tested_groups
+from harness.report.comparing import counted_once, grouped, newest
+from harness.report.differences import FLOOR, count_groups, is_ahead, is_behind, seed_in_mean
 from harness.report.ranking import Ranking, ResultRow
 
 RULE = (
@@ -26,7 +26,6 @@ PROBE = "ensemble_hidden"
 BASELINES = ("token_prob", "ask_calibration", "self_consistency", "svar", "contextual_lens")
 FINE_TUNED = ("vlm_judge", "r_tuning")
 SECOND_LOOKS = ("ocr_agreement", "grounded", "cross_model", "zoom", "view_consistency")
-FLOOR = "the floor"
 COMPARED_BY = ("a_acc", "auroc_within")
 
 Tables = Sequence[Ranking]
@@ -47,10 +46,10 @@ class PaperClaim(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        above = [(each.difference.low or 0) > 0 for each in self.findings]
+        above = [is_ahead(each.difference) for each in self.findings]
         if any(above):
             return "holds" if all(above) else "holds in part"
-        if any((each.difference.high or 0) < 0 for each in self.findings):
+        if any(is_behind(each.difference) for each in self.findings):
             return "does not hold"
         return "unclear" if self.findings else "not tested"
 
@@ -188,20 +187,17 @@ def versus(tables: Tables, metric: str, one: str, other: str) -> Iterator[ClaimF
 
 
 def _finding(tables: Tables, metric: str, what: str, sides: tuple[Side, Side]) -> Iterator[ClaimFinding]:
-    """Tables on the same groups draw the same resamples."""
     used, parts = [], []
     for table in tables:
         one, other = (side(table) for side in sides)
         if one is not None and other is not None:
-            part = Difference.of(one, other, metric, derive_seed(tested_groups(table)))
+            part = Difference.of(one, other, metric, seed_in_mean(table))
             if len(part.values) > 1 and not np.isnan(part.values[0]):
                 used.append(table)
                 parts.append(part)
     if parts:
-        groups = len({group for table in used for group in tested_groups(table)})
-        yield ClaimFinding(
-            f"{METRICS[metric].heading}, {what}", _where(used), Difference.mean(parts, groups).interval()
-        )
+        mean = Difference.mean(parts, count_groups(used))
+        yield ClaimFinding(f"{METRICS[metric].heading}, {what}", _where(used), mean.interval())
 
 
 def _where(tables: Tables) -> str:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeVar
 
-from harness.core.hashing import derive_seed
 from harness.core.result import Result
 from harness.metrics import Interval
-from harness.metrics.bootstrap import Resampled, gaps_to_first, interval, mean_over_tables, resampled_a_acc
+from harness.metrics.bootstrap import Resampled, interval, resampled_a_acc
+from harness.report.differences import count_groups, is_beyond_chance, seed_in_mean
 from harness.report.ranking import Ranking, ResultRow, by_code, method_name, row_names, table_titles
 
 Key = TypeVar("Key", bound=Hashable)
@@ -217,30 +217,26 @@ def _overall_scores(
 ) -> tuple[list[MethodRow], dict[str, OverallScore]]:
     lines = side_by_side(rankings)
     means = {
-        line.name: mean_over_tables([draws[table.title][row.name] for table, row in zip(rankings, rows, strict=True)])
+        line.name: Resampled.mean([draws[table.title][row.name] for table, row in zip(rankings, rows, strict=True)])
         for line in lines
         if len(rows := [row for row in line.cells if row]) == len(rankings)
     }
     values = {name: round(float(own.values[0]), 12) for name, own in means.items()}
     lines.sort(key=lambda line: (-values.get(line.name, -1), line.name))
     order = [line.name for line in lines if all(row and row.rank for row in line.cells)]
-    groups = sum(map(len, set(map(tested_groups, rankings))))
+    groups = count_groups(rankings)
     scores = {name: OverallScore(interval(own.values, groups)) for name, own in means.items()}
-    gaps = gaps_to_first([means[name] for name in order], groups)
-    for name, (_, low, high) in zip(order, gaps, strict=True):
+    for name in order:
+        gap = means[name].minus(means[order[0]], groups)
         rank = 1 + sum(values[other] > values[name] for other in order)
-        scores[name] = OverallScore(scores[name].a_acc, rank, low is not None and high is not None and low <= 0 <= high)
+        scores[name] = OverallScore(scores[name].a_acc, rank, gap.low is not None and not is_beyond_chance(gap))
     return lines, scores
 
 
 def _resampled(ranking: Ranking) -> dict[str, Resampled]:
-    """By the row's name. Tables on the same groups draw alike, as two models' do."""
-    draws = resampled_a_acc([row.outcomes for row in ranking.rows], derive_seed(tested_groups(ranking)))
+    """By the row's name."""
+    draws = resampled_a_acc([row.outcomes for row in ranking.rows], seed_in_mean(ranking))
     return {row.name: own for row, own in zip(ranking.rows, draws, strict=True)}
-
-
-def tested_groups(ranking: Ranking) -> tuple[str, ...]:
-    return tuple(sorted(set(map(str, ranking.rows[0].outcomes.groups))))
 
 
 def matrices(rankings: Sequence[Ranking]) -> list[Matrix]:

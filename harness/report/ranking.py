@@ -14,7 +14,7 @@ from harness.core.errors import HarnessError
 from harness.core.progress import counted
 from harness.core.result import CHOSEN, TRAIN_SIZE, Code, Result
 from harness.metrics import RIGHT, Interval, Metric, Outcomes, find_metrics
-from harness.metrics.bootstrap import estimate_plugins, gaps_to_first, resampled_a_acc
+from harness.metrics.bootstrap import estimate_plugins, resampled_a_acc
 from harness.report.loading import outcomes_of, with_metrics
 
 MIN_QUESTIONS = 30
@@ -229,7 +229,7 @@ def _ranked(rows: list[ResultRow], groups: int) -> list[ResultRow]:
     rows = sorted(rows, key=lambda row: _merit(row.result))
     scores = [_merit(row.result)[0] for row in rows]
     resampled = resampled_a_acc([row.outcomes for row in rows], rows[0].result.identity.seed)
-    gaps = gaps_to_first(resampled, groups)
+    gaps = [own.minus(resampled[0], groups) for own in resampled]
     return [
         replace(row, rank=scores.index(score) + 1, gap=gap) for row, score, gap in zip(rows, scores, gaps, strict=True)
     ]

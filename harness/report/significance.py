@@ -9,12 +9,12 @@ from pydantic import Field
 from tabulate import tabulate
 
 from harness.core.errors import HarnessError, unknown_name
-from harness.core.hashing import derive_seed
 from harness.core.result import Result
 from harness.metrics import Interval, Metric
 from harness.metrics.bootstrap import TAIL, Difference
 from harness.report.choosing import Chosen, Names, chosen_metrics
-from harness.report.comparing import counted_once, tested_groups
+from harness.report.comparing import counted_once
+from harness.report.differences import count_groups, seed_in_mean
 from harness.report.escaping import for_terminal
 from harness.report.ranking import Ranking, ResultRow, rank
 from harness.report.tables import number
@@ -123,9 +123,9 @@ def _comparisons(pairs: Sequence[_Pair], metric: Metric) -> Iterator[Comparison]
     counted = counted_once([pair.ranking for pair in pairs])
     titles = {each.title for each in [each for each in counted if not each.first.synthetic] or counted}
     if len(own := [pair for pair in pairs if pair.ranking.title in titles]) > 1:
-        groups = [tested_groups(pair.ranking) for pair in own]
-        parts = [pair.difference(metric, derive_seed(names)) for pair, names in zip(own, groups, strict=True)]
-        yield over(f"overall, the mean of {len(own)} tables", own, Difference.mean(parts, sum(map(len, set(groups)))))
+        parts = [pair.difference(metric, seed_in_mean(pair.ranking)) for pair in own]
+        mean = Difference.mean(parts, count_groups(pair.ranking for pair in own))
+        yield over(f"overall, the mean of {len(own)} tables", own, mean)
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -158,10 +158,12 @@ def test_from_a_method_file_to_a_checked_row(clone, cli):
         ("questions", "confidence", [0.123] * 96),
         ("questions", "confidence", np.clip(confidences + 9e-5 * (labels - 0.5), 0, 1).tolist()),
     ):
-        changed = first | {part: first[part] | {name: forged}}
+        changed = first | {"format": 3, part: first[part] | {name: forged}}  # an older format excuses nothing
         pack.write_bytes(lzma.compress(b"\n".join([json.dumps(changed).encode(), honest[1]])))
         done = cli(*check)
         assert (done.status, "1 the same, 1 different" in done.out, name in done.out) == (3, True, True), done.out
+    pack.write_bytes(lzma.compress(json.dumps(first | {"format": 3, "about": {}}).encode()))
+    assert cli(*check).status == 0
 
 
 def test_rows_that_a_bundle_does_not_cover_fail_only_a_strict_check(clone, cli):

@@ -7,9 +7,10 @@ from itertools import pairwise
 import pytest
 
 from harness.report import compare, rank
+from harness.report.differences import FLOOR
 from harness.report.site import pairs
 from harness.report.site.charts import LETTER, Axis, Chart
-from harness.report.site.paired import FLOOR, Resampler
+from harness.report.site.paired import Resampler
 from harness.report.site.standing import standings
 from tests.report.results import make_result
 from tests.site.conftest import MODEL, build, read

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from harness.metrics import Interval
 from harness.report.claims import PaperClaim
 from harness.report.comparing import MethodRow
+from harness.report.differences import FLOOR, is_ahead, is_beyond_chance
 from harness.report.ranking import Ranking, ResultRow
 from harness.report.site.addresses import method_path
 from harness.report.site.charts import Axis
-from harness.report.site.paired import FLOOR, UNKNOWN, Paired, is_ahead, is_beyond_chance
+from harness.report.site.paired import UNKNOWN, Paired
 from harness.report.tables import Cell, Column, Grid, method_cell, number_cell
 
 LEAST_LEADERS = 5

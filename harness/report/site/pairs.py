@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from harness.metrics import Interval
 from harness.report import tables
 from harness.report.comparing import MethodRow
+from harness.report.differences import FLOOR, is_beyond_chance
 from harness.report.ranking import ResultRow
 from harness.report.site.addresses import method_path, table_path
-from harness.report.site.paired import FLOOR, Paired, is_beyond_chance
+from harness.report.site.paired import Paired
 from harness.report.site.ranking_grids import overall_title
 from harness.report.site.standing import Standing
 from harness.report.site.study import Study

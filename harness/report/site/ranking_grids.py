@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from harness.metrics import METRICS
 from harness.report import tables
 from harness.report.comparing import MethodRow
+from harness.report.differences import FLOOR
 from harness.report.ranking import Ranking
 from harness.report.site import cells
 from harness.report.site.addresses import pair_path, table_path
 from harness.report.site.cells import gap_cell, linked_method, over_floor_cell
 from harness.report.site.datasets import DataSets
-from harness.report.site.paired import FLOOR, Resampler, floor_of
+from harness.report.site.paired import Resampler, floor_of
 from harness.report.site.standing import Standing
 from harness.report.tables import (
     METHOD,

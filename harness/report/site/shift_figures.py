@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from harness.report.comparing import Matrix, PerturbationStudy, side_by_side
+from harness.report.differences import FLOOR
 from harness.report.site.charts import Axis, Chart, Figure
 from harness.report.site.figures import featured
-from harness.report.site.paired import FLOOR, floor_of
+from harness.report.site.paired import floor_of
 
 MAX_SQUARE_TASKS = 8
 """More leave no room for the figures in the cells."""

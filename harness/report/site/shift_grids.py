@@ -5,11 +5,12 @@ from statistics import fmean
 
 from harness.metrics import METRICS
 from harness.report.comparing import Matrix, MethodRow, PerturbationStudy, Source
+from harness.report.differences import FLOOR
 from harness.report.ranking import Ranking
 from harness.report.site.addresses import table_path
 from harness.report.site.cells import MEAN_UNSEEN, floor_row, linked_method, over_floor_cell
 from harness.report.site.datasets import DataSets
-from harness.report.site.paired import FLOOR, Paired, Resampler, floor_of
+from harness.report.site.paired import Paired, Resampler, floor_of
 from harness.report.tables import BOUNDS, METHOD, Cell, Column, Grid, in_blocks, interval_cell, number, number_cell
 
 

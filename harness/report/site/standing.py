@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from harness.metrics import Interval
 from harness.report.comparing import MethodRow, Overall, OverallScore, counted_once, grouped, overalls
+from harness.report.differences import is_ahead
 from harness.report.ranking import Ranking
-from harness.report.site.paired import Paired, Resampler, is_ahead
+from harness.report.site.paired import Paired, Resampler
 
 RULE = (
     "The overall ranking is that of the model with the most real data sets that count, and among equals the one "
