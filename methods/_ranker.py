@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from scipy import optimize, sparse, special
 
 from harness.core.method import Scores
+from harness.core.ocr import KEPT_PAGES
 from harness.core.threads import one_thread
-from harness.methods._spans import KEPT_PAGES, PageLayout, match_key, token_places
+from harness.methods._spans import PageLayout, match_key, token_places
 
 BUCKETS = 2**15
 """Features are hashed into these, which keeps a page's text out of a saved method."""

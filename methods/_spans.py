@@ -13,12 +13,11 @@ from rapidfuzz.process import cdist
 
 from harness.core.example import Box
 from harness.core.method import Scores
-from harness.core.ocr import PageText, TextLine
+from harness.core.ocr import KEPT_PAGES, PageText, TextLine
 from harness.core.text import normalize, plain_numbers
 
 MOST_TOKENS, MOST_LINES = 8, 6
 """In a span. One that starts or ends its line may have any number of tokens."""
-KEPT_PAGES = 512
 FOUND = 0.6
 """A span with this likeness to an answer is taken to be where it was read."""
 

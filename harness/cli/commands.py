@@ -69,7 +69,7 @@ def bundle(parser: ArgumentParser, argv: list[str]) -> int:
     flags = vars(parser.parse_args(argv))
 
     from harness.evaluate import RunConfig
-    from harness.evaluate.protocol import export_text_free
+    from harness.evaluate.text_free.writing import export_text_free
 
     if unused := flags.keys() & {"bundle", "export", "beside", "cross", "dry_run", "predict_only", "log_samples"}:
         raise HarnessError(f"`harness bundle` only writes FILE.zip, so leave out --{min(unused)}")

@@ -71,7 +71,7 @@ def leaderboard(parser: ArgumentParser, argv: list[str]) -> int:
 
     given = {"samples": args.samples, "include_path": args.include_path}
     if args.bundle:
-        from harness.evaluate.text_free import tables_in
+        from harness.evaluate.text_free.manifest import tables_in
 
         given["bundles"] = tables_in(args.bundle)
     print(build_leaderboard(args.folder, args.output_path, **given))

@@ -18,6 +18,8 @@ LEAST_SIDE, DETECTION_SIDE, MOST_SIDE = 256, 1024, 2000
 LEAST_SHORT_SIDE = 32
 MOST_THREADS = 4
 """A line is too little work for more."""
+KEPT_PAGES = 512
+"""So many stay in memory. With what methods derive from it, a dense page takes about a megabyte."""
 SETTINGS = {
     "Global.log_level": "error",
     "Global.use_cls": False,
@@ -70,7 +72,7 @@ class Ocr(Computed[PageText]):
         return _decoded(tensors["record"].tobytes())
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=KEPT_PAGES)
 def _decoded(record: bytes) -> PageText:
     """An image's questions share one copy."""
     return tuple(

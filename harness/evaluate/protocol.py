@@ -6,23 +6,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, product
 from pathlib import Path
-from typing import Any
 
-from harness.core.errors import CannotFitError, HarnessError, located, unknown_name
+from harness.core.errors import CannotFitError, HarnessError, located
 from harness.core.files import check_writable
 from harness.core.hashing import code_hash
 from harness.core.method import Method
-from harness.core.needs import Need
-from harness.core.perturbation import Perturbation
 from harness.core.progress import log, progress_bar
 from harness.core.result import Result
-from harness.core.tuning import tuned_among
 from harness.core.withheld import READS_TEXT, Withheld
-from harness.data.perturbations import find_perturbations
-from harness.evaluate.bundle import exporting, open_full, settings_for
-from harness.evaluate.bundle_file import BundleFile, check_replaceable, fetch
+from harness.evaluate.bundle import exporting, open_full
+from harness.evaluate.bundle_file import BundleFile, fetch
 from harness.evaluate.config import LEAVE_ONE_OUT, MethodsConfig, RunConfig, RunContext, open_run
-from harness.evaluate.dataset import EvalSet, TaskVariant, answer_and_label
+from harness.evaluate.dataset import EvalSet
 from harness.evaluate.finished import Answered, Run, Skipped
 from harness.evaluate.fit import Fitted, cost_of, fit_method, score_folds, validation_merit
 from harness.evaluate.outside import Outside, outside_method
@@ -30,8 +25,9 @@ from harness.evaluate.planning import describe_plan, from_store
 from harness.evaluate.results import Anonymizer, FittedOn, ResultTable
 from harness.evaluate.samples import log_predictions, log_samples
 from harness.evaluate.settings import MethodSpec, Setting, Swept
-from harness.evaluate.text_free import open_text_free, read_manifest, write_text_free
+from harness.evaluate.text_free.reading import open_text_free
 from harness.evaluate.transfer import pooled, unseen_by
+from harness.evaluate.variants import answered, variants_of
 from harness.llm import UnpaidError
 from harness.report import load_results
 from harness.report.ranking import conditions_of
@@ -46,23 +42,11 @@ def evaluate(config: RunConfig) -> Run:
     return done
 
 
-def export_text_free(config: RunConfig, path: Path, max_bytes: float) -> list[tuple[EvalSet, list[Need[Any]]]]:
-    """It fits nothing, and collects only greedy answers that are missing. Returns each table's kinds of evidence."""
-    check_replaceable(path, has_text=False)
-    check_writable(path.parent)
-    context = open_run(config.model_copy(update={"cross": False}))
-    with closing(context.collector.backends):
-        return write_text_free(path, context, _answered(context, _variants(context, Run()), []), max_bytes)
-
-
 def _open_bundle(config: RunConfig, name: str) -> RunContext:
     if fixed := sorted(config.model_fields_set - {*MethodsConfig.model_fields, "cache_dir", "tasks"}):
         raise HarnessError(f"a bundle fixes the model, the questions and their splits; leave out --{fixed[0]}")
-    if (file := BundleFile(fetch(name, config.cache_dir))).has_text:
-        context = open_full(file, config)
-    else:
-        manifest = read_manifest(file)
-        context = open_text_free(file, manifest, settings_for(config, file, manifest.config))
+    file = BundleFile(fetch(name, config.cache_dir))
+    context = (open_full if file.has_text else open_text_free)(file, config)
     log.info("Model: %s, from the bundle %s", context.collector.backend.name, Path(name).name)
     return context
 
@@ -96,7 +80,7 @@ def _evaluate(config: RunConfig) -> Run:
             return plan if config.dry_run else _run(context, context.answered, done)
         if config.export:
             context = stack.enter_context(exporting(context, config.export))
-        variants = _variants(context, done)
+        variants = variants_of(context, done)
         if config.dry_run:
             return replace(done, notes=[describe_plan(context, [*chain(*variants.values())])])
         context = from_store(context, [*chain(*variants.values())]) if config.stored_only else context
@@ -106,7 +90,7 @@ def _evaluate(config: RunConfig) -> Run:
             return _predict(context, done)
         seeds = context.config.seeds or [context.config.seed]
         methods = [spec.method.model_copy(update={"seed": seed}) for spec in context.methods for seed in seeds]
-        return _run(context, _answered(context, variants, methods), done)
+        return _run(context, answered(context, variants, methods), done)
 
 
 def _with_outside(context: RunContext) -> RunContext:
@@ -125,32 +109,11 @@ def _with_outside(context: RunContext) -> RunContext:
     return replace(context, methods=[*outside, *context.methods])
 
 
-def _variants(context: RunContext, done: Run) -> dict[str, list[TaskVariant]]:
-    """Each task's clean questions, and then those under each perturbation."""
-    variants, perturbations = {}, _perturbations(context.config)
-    for name, clean in context.tasks.items():
-        _announce_task(clean)
-        changed = {each.name: _perturbed(clean, each, context) for each in perturbations}
-        variants[name] = [clean, *(each for each in changed.values() if isinstance(each, TaskVariant))]
-        done.skipped += [
-            Skipped(clean.task.name, key, why, False) for key, why in changed.items() if isinstance(why, str)
-        ]
-    _announce_fine_tuning(context)
-    return variants
-
-
 def _predict(context: RunContext, done: Run) -> Run:
     for task in (variant.task for variant in context.tasks.values()):
         path, done.failures[task.name] = log_predictions(task, context.collector, context.config.output_path)
         done.notes.append(f"The replies to {task.name} are in {path}")
     return done
-
-
-def _answered(
-    context: RunContext, variants: Mapping[str, Sequence[TaskVariant]], methods: Sequence[Method]
-) -> dict[str, list[EvalSet]]:
-    found = iter(answer_and_label([*chain(*variants.values())], methods, context.collector))
-    return {name: [next(found) for _ in own] for name, own in variants.items()}
 
 
 def _run(context: RunContext, eval_sets: Mapping[str, Sequence[EvalSet]], done: Run) -> Run:
@@ -258,56 +221,3 @@ def _narrowed(context: RunContext, *tasks: str) -> RunConfig:
         names = {context.tasks[task].task.name.partition("@")[0] for task in tasks}
         narrowed["data_dir"] = {name: folder for name, folder in folders.items() if name in names} or None
     return context.config.model_copy(update=narrowed)
-
-
-def _announce_task(clean: TaskVariant) -> None:
-    task = clean.task
-    name = task.name + (" (synthetic)" if task.synthetic else "")
-    unlabelled = f" ({task.unlabelled} without an answer are skipped)" if task.unlabelled else ""
-    count = len(task.examples) + len(task.failures)
-    log.info("Task: %s, %d questions%s; %s", name, count, unlabelled, clean.labeller.describe())
-
-
-def _announce_fine_tuning(context: RunContext) -> None:
-    """What it will cost, before anything is spent."""
-    trains = [
-        [example for example in variant.task.examples if splits[example.group] == "train"]
-        for variant in context.tasks.values()
-        for splits in variant.splits
-    ]
-    if context.config.cross == LEAVE_ONE_OUT:
-        count = len(trains) // len(context.tasks)
-        folds = [trains[fold::count] for fold in range(count)]
-        trains += [[*chain(*own[:at], *own[at + 1 :])] for own in folds for at in range(len(own))]
-    for method, *_ in context.methods:
-        for need in tuned_among(method.needs()):
-            log.info(
-                "%s fine-tunes %d adapter(s) unless they are stored: up to about %d steps, "
-                "with %d forward and backward passes over an image. --methods fast leaves it out",
-                method.name,
-                len(trains),
-                *map(sum, zip(*map(need.budget, trains), strict=True)),
-            )
-
-
-def _perturbations(config: RunConfig) -> list[Perturbation]:
-    known = find_perturbations(config.include_path)
-    for name in config.perturb:
-        if name not in (*known, "all"):
-            raise unknown_name("perturbation", name, (*known, "all"))
-    return [kind.parse({}, name) for name, kind in known.items() if name in config.perturb or "all" in config.perturb]
-
-
-def _perturbed(clean: TaskVariant, perturbation: Perturbation, context: RunContext) -> TaskVariant | str:
-    """The questions that some fold tests, changed; or why none can be."""
-    groups, seed = clean.in_some_fold("test"), context.config.seed
-    tested = [example for example in clean.task.examples if example.group in groups]
-    changed = [perturbation.apply(example, seed) for example in tested if not perturbation.lacks(example)]
-    if not changed:
-        return f"no test question has {perturbation.lacks(tested[0])}" if tested else "the test split is empty"
-    if not context.collector.backend.continues_replies and any(example.opening for example in changed):
-        return "this backend cannot be made to start its reply with given words"
-    if perturbation.label is not None:  # the gold is another question's
-        changed = [replace(example, answers=()) for example in changed]
-    task = replace(clean.task, examples=changed, failures=())
-    return replace(clean, task=task, perturbation=perturbation, left_out=len(tested) - len(changed))

@@ -25,7 +25,7 @@ from harness.core.evidence import HiddenStates
 from harness.core.result import Code
 from harness.core.text import normalize, similarity
 from harness.core.withheld import TextRelations
-from harness.evaluate.columns import TextNumbers, read_column, write_column
+from harness.evaluate.text_free.columns import TextNumbers, read_column, write_column
 from tests.benchmarks.test_downloads import hub  # noqa: F401
 from tests.evaluate.test_studies import two_tasks  # noqa: F401
 from tests.projects import Project, timeless

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, bootstrap, norm
 
 from harness.metrics import Outcomes, auroc, estimate, paired_difference
+from harness.metrics.bootstrap import resampled_a_acc
 
 seeds = st.integers(0, 2**32)
 
@@ -29,6 +30,15 @@ def width(interval):
 def test_row_order_makes_no_difference(seed):
     outcomes = draw(seed)
     assert estimate(take(outcomes, np.random.default_rng(seed).permutation(120))) == estimate(outcomes)
+
+
+@settings(max_examples=10)
+@given(seeds)
+def test_a_tables_ties_come_from_the_interval_that_compare_gives(seed):
+    one = draw(seed, count=30)
+    other = Outcomes(one.confidence, one.labels, one.confidence >= 0.3, one.groups)
+    first, second = resampled_a_acc([one, other], seed)
+    assert first.minus(second, groups=10) == pytest.approx(paired_difference(one, other, "a_acc", seed))
 
 
 def test_the_seed_moves_the_ends_only():

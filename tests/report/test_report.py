@@ -136,6 +136,8 @@ def test_any_name_survives_a_markdown_cell(name):
         (lambda fields: fields.update(format=99), "upgrade harness"),
         (lambda fields: fields.clear(), "not a result file"),
         (lambda fields: fields.pop("role"), "'role' is missing"),
+        (lambda fields: fields["config"].update(train_size=5), "config.train_size: Input should be a valid list"),
+        (lambda fields: fields["config"].update(method_args={"probe": 1}), "config.method_args.probe"),
         (lambda fields: fields.update(n=3), "n is 3"),
         (lambda fields: fields["questions"]["label"].pop(), "differ in length"),
         (lambda fields: fields["questions"].update(confidence=[7] * 81), "outside [0, 1]"),

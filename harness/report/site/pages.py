@@ -11,7 +11,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.core.progress import counted
-from harness.report import claims, commands, comparing, formats, latex, tables
+from harness.report import claims, commands, comparing, differences, formats, latex, tables
 from harness.report.ranking import Ranking
 from harness.report.site import (
     addresses,
@@ -113,7 +113,7 @@ def _environment() -> Environment:
     environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.add_extension("jinja2.ext.do")
-    report = (claims, commands, comparing, formats, latex, tables)
+    report = (claims, commands, comparing, differences, formats, latex, tables)
     own = (addresses, cells, downloads, figures, methods, paired, ranking_grids, repeating, samples, shift_figures)
     environment.globals |= {each.__name__.rpartition(".")[2]: each for each in (*report, *own, standing)}
     return environment
