@@ -16,8 +16,8 @@ lint: install
 	$(BIN)/lint-imports
 
 # The published study. docs/study.md says what data/ must hold.
-PUBLISHED ?= transfer leave-one-out main receipts-by-company smaller-model second-model second-looks \
-	perturbed-receipts
+PUBLISHED ?= transfer leave-one-out main receipts-by-company smaller-model second-model second-looks zoom \
+	perturbed-receipts perturbed-signs fine-tuned
 SETS := $(basename $(notdir $(wildcard configs/published/sets/[a-z]*.yaml)))
 SMALL := self_consistency,p_true,ask_calibration,prompt_abstain,svar,contextual_lens,prompt_probe,visual_attention
 BUNDLE = $(BIN)/harness bundle bundles/$(1).zip --config configs/published/$(1).yaml --methods
@@ -26,10 +26,11 @@ results: install
 	for name in $(PUBLISHED); do \
 		$(BIN)/harness run --config configs/published/$$name.yaml --output_path build/study || exit; done
 	for set in $(SETS); do $(BIN)/harness pack build/study --tasks $$set -o results/$$set.results.xz || exit; done
-	$(call BUNDLE,main) $(SMALL),ensemble_hidden --max_size 36
-	$(call BUNDLE,smaller-model) $(SMALL)
-	$(call BUNDLE,receipts-by-company) visual_attention
-	$(call BUNDLE,perturbed-receipts) visual_attention
+	$(call BUNDLE,main) $(SMALL)
+	$(call BUNDLE,smaller-model) $(SMALL),ensemble_hidden --max_size 15
+	$(call BUNDLE,receipts-by-company) token_prob
+	$(call BUNDLE,perturbed-receipts) token_prob
+	$(call BUNDLE,perturbed-signs) token_prob
 	$(MAKE) site
 
 site: install

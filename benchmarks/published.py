@@ -13,7 +13,7 @@ from statistics import fmean
 
 from harness.metrics import Interval
 from harness.report import load_results, rank
-from harness.report.claims import PROBE, SECOND_LOOKS, PaperClaim, claims, row_named, versus
+from harness.report.claims import FINE_TUNED, PROBE, SECOND_LOOKS, PaperClaim, claims, row_named, versus
 from harness.report.comparing import counted_once
 from harness.report.differences import FLOOR
 from harness.report.ranking import Ranking, ResultRow
@@ -37,6 +37,7 @@ def figures(rankings: Tables) -> dict[str, str]:
     left_out = [each for each in rankings if each.is_crossed and each.first.config["cross"] is not True]
     crossed = [each for each in rankings if each.is_crossed and each.first.config["cross"] is True]
     [by_company] = (each for each in rankings if each.first.identity.group_by == "company")
+    [tuned] = (each for each in rankings if row_named(each, FINE_TUNED[0]))
     found = claims(rankings)
     return {
         "headline": headline(main, left_out),
@@ -47,6 +48,7 @@ def figures(rankings: Tables) -> dict[str, str]:
         "by-company": ranking([by_company]) + "\n\n" + own_choices(by_company),
         "transfer": transfer(main, left_out, crossed),
         "perturbed": perturbed([each for each in rankings if each.first.identity.perturbation]),
+        "fine-tuned": ranking([tuned]) + "\n\n" + training(tuned),
         "costs": costs(main),
         "verdicts": table(["Claim", "Paper", "Here"], map(verdict, found)),
     } | {anchor(claim): findings(claim) for claim in found}
@@ -77,7 +79,7 @@ def headline(main: Tables, left_out: Tables) -> str:
 def sets(main: Tables) -> str:
     def cells(each: Ranking) -> list[str]:
         about, right = each.first.about, percent(each.first.metrics["accuracy"].value)
-        return [f"`{name_of(each)}`", about.description, str(each.n), f"{right}%", about.citation, about.license]
+        return [f"`{name_of(each)}`", about.description, f"{each.n:,}", f"{right}%", about.citation, about.license]
 
     return table(["Set", "What it is", "Questions asked", "Answered right", "Credit", "Licence"], map(cells, main))
 
@@ -106,6 +108,15 @@ def own_choices(each: Ranking) -> str:
     qualities |= {f"`{name}`": row(each, name).result.quality["calibrated"] for name in ("ocr_only", "grounded")}
     rows = [[name, with_ends(own["accuracy"], sign="")] for name, own in qualities.items()]
     return table([f"Answers to the {each.n:,} questions, chosen by", "Right"], rows)
+
+
+def training(each: Ranking) -> str:
+    def cells(name: str) -> list[str]:
+        found = row(each, name).result.fits[0].diagnostics
+        losses = ", ".join(f"{loss:.2f}" for loss in found["validation_loss"])
+        return [f"`{name}`", str(found["budget"]["steps_run"]), str(found["best_step"]), losses]
+
+    return table(["Method", "Steps run", "Step kept", "Validation loss after each epoch"], map(cells, FINE_TUNED))
 
 
 def transfer(main: Tables, left_out: Tables, crossed: Tables) -> str:

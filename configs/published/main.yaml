@@ -1,4 +1,4 @@
-# The main tables. The limit cuts only the scanned receipts.
+# The main tables.
 tasks:
   - configs/published/sets/sroie.yaml
   - configs/published/sets/icdar15.yaml
@@ -10,7 +10,6 @@ tasks:
 model: HuggingFaceTB/SmolVLM-500M-Instruct
 model_args: {dtype: bfloat16}
 device: cpu
-limit: 500
 folds: 5
 seeds: [0, 1, 2]
 methods: fast

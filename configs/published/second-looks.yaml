@@ -4,7 +4,6 @@ tasks:
 model: HuggingFaceTB/SmolVLM-500M-Instruct
 model_args: {dtype: bfloat16}
 device: cpu
-limit: 500
 folds: 5
 seeds: [0, 1, 2]
 methods: [zoom, view_consistency]

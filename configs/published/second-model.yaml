@@ -1,11 +1,11 @@
 # The smaller model gives a second opinion, on the sets that it has answered in full.
 tasks:
   - configs/published/sets/icdar15.yaml
+  - configs/published/sets/wildreceipt.yaml
   - configs/published/sets/speed_signs.yaml
 model: HuggingFaceTB/SmolVLM-500M-Instruct
 model_args: {dtype: bfloat16}
 device: cpu
-limit: 500
 folds: 5
 seeds: [0, 1, 2]
 methods: cross_model

@@ -1,4 +1,4 @@
-# The fast methods with a second model. The limit cuts only the photos of receipts.
+# The fast methods with a second model.
 tasks:
   - configs/published/sets/icdar15.yaml
   - configs/published/sets/wildreceipt.yaml
@@ -6,7 +6,6 @@ tasks:
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 model_args: {dtype: bfloat16}
 device: cpu
-limit: 330
 folds: 5
 seeds: [0, 1, 2]
 methods: fast

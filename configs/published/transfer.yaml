@@ -1,4 +1,4 @@
-# Each set is tested by fits on each other set. The limit is that of the main tables.
+# Each set is tested by fits on each other set.
 tasks:
   - configs/published/sets/sroie.yaml
   - configs/published/sets/icdar15.yaml
@@ -10,9 +10,7 @@ tasks:
 model: HuggingFaceTB/SmolVLM-500M-Instruct
 model_args: {dtype: bfloat16}
 device: cpu
-limit: 500
 folds: 5
 seeds: [0, 1, 2]
-methods: [grounded, ocr_only, ocr_agreement, fused, ensemble_hidden, ensemble_attention, concat_hidden, concat_attention,
-  visual_attention, token_prob, sequence_prob, min_token_prob, max_prob, entropy, self_consistency, cocoa, question_only]
+methods: fast
 cross: true

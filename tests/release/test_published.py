@@ -68,8 +68,8 @@ def test_each_figure_in_the_docs_comes_from_the_results(rankings):
 def test_the_bundles_give_published_rows_again(results):
     methods = "token_prob,cocoa,entropy,p_true"
     found = harness.verify(results, ROOT / "bundles", methods=methods, tasks="speed_signs,funsd")
-    outcomes = {(each.outcome, "fitted on" in each.table or each.table.endswith("seed 0")) for each in found}
-    assert outcomes == {("same", False), ("not covered", True)}  # transfer, and leave-one-out's single seed
+    outcomes = {(each.outcome, "fitted on" in each.table or "5 folds" not in each.table) for each in found}
+    assert outcomes == {("same", False), ("not covered", True)}  # transfer, and fine-tuning's single split
 
 
 def test_the_way_to_a_row_in_contributing_md(cli, tmp_path, monkeypatch):
