@@ -269,7 +269,9 @@ def _pair(result: Result) -> tuple[TaskKey, TaskKey]:
 
 def _matrix(title: str, rankings: list[Ranking]) -> Matrix:
     cells = newest(rankings, _pair)
-    tasks = sorted({task for pair in cells if pair[0] != pair[1] for task in pair})
+    targets = {target for _, target in cells}  # leave-one-out's source is none, and comes last
+    crossed = {task for pair in cells if pair[0] != pair[1] for task in pair}
+    tasks = [*sorted(crossed & targets), *sorted(crossed - targets)]
     synthetic = {target for (_, target), ranking in cells.items() if ranking.first.synthetic}
     names = {}
     for task in tasks:

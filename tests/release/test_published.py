@@ -15,7 +15,7 @@ import pytest
 import harness
 from benchmarks import published
 from harness.report import load_results, rank
-from harness.report.comparing import counted_once
+from harness.report.comparing import counted_once, matrices
 from harness.report.site.addresses import table_path
 
 ROOT = Path(__file__).parents[2]
@@ -45,6 +45,12 @@ def test_the_tables_that_count_are_the_main_ones(rankings):
     counted = [each.first.identity for each in counted_once(rankings)]
     assert {(each.folds, *each.seeds, each.group_by) for each in counted} == {(5, 0, 1, 2, None)}
     assert sum(each.model == published.MODEL for each in counted) == 7
+
+
+def test_the_transfer_matrix_has_each_set_and_then_leave_one_out(rankings):
+    [matrix] = matrices(rankings)
+    *sets, last = (source.name for source in matrix.sources)
+    assert (sets, last) == (matrix.sources[-1].targets, "the other tasks")
 
 
 def test_the_site_has_a_page_for_each_table_and_no_other(rankings):
