@@ -85,6 +85,7 @@ class PerturbationStudy:
     rankings: dict[str, Ranking]
     """By perturbation. The clean table, if there is one, has no name and comes first."""
     lines: list[MethodRow]
+    """Of the methods that were tested under a perturbation."""
     notes: list[str]
 
 
@@ -312,7 +313,8 @@ def perturbation_studies(rankings: Sequence[Ranking]) -> list[PerturbationStudy]
         chosen = dict(sorted(newest(own, lambda result: result.identity.perturbation or "").items()))
         chosen = {name: each for name, each in chosen.items() if "" not in chosen or _perturbs(each, chosen[""])}
         tables = list(chosen.values())
-        studies.append(PerturbationStudy(title, chosen, _without_oracle(tables), passed_over(tables, len(own))))
+        lines = [line for line in _without_oracle(tables) if any(line.cells[1:] if "" in chosen else line.cells)]
+        studies.append(PerturbationStudy(title, chosen, lines, passed_over(tables, len(own))))
     return studies
 
 

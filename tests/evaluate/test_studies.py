@@ -202,6 +202,13 @@ def test_perturbed_tables_are_not_shown_beside_a_clean_one_with_corrected_labels
     assert list(study.rankings) == ["", "blur"]
 
 
+def test_a_method_that_met_no_perturbation_is_not_shown_beside_those_that_did(project):
+    project.run(methods="sequence_prob", limit=20, folds=2)
+    project.run(methods="token_prob", limit=20, folds=2, perturb="blur")
+    [study] = perturbation_studies(rank(harness.load_results(project.folder / "runs")))
+    assert {line.name for line in study.lines} == {"token_prob", "always_answer", "always_abstain"}
+
+
 def test_image_perturbations_do_what_they_say_and_follow_the_seed():
     words = (Word("hidden", Box(0.2, 0.3, 0.4, 0.4)), Word("below", Box(0.2, 0.45, 0.4, 0.7)))
     grey = as_media(Image.new("RGB", (200, 100), (128, 128, 128)))

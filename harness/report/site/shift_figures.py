@@ -55,23 +55,25 @@ def _squares(scores: Mapping[str, Scores], axes: Sequence[Axis]) -> list[Chart]:
 
 
 def dot_plots(study: PerturbationStudy) -> Figure:
-    """A-Acc under each perturbation and without, for the featured methods and `always_abstain`."""
-    lines = [*featured(study.lines), *(line for line in study.lines if line.result.identity.method == "always_abstain")]
-    rows = (row for line in lines for row in line.cells if row)
-    scale = Axis.around("A-Acc", [end for row in rows for end in row.result.metrics["a_acc"] if end is not None], 0.1)
+    """A-Acc under each perturbation and without, for the featured methods, beside the floor."""
+    if not (lines := featured(study.lines)):
+        return Figure([])
+    floors = [*map(floor_of, study.rankings.values())]
+    ends = (end for line in lines for row in line.cells if row for end in row.result.metrics["a_acc"])
+    scale = Axis.around("A-Acc", [each for each in (*ends, *floors) if each is not None], 0.1)
     axes, charts = (scale, Axis.of_names("", [line.name for line in lines])), []
     for at, name in enumerate(study.rankings):
         chart = Chart(f"A-Acc when perturbed by {name}; the table has the figures", *axes, "medium", name)
+        if (floor := floors[at]) is not None:
+            chart.line([(floor, chart.y.low), (floor, chart.y.high)], "floor")
         for place, line in enumerate(lines):
             if not (row := line.cells[at]) or (score := row.result.metrics["a_acc"]).value is None:
                 continue
-            if line.result.role == "bound":
-                chart.line([(score.value, chart.y.low), (score.value, chart.y.high)], "floor")
             if "" in study.rankings and (clean := line.mean("a_acc", [0])) is not None:
                 chart.marks([(clean, place)], "hollow")
             if score.low is not None and score.high is not None:
                 chart.line([(score.low, place), (score.high, place)], "s0")
             chart.marks([(score.value, place)], "s0", line.name)
-        charts += [chart] if name and featured(study.lines) else []
-    legend = [("perturbed, with 95% interval", "s0"), ("clean", "hollow"), ("always_abstain, perturbed", "floor")]
+        charts += [chart] if name else []
+    legend = [("perturbed, with 95% interval", "s0"), ("clean", "hollow"), ("the floor, perturbed", "floor")]
     return Figure(charts, legend)
