@@ -37,7 +37,8 @@ def test_every_link_leads_somewhere_and_every_figure_has_its_command(site):
     assert (
         pages["definitions.html"].xpath("//dt[.='token_prob']/following-sibling::dd")[0].text == "What token_prob does."
     )
-    assert "always_abstain" in pages["perturbations.html"].xpath("//svg//text()")
+    plots = pages["perturbations.html"].xpath("//svg[.//text='token_prob']")
+    assert {len(plot.xpath(".//*[contains(@class, 'floor')]")) for plot in plots} == {1}
 
 
 def test_the_heat_map_holds_the_results_figures(site, results):
