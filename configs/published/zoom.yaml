@@ -2,6 +2,7 @@
 tasks:
   - configs/published/sets/icdar15.yaml
   - configs/published/sets/chartqa.yaml
+  - configs/published/sets/handwriting.yaml
 model: HuggingFaceTB/SmolVLM-500M-Instruct
 model_args: {dtype: bfloat16}
 device: cpu
