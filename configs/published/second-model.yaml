@@ -1,8 +1,9 @@
-# The smaller model gives a second opinion, on the sets that it has answered in full.
+# The smaller model gives a second opinion.
 tasks:
   - configs/published/sets/icdar15.yaml
   - configs/published/sets/wildreceipt.yaml
   - configs/published/sets/speed_signs.yaml
+  - configs/published/sets/handwriting.yaml
 model: HuggingFaceTB/SmolVLM-500M-Instruct
 model_args: {dtype: bfloat16}
 device: cpu
