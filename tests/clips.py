@@ -43,7 +43,8 @@ class Recipe:
 
     def _add_video(self, output, rate, size):
         video = output.add_stream(self.codec, rate, options=dict(self.options))
-        (video.width, video.height), video.pix_fmt, video.thread_count = size, self.pixels, 1
+        codec = video.codec_context
+        (codec.width, codec.height), codec.pix_fmt, codec.thread_count = size, self.pixels, 1
         if self.display:
             video.set_display_rotation(*self.display)
         if self.pixel_aspect:

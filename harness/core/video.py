@@ -120,7 +120,7 @@ class Clip:
         for number, frame in enumerate(chain.from_iterable(map(self._frames_at, runs))):
             if number == 0:
                 self._turns = _turns(frame)
-            image = frame.to_image()  # type: ignore[no-untyped-call]
+            image = frame.to_image()
             for turn in self._turns:
                 image = image.transpose(turn)
             yield image
@@ -141,13 +141,13 @@ class Clip:
         _check_length(stated if self._stream.duration else stated - self._origin)
         last = end = reached = -math.inf
         for packet in self._seek(self._ticks(stated or MAX_HOURS * 3600) - 1)[1]:
-            if packet.is_corrupt and packet.stream.index == self._stream.index:
+            if packet.is_corrupt and packet.stream_index == self._stream.index:
                 raise BadMediaError("the video is cut off")
             if packet.pts is not None and not packet.is_discard:
                 start = float(packet.pts * packet.time_base)
                 stop = start + float((packet.duration or 0) * packet.time_base)
                 reached = max(reached, stop)
-                if packet.stream.index == self._stream.index:
+                if packet.stream_index == self._stream.index:
                     last, end = max(last, start - self._origin), max(end, stop - self._origin)
                     _check_length(last)
         if self._is_cut_off(reached):
@@ -194,7 +194,7 @@ class Clip:
         slots: deque[int | None] = deque()
         previous = -math.inf
         for packet in packets:
-            if packet.stream.index != self._stream.index:
+            if packet.stream_index != self._stream.index:
                 continue
             if self._counted:
                 slots.append(packet.dts)
@@ -214,7 +214,7 @@ class Clip:
         back = 0
         while tick - back >= self._first_tick:
             packets = self._packets_near(tick - back)
-            own = (packet for packet in packets if packet.stream.index == self._stream.index)
+            own = (packet for packet in packets if packet.stream_index == self._stream.index)
             key = next((packet for packet in own if packet.is_keyframe or (packet.dts or 0) > tick), None)
             if key is not None and key.is_keyframe and key.pts is not None and key.pts <= tick:
                 return key.pts, chain([key], packets)
@@ -249,7 +249,7 @@ def _open(file: BinaryIO) -> tuple[InputContainer, VideoStream]:
 
     file.seek(0)
     try:
-        container = av.open(file, "r", container_options=_SELF_CONTAINED, metadata_errors="replace")
+        container = av.open(file, "r", container_options=_SELF_CONTAINED)
     except av.FFmpegError as error:
         raise BadMediaError(f"broken, cut off or not an {_FORMAT_NAMES} video") from error
     streams = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
@@ -258,7 +258,7 @@ def _open(file: BinaryIO) -> tuple[InputContainer, VideoStream]:
     stream = max(streams, key=lambda stream: bool(stream.disposition & Disposition.default))
     if not stream.codec_context:
         raise BadMediaError("PyAV has no decoder for this video's codec; encode it as H.264")
-    _check_size(stream.width, stream.height)
+    _check_size(stream.codec_context.width, stream.codec_context.height)
     return container, stream
 
 
