@@ -26,13 +26,18 @@ class Recipe:
     pixel_aspect: Fraction | None = None
     sound: float = 0
     """Seconds of silence, from zero."""
+    sound_first: bool = False
+    """Whether the sound is the file's first stream."""
+    title: str = ""
 
     def write(self, path, frames):
         rate = Fraction(self.fps).limit_denominator(1001)
         with av.open(str(path), "w", container_options=self.container) as output:
+            output.metadata.update({"title": self.title} if self.title else {})
+            sound = _add_sound(output) if self.sound_first else None
             video = self._add_video(output, rate, frames[0].size) if frames else None
             if self.sound:
-                _add_silence(output, self.sound)
+                output.mux(_silence(sound or _add_sound(output), self.sound))
             for tick, image in zip(self.ticks or range(len(frames)), frames, strict=True):
                 frame = av.VideoFrame.from_image(image)
                 frame.pts, frame.time_base = tick, 1 / rate
@@ -68,8 +73,11 @@ def number_of(image):
     return int((bars > 127) @ (1 << np.arange(BITS)))
 
 
-def _add_silence(output, seconds):
-    sound = output.add_stream("aac", 8000, layout="mono")
+def _add_sound(output):
+    return output.add_stream("aac", 8000, layout="mono")
+
+
+def _silence(sound, seconds):
     frame = av.AudioFrame.from_ndarray(np.zeros((1, int(8000 * seconds)), np.float32), "fltp", "mono")
     frame.sample_rate, frame.pts = 8000, 0
-    output.mux([*sound.encode(frame), *sound.encode()])
+    return [*sound.encode(frame), *sound.encode()]

@@ -39,6 +39,7 @@ RECIPES = {
     "no-duration.mkv": Recipe(container={"live": "1"}),
     "longer-sound.mkv": Recipe(sound=12),
     "longer-sound.mp4": Recipe(sound=12),
+    "sound-first.mp4": Recipe(sound=5, sound_first=True),
     "vp8.webm": Recipe(codec="libvpx", options={"g": "12"}),
     "plain.avi": Recipe(codec="mpeg4", options={"g": "12"}),
     "h264.avi": Recipe(options={"g": "12", "bf": "0"}),
@@ -229,6 +230,14 @@ def test_damage_fails_only_the_questions_that_need_it(tmp_path):
     assert len(look(path, 1.5).images) == 2
     with pytest.raises(QuestionError, match=r"^torn\.mp4: broken video"):
         look(path, 3)
+
+
+def test_a_title_in_another_encoding_is_no_obstacle(tmp_path):
+    path = Recipe(title="Zurich by night").write(tmp_path / "city.mp4", numbered(11))
+    before, title, after = path.read_bytes().partition(b"Zurich")
+    assert title
+    path.write_bytes(before + "Zürich".encode("latin-1") + after)
+    assert numbers(look(path)) == [0, 10]
 
 
 def test_sound_alone_is_named(tmp_path):
