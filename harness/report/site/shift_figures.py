@@ -62,7 +62,7 @@ def dot_plots(study: PerturbationStudy) -> Figure:
     ends = (end for line in lines for row in line.cells if row for end in row.result.metrics["a_acc"])
     scale = Axis.around("A-Acc", [each for each in (*ends, *floors) if each is not None], 0.1)
     axes, charts = (scale, Axis.of_names("", [line.name for line in lines])), []
-    for at, name in enumerate(study.rankings):
+    for at, name in ((at, name) for at, name in enumerate(study.rankings) if name):  # the clean table has no name
         chart = Chart(f"A-Acc when perturbed by {name}; the table has the figures", *axes, "medium", name)
         if (floor := floors[at]) is not None:
             chart.line([(floor, chart.y.low), (floor, chart.y.high)], "floor")
@@ -74,6 +74,6 @@ def dot_plots(study: PerturbationStudy) -> Figure:
             if score.low is not None and score.high is not None:
                 chart.line([(score.low, place), (score.high, place)], "s0")
             chart.marks([(score.value, place)], "s0", line.name)
-        charts += [chart] if name else []
+        charts.append(chart)
     legend = [("perturbed, with 95% interval", "s0"), ("clean", "hollow"), ("the floor, perturbed", "floor")]
     return Figure(charts, legend)
