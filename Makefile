@@ -16,7 +16,7 @@ lint: install
 	$(BIN)/lint-imports
 
 # The published study. docs/study.md says what data/ must hold.
-PUBLISHED ?= transfer leave-one-out main receipts-by-company smaller-model second-model second-looks zoom \
+PUBLISHED ?= transfer leave-one-out main receipts-by-company smaller-model second-model other-views zoom \
 	perturbed-receipts perturbed-signs fine-tuned
 SETS := $(basename $(notdir $(wildcard configs/published/sets/[a-z]*.yaml)))
 SMALL := self_consistency,p_true,ask_calibration,prompt_abstain,svar,contextual_lens,prompt_probe,visual_attention

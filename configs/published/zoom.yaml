@@ -1,7 +1,8 @@
-# The model reads a crop for each question, which takes longer than all the fast methods together.
+# The model reads a new crop for each question, so this takes longer than the answers did.
 tasks:
   - configs/published/sets/icdar15.yaml
   - configs/published/sets/chartqa.yaml
+  - configs/published/sets/speed_signs.yaml
   - configs/published/sets/handwriting.yaml
 model: HuggingFaceTB/SmolVLM-500M-Instruct
 model_args: {dtype: bfloat16}

@@ -1,4 +1,4 @@
-# Methods that ask a model again, on a crop or in other views. The signs are the quickest set to read.
+# The model reads each image again, shifted and scaled. The signs are the quickest set to read.
 tasks:
   - configs/published/sets/speed_signs.yaml
 model: HuggingFaceTB/SmolVLM-500M-Instruct
@@ -6,6 +6,6 @@ model_args: {dtype: bfloat16}
 device: cpu
 folds: 5
 seeds: [0, 1, 2]
-methods: [zoom, view_consistency]
+methods: view_consistency
 method_args:
   view_consistency: {views: 3}
