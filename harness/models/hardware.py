@@ -88,6 +88,10 @@ def default_dtype(device: str, family: Family, saved_as: str | None) -> str:
     return "float32" if family.overflows_float16 else "float16"  # older GPUs have no bfloat16 kernels
 
 
+def cpu_is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
 def cpu_has_bfloat16() -> bool:
     """Elsewhere it is emulated, which is slower than float32."""
     import torch

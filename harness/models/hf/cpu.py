@@ -7,7 +7,6 @@ takes the few rows everywhere, and all the work where there is AVX-512. In bfloa
 import hashlib
 import math
 import os
-import platform
 from collections import OrderedDict
 from collections.abc import Callable
 from types import MethodType
@@ -22,7 +21,8 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from harness.core.errors import one_line
 from harness.core.progress import log
-from harness.models.hardware import cpu_has_bfloat16
+from harness.models.hardware import cpu_has_bfloat16, cpu_is_x86
+from harness.models.hf.half_precision import FLOAT32_ATTENTION, Float32Linear, convolve_in_float32, is_emulated
 
 MAX_PACKED_BYTES = 4 << 30
 """A model up to this size keeps a second copy of its matrices, in oneDNN's own layout."""
@@ -41,21 +41,43 @@ VISION_MLPS = ("Idefics3VisionMLP", "SmolVLMVisionMLP", "SiglipMLP")
 def speed_up(model: Any) -> None:
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # oneDNN's own, and torch's
         os.environ.setdefault(name, str(KEPT_KERNELS))
-    if not any(parameter.is_cpu for parameter in model.parameters()) or not has_onednn(dtype := model.dtype):
-        return
-    small = model.get_memory_footprint() <= MAX_PACKED_BYTES
-    for module in model.modules():
-        plain = type(module) is nn.Linear and not hasattr(module, "_hf_hook")  # accelerate moves a hooked one's weights
-        if plain and type(module.weight) is nn.Parameter and module.weight.is_cpu and module.weight.dtype == dtype:
-            module.__class__ = OneDnnLinear
-            weight = module.weight.detach()
-            module.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS) if small else weight
+    layers = [module for module in model.modules() if _is_plain_linear(module, model.dtype)]
+    if layers and is_emulated(layers[0].weight):
+        _use_float32(model, layers)
+    elif layers and has_onednn(model.dtype):
+        _use_onednn(model, layers)
+
+
+def _is_plain_linear(module: Any, dtype: torch.dtype) -> bool:
+    plain = type(module) is nn.Linear and not hasattr(module, "_hf_hook")  # accelerate moves a hooked one's weights
+    return plain and type(module.weight) is nn.Parameter and module.weight.is_cpu and module.weight.dtype == dtype
+
+
+def _vision_mlps(model: Any, layers: list[Any]) -> list[Any]:
+    """Those of a SigLIP encoder, if all their layers are among these."""
     mlps = [module for module in model.modules() if type(module).__name__ in VISION_MLPS]
-    if mlps and all(isinstance(layer, OneDnnLinear) for mlp in mlps for layer in (mlp.fc1, mlp.fc2)):
-        if has_avx512():
-            model.set_attn_implementation({"vision_config": VISION_ATTENTION})
-        for mlp in (mlp for mlp in mlps if mlp.config.hidden_act == "gelu_pytorch_tanh"):
-            mlp.forward = MethodType(_fused_mlp, mlp)
+    return mlps if {layer for mlp in mlps for layer in (mlp.fc1, mlp.fc2)} <= set(layers) else []
+
+
+def _use_float32(model: Any, layers: list[Any]) -> None:
+    for layer in layers:
+        layer.__class__ = Float32Linear
+    convolve_in_float32(model)
+    if _vision_mlps(model, layers):
+        model.set_attn_implementation({"vision_config": FLOAT32_ATTENTION})
+
+
+def _use_onednn(model: Any, layers: list[Any]) -> None:
+    small = model.get_memory_footprint() <= MAX_PACKED_BYTES
+    for layer in layers:
+        layer.__class__ = OneDnnLinear
+        weight = layer.weight.detach()
+        layer.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS) if small else weight
+    mlps = _vision_mlps(model, layers)
+    if mlps and has_avx512():
+        model.set_attn_implementation({"vision_config": VISION_ATTENTION})
+    for mlp in (mlp for mlp in mlps if mlp.config.hidden_act == "gelu_pytorch_tanh"):
+        mlp.forward = MethodType(_fused_mlp, mlp)
 
 
 def _vision_attention(
@@ -102,7 +124,7 @@ def has_avx512() -> bool:
 def has_onednn(dtype: torch.dtype = torch.float32) -> bool:
     """Its operators are private to torch, so they are tried first."""
     suits = dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_has_bfloat16())
-    if not suits or platform.machine().lower() not in ("x86_64", "amd64"):
+    if not suits or not cpu_is_x86():
         return False
     try:
         rows = torch.ones(2, 2, dtype=dtype)

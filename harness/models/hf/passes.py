@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from harness.core.errors import HarnessError
 from harness.models.families import Family
 from harness.models.hardware import cpu_has_bfloat16
 from harness.models.hf.capture import Recorder
+from harness.models.hf.half_precision import sdpa
 from harness.models.hf.tree import Node, TokenTree, ancestors
 
 IMPLEMENTATION = "harness_tree"
@@ -55,7 +55,7 @@ class PrefixPass:
             # Not every fused kernel takes grouped heads, and the fallback's memory is quadratic.
             keys, values = (part.repeat_interleave(queries.shape[1] // part.shape[1], 1) for part in (keys, values))
             queries, keys, values = (part.transpose(0, 1)[None] for part in (queries, keys, values))
-            output = scaled_dot_product_attention(queries, keys, values, is_causal=True, scale=layer.scale)
+            output = sdpa(queries, keys, values, is_causal=True, scale=layer.scale)
             return output[0].transpose(0, 1)
         outputs = []
         for rows, columns, mask in self._masks(layer.window, two_way):
@@ -256,7 +256,7 @@ def _fused(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: f
     if keys.is_cpu and keys.dtype == torch.bfloat16 and cpu_has_bfloat16():  # here the fused kernel is the slower
         output = (folded @ keys.contiguous().mT).mul_(scale).add_(bias).softmax(-1) @ values.contiguous()
     else:
-        output = scaled_dot_product_attention(folded, keys, values, bias, scale=scale)
+        output = sdpa(folded, keys, values, bias, scale=scale)
     return output.unflatten(2, (tokens, -1)).transpose(1, 2).reshape(trees * tokens, heads, width)  # type: ignore[no-any-return]
 
 

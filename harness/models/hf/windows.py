@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
+
+from harness.models.hf.half_precision import sdpa
 
 IMPLEMENTATION = "harness_windows"
 
@@ -36,7 +37,7 @@ def _attention(_module: Any, *tensors: Tensor, bounds: Tensor, scaling: float, *
     for patches in _windows(bounds):
         own = patches.to(queries.device)
         first, second, third = (part[own].transpose(1, 2) for part in (queries, keys, values))
-        output[own] = scaled_dot_product_attention(first, second, third, scale=scaling).transpose(1, 2)
+        output[own] = sdpa(first, second, third, scale=scaling).transpose(1, 2)
     return output[None], None
 
 
