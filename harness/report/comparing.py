@@ -12,7 +12,7 @@ from harness.core.result import Result
 from harness.metrics import Interval
 from harness.metrics.bootstrap import Resampled, interval, resampled_a_acc
 from harness.report.differences import count_groups, is_beyond_chance, seed_in_mean
-from harness.report.ranking import Ranking, ResultRow, by_code, method_name, row_names, table_titles
+from harness.report.ranking import Ranking, ResultRow, by_code, conditions_of, method_name, row_names, table_titles
 
 Key = TypeVar("Key", bound=Hashable)
 TaskKey = tuple[str, str]
@@ -109,7 +109,19 @@ def newest(rankings: Iterable[Ranking], key: Callable[[Result], Key]) -> dict[Ke
 
 
 def _most_complete(rankings: Sequence[Ranking]) -> list[Ranking]:
-    return [each for each in rankings if not any(_is_part_of(each, other) for other in rankings)]
+    whole = [each for each in rankings if not any(_is_part_of(each, other) for other in rankings)]
+    repeats = grouped(whole, _run_of).values()
+    return [each for own in repeats for each in own if _count_methods(each) == max(map(_count_methods, own))]
+
+
+def _run_of(result: Result) -> str:
+    """What tables share if only their answers differ, as they may by rounding when they are collected again."""
+    any_answers = result.fingerprints.model_copy(update={"answers": ""})
+    return conditions_of(result.model_copy(update={"fingerprints": any_answers}))
+
+
+def _count_methods(ranking: Ranking) -> int:
+    return len({row.result.identity.method for row in ranking.rows})
 
 
 def _is_part_of(ranking: Ranking, other: Ranking) -> bool:

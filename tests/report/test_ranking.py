@@ -156,6 +156,13 @@ def test_overall_takes_a_complete_table_before_a_newer_partial_one():
     assert counted(complete, make_result("a", labels=(1, 0) * 39, answers="fewer", **made(2))) == complete
 
 
+def test_a_repeat_with_other_answers_replaces_a_table_only_if_it_has_as_many_methods():
+    first = [make_result(name, **made(1)) for name in "ab"]
+    again = [make_result(name, answers="rounded otherwise", **made(2)) for name in "ac"]
+    assert counted(*first, again[0]) in first
+    assert counted(*first, *again) in again
+
+
 def test_of_tables_with_no_date_overall_takes_the_one_that_tests_more():
     folded = make_result("a", labels=(1, 0) * 60, folds=5)
     assert counted(make_result("a", seed=1), make_result("b", seed=1), folded) == folded
