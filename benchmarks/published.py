@@ -16,7 +16,7 @@ from harness.report import load_results, rank
 from harness.report.claims import FINE_TUNED, PROBE, SECOND_LOOKS, PaperClaim, claims, row_named, versus
 from harness.report.comparing import counted_once
 from harness.report.differences import FLOOR
-from harness.report.ranking import Ranking, ResultRow
+from harness.report.ranking import Ranking, ResultRow, age_order
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / name for name in ("README.md", "docs/study.md", "docs/papers.md")]
@@ -29,15 +29,13 @@ Tables = Sequence[Ranking]
 
 
 def figures(rankings: Tables) -> dict[str, str]:
-    """Markdown, by name."""
-    main, smaller = (
-        [each for each in counted_once(rankings) if each.first.identity.model == model]
-        for model in (MODEL, SMALLER_MODEL)
-    )
-    left_out = [each for each in rankings if each.is_crossed and each.first.config["cross"] is not True]
-    crossed = [each for each in rankings if each.is_crossed and each.first.config["cross"] is True]
-    [by_company] = (each for each in rankings if each.first.identity.group_by == "company")
-    [tuned] = (each for each in rankings if row_named(each, FINE_TUNED[0]))
+    """Markdown, by name. Tables of other models, which anyone may submit, count only for the papers' claims."""
+    own, small = ([each for each in rankings if each.first.identity.model == name] for name in (MODEL, SMALLER_MODEL))
+    main, smaller = counted_once(own), counted_once(small)
+    left_out = [each for each in own if each.is_crossed and each.first.config["cross"] is not True]
+    crossed = [each for each in own if each.is_crossed and each.first.config["cross"] is True]
+    by_company = first_made(each for each in own if each.first.identity.group_by == "company")
+    tuned = first_made(each for each in small if row_named(each, FINE_TUNED[0]))
     found = claims(rankings)
     return {
         "headline": headline(main, left_out),
@@ -47,11 +45,16 @@ def figures(rankings: Tables) -> dict[str, str]:
         "smaller-model": ranking(smaller, most=8, across=True),
         "by-company": ranking([by_company]) + "\n\n" + own_choices(by_company),
         "transfer": transfer(main, left_out, crossed),
-        "perturbed": perturbed([each for each in rankings if each.first.identity.perturbation]),
+        "perturbed": perturbed([each for each in own if each.first.identity.perturbation]),
         "fine-tuned": ranking([tuned]) + "\n\n" + training(tuned),
         "costs": costs(main),
         "verdicts": table(["Claim", "Paper", "Here"], map(verdict, found)),
     } | {anchor(claim): findings(claim) for claim in found}
+
+
+def first_made(tables: Iterable[Ranking]) -> Ranking:
+    """The study's table is older than any that was submitted."""
+    return min(tables, key=lambda each: min(age_order(own.result) for own in each.rows))
 
 
 def filled(page: str, known: dict[str, str]) -> str:

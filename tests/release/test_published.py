@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -69,6 +70,18 @@ def test_each_figure_in_the_docs_comes_from_the_results(rankings):
     for bullet in prose["README.md"].split("\n- ")[1:]:  # any other figure is that of the page that it links to
         for figure in FIGURE.findall(bullet.partition("\n\n")[0]):
             assert figure in (ROOT / re.search(r"\((docs/[\w.-]+)", bullet)[1]).read_text("utf-8"), figure
+
+
+def test_tables_of_another_model_leave_the_studys_figures_alone(rankings, monkeypatch):
+    def of_another_model(row):
+        identity = row.result.identity.model_copy(update={"model": "another/model"})
+        return replace(row, result=row.result.model_copy(update={"identity": identity}))
+
+    submitted = [replace(each, contenders=[*map(of_another_model, each.contenders[1:])]) for each in rankings]
+    monkeypatch.setattr(published, "claims", lambda _: [])  # they do count there
+    pages = "".join(path.read_text("utf-8") for path in published.PAGES)
+    known = published.figures([*rankings, *(each for each in submitted if each.contenders)])
+    assert [name for name, text in known.items() if text not in pages] == []
 
 
 def test_the_bundles_give_published_rows_again(results):
