@@ -64,7 +64,7 @@ def heic(image):
 
     with av.open(movie := io.BytesIO(), "w", "mp4") as container:
         stream = container.add_stream("libx265", options={"x265-params": "log-level=none:pools=none", "crf": "10"})
-        stream.width, stream.height = image.size
+        stream.codec_context.width, stream.codec_context.height = image.size
         container.mux([*stream.encode(av.VideoFrame.from_image(image.convert("RGB"))), *stream.encode()])
     with av.open(io.BytesIO(movie.getvalue())) as container:
         setup, frame = container.streams.video[0].codec_context.extradata, bytes(next(container.demux()))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from itertools import count, product
+from itertools import product
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,6 +25,7 @@ _TAG = ExifTags.Base
 _DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 _USUAL_WHITES = (1, 255, 2**12 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
 _REDUCED_OR_MASK = 0b101
+_BIG_TIFF = 43
 _PDF, _PDF_HEADER_WITHIN = b"%PDF-", 1024
 _PDFIUM = threading.Lock()
 """It serves one thread at a time."""
@@ -72,7 +73,9 @@ def read_headers(file: BinaryIO) -> Headers:
             if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
                 raise BadMediaError("a TIFF that is damaged, or has rare samples; save it with 8 or 16 bits") from None
             raise
-        frames = _tiff_pages(image) if image.format == "TIFF" else (image.tell(),)
+        frames: tuple[int, ...] = (image.tell(),)
+        if isinstance(image, TiffImagePlugin.TiffImageFile):
+            frames = _tiff_pages(file, image.n_frames)
         image.seek(frames[0])
         corrected = _stretch(image) != 1 or _needs_levels(image) or _to_srgb(image) is not None
         return Headers(frames, corrected, longest_side=max(image.size))
@@ -136,9 +139,8 @@ def _register_formats() -> None:
 
     pi_heif.register_heif_opener()
     for order, polarity in product((b"II", b"MM"), (0, 1)):
-        known, mode = TiffImagePlugin.OPEN_INFO, "I;16" if order == b"II" else "I;16B"
+        known = TiffImagePlugin.OPEN_INFO
         known.setdefault((order, polarity, (1,), 1, (12,), ()), ("I;16", "I;12"))
-        known.setdefault((order, polarity, (1,), 1, (16,), ()), (mode, mode))
         known.setdefault((b"II", polarity, (3,), 1, (64,), ()), ("F", "F;64F"))
 
 
@@ -147,20 +149,20 @@ def _tags(image: Image.Image) -> Any:
     return getattr(image, "tag_v2", {})
 
 
-def _tiff_pages(image: Image.Image) -> tuple[int, ...]:
+def _tiff_pages(file: BinaryIO, frames: int) -> tuple[int, ...]:
+    """From the tags alone, since Pillow cannot seek to a frame whose samples it does not know, such as a mask's."""
+    file.seek(0)
+    header = file.read(16)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(header if _BIG_TIFF in header[2:4] else header[:8])
     pages = []
-    for frame in count():
-        try:
-            with suppress(SyntaxError):  # samples of an unknown kind fail when that page is drawn
-                image.seek(frame)
-        except EOFError:
-            break
-        tags = _tags(image)
+    for frame in range(frames):
+        file.seek(tags.next)
+        tags.load(file)
         if not tags.get(_TAG.NewSubfileType, 0) & _REDUCED_OR_MASK and tags.get(_TAG.SubfileType) != 2:
             pages.append(frame)
     if not pages and _TAG.SubIFDs in tags:
         raise BadMediaError("only its thumbnail can be read, as in a camera's raw file; export it as JPEG")
-    return tuple(pages or range(frame))
+    return tuple(pages or range(frames))
 
 
 def _as_shown(image: Image.Image) -> Image.Image:
@@ -232,8 +234,8 @@ def _in_eight_bits(image: Image.Image, tags: Any, stated_white: int | None) -> I
     import numpy as np
 
     samples = np.asarray(image)
-    if image.mode in ("I", "F") and tags:
-        samples = _as_stored(samples, tags)
+    if image.mode == "I" and tags and tags.get(_TAG.SampleFormat, (1,))[0] == 1:
+        samples = samples.view("uint32")  # Pillow reads them as signed
     finite = np.isfinite(samples)
     black, white = 0.0, float(stated_white or 0)
     if not white:
@@ -243,13 +245,6 @@ def _in_eight_bits(image: Image.Image, tags: Any, stated_white: int | None) -> I
         levels = 255 - levels
     levels[~finite | (samples == image.info.get("transparency", np.nan))] = 255
     return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
-
-
-def _as_stored(samples: Any, tags: Any) -> Any:
-    """Pillow reads unsigned 32-bit samples as signed, and swaps the bytes that libtiff has already swapped."""
-    if tags.prefix == b"MM" and tags.get(_TAG.Compression, 1) != 1:
-        samples = (samples.astype("int16") if tags[_TAG.BitsPerSample][0] == 16 else samples).byteswap()
-    return samples.view("uint32") if tags.get(_TAG.SampleFormat, (1,))[0] == 1 else samples
 
 
 def _likely_range(low: float, high: float) -> tuple[float, float]:

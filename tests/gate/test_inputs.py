@@ -36,6 +36,7 @@ UNCHANGED = {
     "tiff": lambda: saved(RECEIPT, "TIFF", compression="tiff_lzw"),
     "turned tiff": lambda: tiff((TURNED, {274: 6})),
     "white-is-zero tiff": lambda: tiff((255 - PAGE, {262: 0})),
+    "big tiff": lambda: saved(RECEIPT, "TIFF", big_tiff=True),
     "webp": lambda: saved(RECEIPT, "WEBP", lossless=True),
     "avif": lambda: saved(RECEIPT, "AVIF", quality=95),
 }
@@ -58,6 +59,8 @@ CORRECTED = {
     "16-bit white-is-zero, big-endian": lambda: tiff((samples(65535, "u2", 1 - GREYS), {262: 0}), order=">"),
     "signed, big-endian, deflated": lambda: tiff((samples(4095, "i2"), {259: 8}), order=">"),
     "signed bytes": lambda: tiff(((PAGE.astype(int) - 128).astype("i1"), {})),
+    "32 bits, big-endian, deflated": lambda: tiff((samples(2**32 - 1, "u4"), {259: 8}), order=">"),
+    "16 bits, big-endian, deflated": lambda: tiff((samples(4095, "u2"), {259: 8, 281: 4095}), order=">"),
     "32 bits": lambda: tiff((samples(2**32 - 1, "u4"), {})),
     "16 bits of 32": lambda: tiff((samples(65535, "i4"), {})),
     "floats": lambda: tiff((samples(1, "f4"), {})),
@@ -256,3 +259,10 @@ def test_odd_names_stop_nothing(tmp_path, monkeypatch):
     found, *unread = find_documents(["~$scan.png", "y" * 300, "asked.csv"])
     assert found.media == document_of("~$scan.png").media == Media.of("~$scan.png", Path("~$scan.png"))
     assert ["too long" in each.media for each in unread] == [True, True]
+
+
+def test_the_masks_between_a_tiffs_pages_are_no_pages():
+    mask = (PAGE, {254: 4, 262: 4})
+    found = document_of(tiff((255 - PAGE, {}), mask, (PAGE, {}), mask))
+    assert found.pages == 2
+    assert difference(load_image(replace(found.media, page=2)), RECEIPT) < 3
