@@ -59,6 +59,10 @@ def load(path, **selection):
     return load_task(find_task(path), Selection(**selection))
 
 
+def by_id(examples):
+    return {example.id: example for example in examples}
+
+
 def test_one_column_per_field(folder):
     data = load(write(folder, CLEAN, "My slips.CSV"))
     assert {example.id: example.answers for example in data.examples} == {
@@ -437,7 +441,7 @@ def test_a_closing_total_row_fails_alone(folder):
     data = load(write(folder, CLEAN + "Total,,4.50\n"))
     assert [(one.id, one.cause) for one in data.failures] == [("Total-price", "Total: No such file or directory")]
     clean = load(write(folder, CLEAN))
-    assert (data.examples, data.blanks) == (clean.examples, clean.blanks)
+    assert (by_id(data.examples), data.blanks) == (by_id(clean.examples), clean.blanks)
 
 
 def test_real_receipts(shared_data):

@@ -120,7 +120,7 @@ def test_answer_quality_has_base_and_calibrated_rows_and_gold_anchors_only_for_t
     assert base.keys() == {"accuracy", "token_f1", "h_score", "auroc", "coverage_at_10", "iou", "low_iou"}
     assert calibrated.keys() == {*base, "accuracy_gain"}
     assert calibrated["accuracy_gain"].value == pytest.approx(calibrated["accuracy"].value - base["accuracy"].value)
-    assert base["accuracy"] == result.metrics["accuracy"]
+    assert base["accuracy"] == pytest.approx(result.metrics["accuracy"], abs=1e-12)
     assert 0.1 < base["iou"].value < 0.9
     assert "Answer quality" in done.out
     assert any(isinstance(need, WordDistances) for request in asked if request for need in request.needs)

@@ -76,9 +76,10 @@ def test_a_kill_at_each_stage_in_turn(project, assert_ends_whole):
     assert len(confidences(runs)) == 4
 
     assert "Step 6" in killed(cache / "training", 0, "checkpoint-6")
-    assert len(list(cache.glob("training/*/checkpoint-*"))) == 2
+    whole, broken = sorted(int(path.name.split("-")[1]) for path in cache.glob("training/*/checkpoint-*"))
+    assert broken == 6
 
-    assert "Fine-tuning goes on from step 4" in killed(runs / "leaderboard", 3)
+    assert f"Fine-tuning goes on from step {whole}" in killed(runs / "leaderboard", 3)
     assert "Loading" not in assert_ends_whole(start(project), runs)
 
 

@@ -56,7 +56,9 @@ class EagerProcess:
             with torch.no_grad():
                 logits = self.eager.model(**self.eager.extended(inputs, tokens)).logits[0, -1]
             logprobs = logits.double().log_softmax(-1).numpy()
-            tokens.append(int((logprobs + sampling["temperature"] * random.gumbel(size=len(logprobs))).argmax()))
+            drawn = logprobs + sampling["temperature"] * random.gumbel(size=len(logprobs))
+            drawn[self.eager.model.config.image_token_id] = -np.inf  # the next whole pass would want pixels for it
+            tokens.append(int(drawn.argmax()))
             steps.append({each: logprobs[each] for each in (tokens[-1], *sampling.get("logprob_token_ids", ()))})
             text = processor.decode(tokens)
             if tokens[-1] in sampling["stop_token_ids"] or any(stop in text for stop in sampling.get("stop", ())):
