@@ -138,8 +138,8 @@ def _register_formats() -> None:
     import pi_heif
 
     pi_heif.register_heif_opener()
+    known = TiffImagePlugin.OPEN_INFO
     for order, polarity in product((b"II", b"MM"), (0, 1)):
-        known = TiffImagePlugin.OPEN_INFO
         known.setdefault((order, polarity, (1,), 1, (12,), ()), ("I;16", "I;12"))
         known.setdefault((b"II", polarity, (3,), 1, (64,), ()), ("F", "F;64F"))
 

@@ -93,7 +93,7 @@ def cpu_is_x86() -> bool:
 
 
 def cpu_has_bfloat16() -> bool:
-    """Elsewhere it is emulated, which is slower than float32."""
+    """Without those instructions, bfloat16 saves memory but no time."""
     import torch
 
     features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()

@@ -110,8 +110,8 @@ def newest(rankings: Iterable[Ranking], key: Callable[[Result], Key]) -> dict[Ke
 
 def _most_complete(rankings: Sequence[Ranking]) -> list[Ranking]:
     whole = [each for each in rankings if not any(_is_part_of(each, other) for other in rankings)]
-    repeats = grouped(whole, _run_of).values()
-    return [each for own in repeats for each in own if _count_methods(each) == max(map(_count_methods, own))]
+    most = {run: max(map(_count_methods, own)) for run, own in grouped(whole, _run_of).items()}
+    return [each for each in whole if _count_methods(each) == most[_run_of(each.first)]]
 
 
 def _run_of(result: Result) -> str:

@@ -41,10 +41,11 @@ VISION_MLPS = ("Idefics3VisionMLP", "SmolVLMVisionMLP", "SiglipMLP")
 def speed_up(model: Any) -> None:
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # oneDNN's own, and torch's
         os.environ.setdefault(name, str(KEPT_KERNELS))
-    layers = [module for module in model.modules() if _is_plain_linear(module, model.dtype)]
+    dtype = model.dtype
+    layers = [module for module in model.modules() if _is_plain_linear(module, dtype)]
     if layers and is_emulated(layers[0].weight):
         _use_float32(model, layers)
-    elif layers and has_onednn(model.dtype):
+    elif layers and has_onednn(dtype):
         _use_onednn(model, layers)
 
 
