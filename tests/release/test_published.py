@@ -21,6 +21,7 @@ from harness.report.site.addresses import table_path
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = ("results", "leaderboard", "bundles")
+STUDY_MODELS = (published.MODEL, published.SMALLER_MODEL)
 FIGURE = re.compile(r"(?<![\w./-])\d+(?:\.\d+)?%|(?<![\w./-])\d+\.\d+(?![\w.]*[+/])")
 
 
@@ -46,6 +47,14 @@ def test_the_tables_that_count_are_the_main_ones(rankings):
     counted = [each.first.identity for each in counted_once(rankings)]
     assert {(each.folds, *each.seeds, each.group_by) for each in counted} == {(5, 0, 1, 2, None)}
     assert sum(each.model == published.MODEL for each in counted) == 7
+
+
+def test_no_submitted_table_replaces_one_of_the_studys(rankings):
+    manifests = [json.loads(readable(path)) for path in (ROOT / "bundles").glob("*.zip")]
+    tables = [table for manifest in manifests for task in manifest["tasks"].values() for table in task["tables"]]
+    bundled = {table["facts"]["fingerprints"]["answers"] for table in tables}
+    own = [each for each in counted_once(rankings) if each.first.identity.model in STUDY_MODELS]
+    assert [each.title for each in own if each.first.fingerprints.answers not in bundled] == []
 
 
 def test_the_transfer_matrix_has_each_set_and_then_leave_one_out(rankings):
