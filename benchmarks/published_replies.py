@@ -1,0 +1,164 @@
+"""Puts a published table's replies in the evidence store, so that a method which runs the model can join that table.
+
+python -m benchmarks.published_replies configs/published/zoom.yaml configs/published/sets/funsd.yaml bundles/main.zip
+
+Where two tokens nearly tie, rounding decides between them, so a few greedy replies differ from one machine to the next.
+A bundle holds no text, but it has each token's log-probability and entropy. This searches the near ties for the reply
+that has those figures. The store changes only once all the replies have the table's fingerprint.
+"""
+
+import argparse
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from harness.core.calls import Features, Read, Reply
+from harness.core.errors import HarnessError
+from harness.core.example import Prompt
+from harness.core.needs import GREEDY, Capture, Context, Need, Steps
+from harness.core.result import Fingerprints
+from harness.evaluate import RunConfig
+from harness.evaluate.bundle_file import BundleFile
+from harness.evaluate.config import open_run
+from harness.evaluate.dataset import EvalSet, answer_and_label
+from harness.evaluate.results import Anonymizer, facts_of
+from harness.evaluate.text_free.reading import open_text_free
+from harness.evidence import Collector
+from harness.evidence.store import EntrySource, MemoryStore
+from harness.models.chat import Chat
+from harness.models.decoding import SequenceState
+
+NEAR_TIE = 0.5
+"""In nats. bfloat16 rounds a logit of 20 to an eighth."""
+BEAM = 3
+ROUND, MOST_ROUNDS = 8, 6
+"""So many replies are searched between two checks of the fingerprint."""
+
+
+class Token(NamedTuple):
+    id: int
+    logprob: float
+    entropy: float
+
+
+@dataclass(frozen=True)
+class LikeliestTokens(Capture):
+    """[tokens, BEAM, 3]: the fields of `Token` for the likeliest ones at each step."""
+
+    def logits(self, logprobs: torch.Tensor) -> torch.Tensor:
+        top, entropy = logprobs.topk(BEAM), torch.special.entr(logprobs.exp()).sum(1, keepdim=True)
+        return torch.stack([top.indices.float(), top.values, entropy.expand_as(top.values)], dim=2)
+
+
+@dataclass(frozen=True)
+class Nearest(Need[Features]):
+    """[tokens, 3]: of the replies that are greedy but for near ties, the one whose figures are nearest to these."""
+
+    figures: tuple[tuple[float, float], ...]
+
+    per_question = True
+
+    @property
+    def requires(self) -> set[str]:
+        return {"logits"}
+
+    def collect(self, context: Context) -> Steps[Features]:
+        beam: list[tuple[Token, ...]] = [()]
+        for _ in self.figures:
+            any_next = ((*(token.id for token in own), 0) for own in beam)
+            read = yield [Read(Reply("", tokens), LikeliestTokens()) for tokens in any_next]
+            longer = [(*own, token) for own, seen in zip(beam, read, strict=True) for token in _ties(seen.logits[-1])]
+            beam = sorted(longer, key=self._distance)[:BEAM]
+        return np.array(beam[0], np.float32)
+
+    def _distance(self, tokens: Sequence[Token]) -> float:
+        return float(np.square(np.array(tokens)[:, 1:] - self.figures[: len(tokens)]).sum())
+
+
+def _ties(likeliest: Features) -> Iterator[Token]:
+    tokens = [Token(int(number), logprob, entropy) for number, logprob, entropy in likeliest.tolist()]
+    return (each for each in tokens if each.logprob > tokens[0].logprob - NEAR_TIE)
+
+
+def figures_of(reply: Reply) -> tuple[tuple[float, float], ...]:
+    return tuple(zip(reply.logprobs or (), reply.entropies or (), strict=True))
+
+
+def distance(reply: Reply, other: Reply) -> float:
+    own, theirs = figures_of(reply), figures_of(other)
+    return float(np.abs(np.subtract(own, theirs)).max()) if len(own) == len(theirs) else math.inf
+
+
+def restore(config: RunConfig, bundle: Path) -> int:
+    """For the config's one task. Returns how many replies it changed."""
+    context = open_run(config)
+    collector, [variant] = context.collector, context.tasks.values()
+    with closing(collector.backends):
+        [own] = answer_and_label([variant], [], collector)
+        fingerprints, published = _published(own, bundle)
+        stored = dict(collector.replies)
+        suspects = sorted(published, key=lambda prompt: -distance(stored[prompt], published[prompt]))
+        for done in count():
+            if _fingerprints(*answer_and_label([variant], [], collector)) == fingerprints:
+                break
+            if done == MOST_ROUNDS:
+                raise HarnessError("no replies with the published fingerprint were found, so none was changed")
+            collector.replies |= _nearest(
+                collector, {each: published[each] for each in suspects[done * ROUND :][:ROUND]}
+            )
+    changed = [prompt for prompt, reply in stored.items() if collector.replies[prompt].text != reply.text]
+    source = EntrySource(collector.backend.name, GREEDY.kind)
+    for prompt in changed:
+        collector.store.put(collector.key(prompt, GREEDY), GREEDY.encode(collector.replies[prompt]), source)
+    return len(changed)
+
+
+def _fingerprints(own: EvalSet) -> Fingerprints:
+    return facts_of(own, Anonymizer(own.variant.task), with_quality=False).fingerprints
+
+
+def _published(own: EvalSet, bundle: Path) -> tuple[Fingerprints, dict[Prompt, Reply]]:
+    """The fingerprints of the bundle's table of these questions, and its replies with no text."""
+    context = open_text_free(BundleFile(bundle), RunConfig.from_flags({"methods": "token_prob"}))
+    examples, anonymizer = _fingerprints(own).examples, Anonymizer(own.variant.task)
+    for table, *_ in (context.answered or {}).values():
+        if (facts := table.variant.facts) and facts.fingerprints.examples == examples:
+            replies = {each.id: context.collector.replies[each.prompt] for each in table.examples}
+            return facts.fingerprints, {each.prompt: replies[anonymizer.hashed(each.id)] for each in own.examples}
+    raise HarnessError(f"{bundle.name} has no table of these questions")
+
+
+def _nearest(collector: Collector, published: Mapping[Prompt, Reply]) -> dict[Prompt, Reply]:
+    searching = Collector(collector.backends, MemoryStore())
+    needs = {prompt: Nearest(figures_of(reply)) for prompt, reply in published.items()}
+    if errors := searching.collect({prompt: [need] for prompt, need in needs.items()}):
+        raise HarnessError(next(iter(errors.values())))
+    model: Any = collector.backend
+    chat = Chat.load(model)
+    return {prompt: _as_reply(searching.read(prompt, need), prompt, chat) for prompt, need in needs.items()}
+
+
+def _as_reply(tokens: Features, prompt: Prompt, chat: Chat) -> Reply:
+    sequence = SequenceState(chat, prompt.decoding)
+    for number, logprob, entropy in tokens.tolist():
+        sequence.add(int(number), logprob, entropy)
+    return sequence.reply()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in ("config", "task", "bundle"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    try:
+        replies = restore(RunConfig.from_flags({"tasks": str(args.task)}, args.config), args.bundle)
+    except HarnessError as error:
+        raise SystemExit(str(error)) from error
+    print(f"The store has the published replies. Changed: {replies}.")

@@ -1,0 +1,57 @@
+"""Noise on the logits of each reply's first token stands in for the rounding of the machine that published a table."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+from benchmarks.published_replies import restore
+from harness.cli import main
+from harness.core.errors import HarnessError
+from harness.evaluate import RunConfig
+from harness.models.runtime import advance
+
+SETTINGS = {"methods": "token_prob", "model_args": {"dtype": "float32"}, "limit": 40}
+
+
+def advance_with_noise(sequences, logits, rows):
+    noise = torch.rand(logits.shape, generator=torch.Generator().manual_seed(0))
+    advance(sequences, logits if sequences[0].tokens else logits + 0.2 * noise, rows)
+
+
+@pytest.fixture
+def published(project, monkeypatch):
+    """The table's bundle and fingerprints."""
+    (config := project.folder / "study.yaml").write_text(json.dumps(project.settings(**SETTINGS), default=str))
+    with monkeypatch.context() as patch:
+        patch.setattr("harness.models.hf.fast.advance", advance_with_noise)
+        fingerprints = project.run(**SETTINGS).results[0].fingerprints
+    bundle = project.folder / "main.zip"
+    assert main(["bundle", str(bundle), "--config", str(config)]) == 0
+    shutil.rmtree(project.folder / "cache")
+    return bundle, fingerprints
+
+
+def test_later_rows_join_the_published_table(project, published):
+    bundle, fingerprints = published
+    assert project.run(**SETTINGS).results[0].fingerprints != fingerprints
+    config = RunConfig.from_flags(project.settings(**SETTINGS))
+    assert restore(config, bundle) > 0
+    assert project.run(**SETTINGS).results[0].fingerprints == fingerprints
+    assert restore(config, bundle) == 0
+
+
+def test_the_store_is_left_alone_if_the_replies_are_not_found(project, published):
+    blurred = SETTINGS | {"model_args": {"longest_edge": 56}}
+    project.run(**blurred)
+    before = {path: path.read_bytes() for path in project.entries()}
+    with pytest.raises(HarnessError, match="none was changed"):
+        restore(RunConfig.from_flags(project.settings(**blurred)), published[0])
+    assert {path: path.read_bytes() for path in project.entries()} == before
+
+
+def test_other_questions_are_refused(project, published):
+    project.write_rows(project.rows()[:20])
+    with pytest.raises(HarnessError, match="no table of these questions"):
+        restore(RunConfig.from_flags(project.settings(**SETTINGS)), published[0])
