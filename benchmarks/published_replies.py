@@ -12,7 +12,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,8 +37,9 @@ from harness.models.decoding import SequenceState
 NEAR_TIE = 0.5
 """In nats. bfloat16 rounds a logit of 20 to an eighth."""
 BEAM = 3
-ROUND, MOST_ROUNDS = 8, 6
-"""So many replies are searched between two checks of the fingerprint."""
+BATCH = 4
+LEAST_SEARCHED, SEARCHED_SHARE = 40, 0.1
+"""Of the replies, from the farthest on, before the search gives up."""
 
 
 class Token(NamedTuple):
@@ -62,6 +62,8 @@ class Nearest(Need[Features]):
     """[tokens, 3]: of the replies that are greedy but for near ties, the one whose figures are nearest to these."""
 
     figures: tuple[tuple[float, float], ...]
+    end_tokens: tuple[int, ...]
+    truncated: bool
 
     per_question = True
 
@@ -75,8 +77,13 @@ class Nearest(Need[Features]):
             any_next = ((*(token.id for token in own), 0) for own in beam)
             read = yield [Read(Reply("", tokens), LikeliestTokens()) for tokens in any_next]
             longer = [(*own, token) for own, seen in zip(beam, read, strict=True) for token in _ties(seen.logits[-1])]
-            beam = sorted(longer, key=self._distance)[:BEAM]
+            beam = sorted(longer, key=lambda own: (self._ends_wrongly(own), self._distance(own)))[:BEAM]
         return np.array(beam[0], np.float32)
+
+    def _ends_wrongly(self, tokens: Sequence[Token]) -> bool:
+        """A final full stop often ties with the end token, and the figures cannot tell which of them came."""
+        last = None if self.truncated else len(self.figures) - 1
+        return any((token.id in self.end_tokens) != (at == last) for at, token in enumerate(tokens))
 
     def _distance(self, tokens: Sequence[Token]) -> float:
         return float(np.square(np.array(tokens)[:, 1:] - self.figures[: len(tokens)]).sum())
@@ -104,15 +111,11 @@ def restore(config: RunConfig, bundle: Path) -> int:
         [own] = answer_and_label([variant], [], collector)
         fingerprints, published = _published(own, bundle)
         stored = dict(collector.replies)
-        suspects = sorted(published, key=lambda prompt: -distance(stored[prompt], published[prompt]))
-        for done in count():
-            if _fingerprints(*answer_and_label([variant], [], collector)) == fingerprints:
-                break
-            if done == MOST_ROUNDS:
+        nearer = _nearer_replies(collector, published)
+        while _fingerprints(*answer_and_label([variant], [], collector)) != fingerprints:
+            if (found := next(nearer, None)) is None:
                 raise HarnessError("no replies with the published fingerprint were found, so none was changed")
-            collector.replies |= _nearest(
-                collector, {each: published[each] for each in suspects[done * ROUND :][:ROUND]}
-            )
+            collector.replies |= found
     changed = [prompt for prompt, reply in stored.items() if collector.replies[prompt].text != reply.text]
     source = EntrySource(collector.backend.name, GREEDY.kind)
     for prompt in changed:
@@ -135,13 +138,25 @@ def _published(own: EvalSet, bundle: Path) -> tuple[Fingerprints, dict[Prompt, R
     raise HarnessError(f"{bundle.name} has no table of these questions")
 
 
+def _nearer_replies(collector: Collector, published: Mapping[Prompt, Reply]) -> Iterator[dict[Prompt, Reply]]:
+    """One at a time, for the stored replies that are farthest from their published figures."""
+    distances = {prompt: distance(collector.replies[prompt], reply) for prompt, reply in published.items()}
+    most = max(LEAST_SEARCHED, int(SEARCHED_SHARE * len(published)))
+    farthest = sorted(published, key=lambda prompt: -distances[prompt])[:most]
+    for start in range(0, len(farthest), BATCH):
+        found = _nearest(collector, {prompt: published[prompt] for prompt in farthest[start : start + BATCH]})
+        for prompt, reply in found.items():
+            if reply.text != collector.replies[prompt].text and distance(reply, published[prompt]) < distances[prompt]:
+                yield {prompt: reply}
+
+
 def _nearest(collector: Collector, published: Mapping[Prompt, Reply]) -> dict[Prompt, Reply]:
-    searching = Collector(collector.backends, MemoryStore())
-    needs = {prompt: Nearest(figures_of(reply)) for prompt, reply in published.items()}
+    model: Any = collector.backend
+    chat, searching = Chat.load(model), Collector(collector.backends, MemoryStore())
+    ends = tuple(sorted(chat.end_tokens))
+    needs = {prompt: Nearest(figures_of(reply), ends, reply.truncated) for prompt, reply in published.items()}
     if errors := searching.collect({prompt: [need] for prompt, need in needs.items()}):
         raise HarnessError(next(iter(errors.values())))
-    model: Any = collector.backend
-    chat = Chat.load(model)
     return {prompt: _as_reply(searching.read(prompt, need), prompt, chat) for prompt, need in needs.items()}
 
 

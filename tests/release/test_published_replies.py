@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
-from benchmarks.published_replies import restore
+from benchmarks.published_replies import Nearest, restore
 from harness.cli import main
 from harness.core.errors import HarnessError
 from harness.evaluate import RunConfig
@@ -55,3 +57,21 @@ def test_other_questions_are_refused(project, published):
     project.write_rows(project.rows()[:20])
     with pytest.raises(HarnessError, match="no table of these questions"):
         restore(RunConfig.from_flags(project.settings(**SETTINGS)), published[0])
+
+
+END, STOP, NEWLINE = 1, 2, 3
+TIED = {(): [(END, -0.6, 0.7), (STOP, -0.7, 0.7)], (STOP,): [(END, 0, 0)], (END,): [(NEWLINE, 0, 0)]}
+"""The likeliest tokens after each start of a reply."""
+
+
+@pytest.mark.parametrize(
+    ("figures", "truncated", "expected"),
+    [([(-0.6, 0.7), (0, 0)], False, [STOP, END]), ([(-0.7, 0.7)], False, [END]), ([(-0.6, 0.7)], True, [STOP])],
+)
+def test_a_reply_ends_where_the_published_one_does_even_if_other_figures_are_nearer(figures, truncated, expected):
+    steps, seen = Nearest(tuple(figures), (END,), truncated).collect(None), None
+    for _ in figures:
+        seen = [SimpleNamespace(logits=np.array([TIED[read.reply.tokens[:-1]]])) for read in steps.send(seen)]
+    with pytest.raises(StopIteration) as finished:
+        steps.send(seen)
+    assert finished.value.value[:, 0].tolist() == expected
