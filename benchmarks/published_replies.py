@@ -34,9 +34,11 @@ from harness.evidence.store import EntrySource, MemoryStore
 from harness.models.chat import Chat
 from harness.models.decoding import SequenceState
 
-NEAR_TIE = 0.5
-"""In nats. bfloat16 rounds a logit of 20 to an eighth."""
+NEAR_TIE = 1.0
+"""In nats. Rounding in bfloat16 can move the gap between two tokens by more than half of that."""
 BEAM = 3
+MARGIN = 0.3
+"""The beam drops a reply whose squared distance exceeds the best one's by this."""
 BATCH = 4
 LEAST_SEARCHED, SEARCHED_SHARE = 40, 0.1
 """Of the replies, from the farthest on, before the search gives up."""
@@ -64,6 +66,8 @@ class Nearest(Need[Features]):
     figures: tuple[tuple[float, float], ...]
     end_tokens: tuple[int, ...]
     truncated: bool
+    draft: tuple[int, ...] = ()
+    """A guess at the tokens. One pass gives the figures of all the steps that follow it."""
 
     per_question = True
 
@@ -73,12 +77,18 @@ class Nearest(Need[Features]):
 
     def collect(self, context: Context) -> Steps[Features]:
         beam: list[tuple[Token, ...]] = [()]
-        for _ in self.figures:
-            any_next = ((*(token.id for token in own), 0) for own in beam)
-            read = yield [Read(Reply("", tokens), LikeliestTokens()) for tokens in any_next]
-            longer = [(*own, token) for own, seen in zip(beam, read, strict=True) for token in _ties(seen.logits[-1])]
-            beam = sorted(longer, key=lambda own: (self._ends_wrongly(own), self._distance(own)))[:BEAM]
+        likeliest: dict[tuple[int, ...], Features] = {}
+        for at in range(len(self.figures)):
+            if drafts := [(*ids, *self.draft[at:], 0) for ids in map(_ids, beam) if ids not in likeliest]:
+                read = yield [Read(Reply("", draft), LikeliestTokens()) for draft in drafts]
+                for draft, seen in zip(drafts, read, strict=True):
+                    likeliest |= {draft[:step]: tokens for step, tokens in enumerate(seen.logits[at:], at)}
+            beam = self._best([(*own, token) for own in beam for token in _ties(likeliest[_ids(own)])])
         return np.array(beam[0], np.float32)
+
+    def _best(self, starts: list[tuple[Token, ...]]) -> list[tuple[Token, ...]]:
+        best = sorted([own for own in starts if not self._ends_wrongly(own)] or starts, key=self._distance)[:BEAM]
+        return [own for own in best if self._distance(own) < self._distance(best[0]) + MARGIN]
 
     def _ends_wrongly(self, tokens: Sequence[Token]) -> bool:
         """A final full stop often ties with the end token, and the figures cannot tell which of them came."""
@@ -87,6 +97,10 @@ class Nearest(Need[Features]):
 
     def _distance(self, tokens: Sequence[Token]) -> float:
         return float(np.square(np.array(tokens)[:, 1:] - self.figures[: len(tokens)]).sum())
+
+
+def _ids(tokens: Sequence[Token]) -> tuple[int, ...]:
+    return tuple(token.id for token in tokens)
 
 
 def _ties(likeliest: Features) -> Iterator[Token]:
@@ -154,7 +168,10 @@ def _nearest(collector: Collector, published: Mapping[Prompt, Reply]) -> dict[Pr
     model: Any = collector.backend
     chat, searching = Chat.load(model), Collector(collector.backends, MemoryStore())
     ends = tuple(sorted(chat.end_tokens))
-    needs = {prompt: Nearest(figures_of(reply), ends, reply.truncated) for prompt, reply in published.items()}
+    needs = {
+        prompt: Nearest(figures_of(reply), ends, reply.truncated, collector.replies[prompt].tokens)
+        for prompt, reply in published.items()
+    }
     if errors := searching.collect({prompt: [need] for prompt, need in needs.items()}):
         raise HarnessError(next(iter(errors.values())))
     return {prompt: _as_reply(searching.read(prompt, need), prompt, chat) for prompt, need in needs.items()}

@@ -64,6 +64,10 @@ TIED = {(): [(END, -0.6, 0.7), (STOP, -0.7, 0.7)], (STOP,): [(END, 0, 0)], (END,
 """The likeliest tokens after each start of a reply."""
 
 
+def likeliest_along(tokens):
+    return SimpleNamespace(logits=[np.array(TIED[tokens[:at]]) for at in range(len(tokens))])
+
+
 @pytest.mark.parametrize(
     ("figures", "truncated", "expected"),
     [([(-0.6, 0.7), (0, 0)], False, [STOP, END]), ([(-0.7, 0.7)], False, [END]), ([(-0.6, 0.7)], True, [STOP])],
@@ -71,7 +75,7 @@ TIED = {(): [(END, -0.6, 0.7), (STOP, -0.7, 0.7)], (STOP,): [(END, 0, 0)], (END,
 def test_a_reply_ends_where_the_published_one_does_even_if_other_figures_are_nearer(figures, truncated, expected):
     steps, seen = Nearest(tuple(figures), (END,), truncated).collect(None), None
     for _ in figures:
-        seen = [SimpleNamespace(logits=np.array([TIED[read.reply.tokens[:-1]]])) for read in steps.send(seen)]
+        seen = [likeliest_along(read.reply.tokens) for read in steps.send(seen)]
     with pytest.raises(StopIteration) as finished:
         steps.send(seen)
     assert finished.value.value[:, 0].tolist() == expected
