@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from harness.core.calls import Features, Read, Reply
 from harness.core.errors import HarnessError
@@ -37,8 +38,9 @@ from harness.models.decoding import SequenceState
 NEAR_TIE = 1.0
 """In nats. Rounding in bfloat16 can move the gap between two tokens by more than half of that."""
 BEAM = 3
-MARGIN = 0.3
+MARGIN = 0.5
 """The beam drops a reply whose squared distance exceeds the best one's by this."""
+LEAST_ENTROPY = 1e-4
 BATCH = 4
 LEAST_SEARCHED, SEARCHED_SHARE = 40, 0.1
 """Of the replies, from the farthest on, before the search gives up."""
@@ -96,7 +98,7 @@ class Nearest(Need[Features]):
         return any((token.id in self.end_tokens) != (at == last) for at, token in enumerate(tokens))
 
     def _distance(self, tokens: Sequence[Token]) -> float:
-        return float(np.square(np.array(tokens)[:, 1:] - self.figures[: len(tokens)]).sum())
+        return float(np.square(_differences(np.array(tokens)[:, 1:], self.figures[: len(tokens)])).sum())
 
 
 def _ids(tokens: Sequence[Token]) -> tuple[int, ...]:
@@ -108,13 +110,20 @@ def _ties(likeliest: Features) -> Iterator[Token]:
     return (each for each in tokens if each.logprob > tokens[0].logprob - NEAR_TIE)
 
 
+def _differences(figures: ArrayLike, others: ArrayLike) -> Features:
+    """Also of the entropies' logarithms. Where the model is sure of what follows, only those show another token."""
+    both = np.array([figures, others], np.float32)
+    own, theirs = np.dstack([both, np.log(both[..., 1] + LEAST_ENTROPY)])
+    return np.asarray(own - theirs)
+
+
 def figures_of(reply: Reply) -> tuple[tuple[float, float], ...]:
     return tuple(zip(reply.logprobs or (), reply.entropies or (), strict=True))
 
 
 def distance(reply: Reply, other: Reply) -> float:
     own, theirs = figures_of(reply), figures_of(other)
-    return float(np.abs(np.subtract(own, theirs)).max()) if len(own) == len(theirs) else math.inf
+    return float(np.abs(_differences(own, theirs)).max()) if len(own) == len(theirs) else math.inf
 
 
 def restore(config: RunConfig, bundle: Path) -> int:

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.published_replies import Nearest, restore
+from benchmarks.published_replies import Nearest, distance, restore
 from harness.cli import main
+from harness.core.calls import Reply
 from harness.core.errors import HarnessError
 from harness.evaluate import RunConfig
 from harness.models.runtime import advance
@@ -79,3 +80,10 @@ def test_a_reply_ends_where_the_published_one_does_even_if_other_figures_are_nea
     with pytest.raises(StopIteration) as finished:
         steps.send(seen)
     assert finished.value.value[:, 0].tolist() == expected
+
+
+def test_another_last_digit_is_farther_than_rounding_at_an_unsure_token():
+    published = Reply("64.15", (5, 30), (-0.7, -0.001), (1.0, 0.01))
+    other_digit = Reply("64.13", (3, 30), (-0.7, -0.01), (1.0, 0.06))
+    rounded = Reply("64.15", (5, 30), (-0.9, -0.001), (1.2, 0.01))
+    assert distance(other_digit, published) > distance(rounded, published)
