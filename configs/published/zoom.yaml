@@ -1,7 +1,10 @@
 # The model reads a new crop for each question, so this takes longer than the answers did.
 tasks:
+  - configs/published/sets/sroie.yaml
   - configs/published/sets/icdar15.yaml
   - configs/published/sets/chartqa.yaml
+  - configs/published/sets/funsd.yaml
+  - configs/published/sets/wildreceipt.yaml
   - configs/published/sets/speed_signs.yaml
   - configs/published/sets/handwriting.yaml
 model: HuggingFaceTB/SmolVLM-500M-Instruct
