@@ -27,7 +27,7 @@ from harness.core.result import Fingerprints
 from harness.evaluate import RunConfig
 from harness.evaluate.bundle_file import BundleFile
 from harness.evaluate.config import open_run
-from harness.evaluate.dataset import EvalSet, answer_and_label
+from harness.evaluate.dataset import EvalSet, answer_and_label, label_replies
 from harness.evaluate.results import Anonymizer, facts_of
 from harness.evaluate.text_free.reading import open_text_free
 from harness.evidence import Collector
@@ -135,10 +135,11 @@ def restore(config: RunConfig, bundle: Path) -> int:
         fingerprints, published = _published(own, bundle)
         stored = dict(collector.replies)
         nearer = _nearer_replies(collector, published)
-        while _fingerprints(*answer_and_label([variant], [], collector)) != fingerprints:
+        while _fingerprints(own) != fingerprints:
             if (found := next(nearer, None)) is None:
                 raise HarnessError("no replies with the published fingerprint were found, so none was changed")
             collector.replies |= found
+            own = label_replies(variant, collector, [GREEDY], collector.errors).repeated()
     changed = [prompt for prompt, reply in stored.items() if collector.replies[prompt].text != reply.text]
     source = EntrySource(collector.backend.name, GREEDY.kind)
     for prompt in changed:
@@ -166,16 +167,17 @@ def _nearer_replies(collector: Collector, published: Mapping[Prompt, Reply]) -> 
     distances = {prompt: distance(collector.replies[prompt], reply) for prompt, reply in published.items()}
     most = max(LEAST_SEARCHED, int(SEARCHED_SHARE * len(published)))
     farthest = sorted(published, key=lambda prompt: -distances[prompt])[:most]
+    model: Any = collector.backend
+    chat = Chat.load(model)
     for start in range(0, len(farthest), BATCH):
-        found = _nearest(collector, {prompt: published[prompt] for prompt in farthest[start : start + BATCH]})
+        found = _nearest(collector, chat, {prompt: published[prompt] for prompt in farthest[start : start + BATCH]})
         for prompt, reply in found.items():
             if reply.text != collector.replies[prompt].text and distance(reply, published[prompt]) < distances[prompt]:
                 yield {prompt: reply}
 
 
-def _nearest(collector: Collector, published: Mapping[Prompt, Reply]) -> dict[Prompt, Reply]:
-    model: Any = collector.backend
-    chat, searching = Chat.load(model), Collector(collector.backends, MemoryStore())
+def _nearest(collector: Collector, chat: Chat, published: Mapping[Prompt, Reply]) -> dict[Prompt, Reply]:
+    searching = Collector(collector.backends, MemoryStore())
     ends = tuple(sorted(chat.end_tokens))
     needs = {
         prompt: Nearest(figures_of(reply), ends, reply.truncated, collector.replies[prompt].tokens)

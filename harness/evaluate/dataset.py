@@ -214,7 +214,7 @@ def answer_and_label(variants: Sequence[TaskVariant], methods: Sequence[Method],
     costed = dict.fromkeys(need for method in methods for need in costed_needs(method, collector) if need in collected)
     timed = [([example.prompt for example in variant.task.examples], need) for variant in clean for need in costed]
     errors = collector.collect(wanted(variants, methods, collector), timed, "Evidence")
-    eval_sets = [_labelled(variant, collector, [*filter(variant.serves, needs)], errors) for variant in variants]
+    eval_sets = [label_replies(variant, collector, [*filter(variant.serves, needs)], errors) for variant in variants]
     for eval_set in eval_sets:
         log_failures(eval_set.failures)
         if eval_set.variant.perturbation is None:
@@ -242,9 +242,10 @@ def can_be_grounded(example: Example) -> bool:
     return example.region is not None and not example.media.video
 
 
-def _labelled(
+def label_replies(
     variant: TaskVariant, collector: Collector, needs: Sequence[Need[Any]], errors: Mapping[Prompt, str]
 ) -> EvalSet:
+    """Those that the collector has. It asks no model for evidence."""
     task, labeller = variant.task, variant.labeller
     failures = {failure.id: failure for failure in task.failures}
     failures |= {
