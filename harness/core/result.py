@@ -19,6 +19,8 @@ from harness.core.schema import Settings, explain
 RESULT_FORMAT = 4
 TRAIN_SIZE, CHOSEN = "train_size", "chosen on validation"
 """Among a result's parameters: the key for `--train_size`, and the value of one that a sweep chose."""
+UNNAMED_HARDWARE = "this machine"
+"""For work that names no device, such as OCR."""
 
 
 class Identity(Settings):
@@ -132,6 +134,11 @@ class Cost(Settings):
     """For one fold, fine-tuning included."""
     labels: int
     """Labelled questions that one fold's fitting and threshold use."""
+
+    @property
+    def devices(self) -> list[str]:
+        """Those that `hardware` names."""
+        return [name for name in (self.hardware or "").split(" and ") if name not in ("", UNNAMED_HARDWARE)]
 
 
 class _ReportedConfig(Settings, extra="ignore"):

@@ -17,6 +17,7 @@ from harness.core.example import Prompt
 from harness.core.hashing import code_hash, digest
 from harness.core.media import SMALL_IMAGE, Media, load_image
 from harness.core.needs import Need
+from harness.core.result import UNNAMED_HARDWARE
 from harness.core.schema import Settings
 from harness.core.tuning import Adapter, FineTuneJob
 from harness.core.video import load_frames
@@ -237,7 +238,7 @@ class Backend:
 
     def hardware(self) -> str:
         """What its costs are measured on."""
-        return "this machine"
+        return UNNAMED_HARDWARE
 
     def prepared(self, prompt: Prompt) -> list[str | NDArray[Any]]:
         """The text, tokens and pixels that the model would be given for an image. No weights are loaded."""

@@ -60,6 +60,26 @@ def test_a_table_gives_its_date_its_fields_and_the_flag_for_worse_than_chance(tm
     assert all(words in page.text_content() for words in ("2026-03-14 09:30 UTC", "Accuracy by field"))
 
 
+@pytest.mark.parametrize(
+    ("hardware", "expected"),
+    [
+        (["a CPU", "a CPU and this machine", "this machine"], "Timed on a CPU."),
+        (["a CPU", "a GPU and this machine", None], "Timed on a CPU and a GPU. Times from different hardware cannot"),
+    ],
+)
+def test_times_count_as_from_different_hardware_only_if_it_is_named(tmp_path, hardware, expected):
+    results = Table().results({"one": 1, "two": 1, "three": 1})
+    results[-3:] = [
+        each.model_copy(update={"cost": each.cost.model_copy(update={"hardware": name})})
+        for each, name in zip(results[-3:], hardware, strict=True)
+    ]
+    site = build(results, tmp_path)
+    text = " ".join(" ".join(read(path).text_content() for path in site.glob("*.html")).split())
+    assert expected in text
+    assert ("different hardware" in text) == ("different hardware" in expected)
+    assert "this machine" not in text
+
+
 def test_names_stay_text_everywhere(tmp_path):
     skills = {MARKUP: 1, f"ensemble{MARKUP}": 2}
     site = build(study([Table(MARKUP, MARKUP), Table("forms", MARKUP)], skills, [MARKUP]), tmp_path)

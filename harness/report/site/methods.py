@@ -108,7 +108,8 @@ class MethodGrids:
         blocks: dict[str, list[list[Cell]]] = defaultdict(list)
         for ranking, row in page.placed:
             if cost := row.result.cost:
-                label = self.sets.conditions(ranking) + (f", timed on {cost.hardware}" if cost.hardware else "")
+                timed_on = f", timed on {' and '.join(cost.devices)}" if cost.devices else ""
+                label = self.sets.conditions(ranking) + timed_on
                 blocks[label].append([*self._where(page, ranking, row), *tables.cost_cells(cost)])
         return Grid(f"Cost of {page.name}", [*_where_columns(page), *tables.COSTS], blocks)
 
