@@ -1,4 +1,4 @@
-# The smaller model gives a second opinion.
+# The smaller model gives a second opinion. Each set is also tested by fits on each other one.
 tasks:
   - configs/published/sets/icdar15.yaml
   - configs/published/sets/wildreceipt.yaml
@@ -12,3 +12,4 @@ seeds: [0, 1, 2]
 methods: cross_model
 method_args:
   cross_model: {model: HuggingFaceTB/SmolVLM-256M-Instruct}
+cross: true

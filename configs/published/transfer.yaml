@@ -12,5 +12,5 @@ model_args: {dtype: bfloat16}
 device: cpu
 folds: 5
 seeds: [0, 1, 2]
-methods: fast
+methods: [fast, zoom]
 cross: true
