@@ -51,6 +51,17 @@ def test_the_heat_map_holds_the_results_figures(site, results):
     assert [text.strip() for text in shown] == [scores["signs"], scores["forms"], scores["signs"]]
 
 
+def test_a_method_that_lacks_an_unseen_set_has_no_mean_but_keeps_its_other_results(tmp_path):
+    tables = [Table(task, source=source) for task, source in (("forms", None), ("signs", "forms"), ("maps", "forms"))]
+    results = [each for table in tables for each in table.results({"token_prob": 1})]
+    partly = tables[1].result("partly")
+    page = read(build([*results, partly], tmp_path) / "transfer.html")
+    summary, by_set, *_ = (" ".join(row.xpath("td//text()")).split() for row in page.xpath("//tr[th='partly']"))
+    assert summary == []
+    assert f"{partly.metrics['a_acc'].value:.3f}" in by_set
+    assert "A cell is empty if" in page.text_content()
+
+
 def test_a_table_gives_its_date_its_fields_and_the_flag_for_worse_than_chance(tmp_path):
     table = Table(intervals=("a_acc", "auroc"))
     (path,) = build(table.results({"sound": 2, "inverted": -2}), tmp_path).glob("table-*.html")
