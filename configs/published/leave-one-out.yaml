@@ -1,4 +1,4 @@
-# Each set is tested by fits on the six others. These fits are six times as large, so the slowest methods are left out.
+# Each set is tested by fits on the six others.
 tasks:
   - configs/published/sets/sroie.yaml
   - configs/published/sets/icdar15.yaml
@@ -12,9 +12,5 @@ model_args: {dtype: bfloat16}
 device: cpu
 folds: 5
 seeds: [0, 1, 2]
-methods: [
-  grounded, ocr_only, ocr_agreement, fused, ensemble_hidden, visual_attention, prompt_probe, question_only, svar,
-  contextual_lens, rauq, cocoa, self_consistency, token_prob, min_token_prob, sequence_prob, max_prob, entropy, p_true,
-  ask_calibration, prompt_abstain,
-]
+methods: [fast, zoom]
 cross: leave_one_out
