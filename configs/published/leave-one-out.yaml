@@ -12,5 +12,7 @@ model_args: {dtype: bfloat16}
 device: cpu
 folds: 5
 seeds: [0, 1, 2]
-methods: [fast, zoom]
+methods: [fast, zoom, cross_model]
+method_args:
+  cross_model: {model: HuggingFaceTB/SmolVLM-256M-Instruct}
 cross: leave_one_out

@@ -1,6 +1,9 @@
-# The smaller model gives a second opinion. Each set is also tested by fits on each other one.
+# The smaller model gives a second opinion.
 tasks:
+  - configs/published/sets/sroie.yaml
   - configs/published/sets/icdar15.yaml
+  - configs/published/sets/chartqa.yaml
+  - configs/published/sets/funsd.yaml
   - configs/published/sets/wildreceipt.yaml
   - configs/published/sets/speed_signs.yaml
   - configs/published/sets/handwriting.yaml
@@ -12,4 +15,3 @@ seeds: [0, 1, 2]
 methods: cross_model
 method_args:
   cross_model: {model: HuggingFaceTB/SmolVLM-256M-Instruct}
-cross: true
